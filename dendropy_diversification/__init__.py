@@ -1,0 +1,40 @@
+"""Speciation and extinction rates from dated trees and fossil ranges.
+
+Importing the package gives every ``dendropy.Tree`` a ``diversification`` accessor.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from dendropy_diversification.errors import ConvergenceWarning, InputError
+
+__version__ = "0.1.0"
+
+# Loaded on first use: scikit-learn, pandas and Matplotlib take seconds to import.
+_MODULE_OF = {
+    "ClaDSEstimator": "clads.estimator",
+    "ClaDSPrior": "clads.priors",
+    "FBDPrior": "fbd.priors",
+    "FBDRangeEstimator": "fbd.estimator",
+    "FossilRecord": "fossils.record",
+    "read_fossils": "fossils.reading",
+    "read_tree": "trees.reading",
+    "read_trees": "trees.reading",
+    "write_nexus": "trees.nexus",
+}
+_SUBPACKAGES = ("datasets", "plot")
+
+__all__ = ["ConvergenceWarning", "InputError"]
+__all__ += _MODULE_OF
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"{__name__}.{name}")
+    if name in _MODULE_OF:
+        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_SUBPACKAGES])

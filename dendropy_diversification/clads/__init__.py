@@ -1,0 +1,1 @@
+"""The cladogenetic diversification rate shift model of Maliet and Morlon."""

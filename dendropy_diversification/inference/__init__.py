@@ -1,0 +1,1 @@
+"""What both models share: running chains, stopping, random numbers, summaries, saving."""

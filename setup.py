@@ -1,0 +1,56 @@
+"""Builds the Cython kernels. Everything else is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+PACKAGE = Path("dendropy_diversification")
+NUMPY = Path(np.__file__).parent
+# `make test-sanitized` sets this for a bounds-checked, address-sanitised build.
+CHECKED = os.environ.get("DD_CHECKED_BUILD") == "1"
+
+
+class BuildKernels(build_ext):
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type != "msvc":
+            sanitizer = ["-fsanitize=address"] if CHECKED else []
+            # No kernel reads errno or floating-point flags; saying so lets loops vectorise.
+            flags = ["-O1", "-g"] if CHECKED else ["-O3", "-g0"]
+            flags += ["-fno-math-errno", "-fno-trapping-math", *sanitizer]
+            for extension in self.extensions:
+                extension.extra_compile_args += flags
+                extension.extra_link_args += sanitizer
+                extension.libraries.append("m")
+        super().build_extensions()
+
+
+def kernel(source: Path) -> Extension:
+    return Extension(
+        ".".join(source.with_suffix("").parts),
+        [source.as_posix()],
+        include_dirs=[np.get_include(), source.parent.as_posix()],
+        library_dirs=[str(NUMPY / "random" / "lib"), str(NUMPY / "_core" / "lib")],
+        libraries=["npyrandom", "npymath"],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+        depends=[header.as_posix() for header in source.parent.glob("*.h")],
+    )
+
+
+setup(
+    cmdclass={"build_ext": BuildKernels},
+    ext_modules=cythonize(
+        [kernel(source) for source in sorted(PACKAGE.rglob("*.pyx"))],
+        build_dir="build/checked" if CHECKED else "build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": CHECKED,
+            "initializedcheck": CHECKED,
+            "wraparound": False,
+            "cdivision": True,
+        },
+    ),
+)
