@@ -6,6 +6,7 @@ Importing the package gives every ``dendropy.Tree`` a ``diversification`` access
 from importlib import import_module
 from typing import Any
 
+from dendropy_diversification import accessor as accessor
 from dendropy_diversification.errors import ConvergenceWarning, InputError
 
 __version__ = "0.1.0"
@@ -17,7 +18,10 @@ _MODULE_OF = {
     "FBDPrior": "fbd.priors",
     "FBDRangeEstimator": "fbd.estimator",
     "FossilRecord": "fossils.record",
+    "load": "inference.saving",
+    "ics_intervals": "fossils.timescale",
     "read_fossils": "fossils.reading",
+    "read_intervals": "fossils.reading",
     "read_tree": "trees.reading",
     "read_trees": "trees.reading",
     "write_nexus": "trees.nexus",

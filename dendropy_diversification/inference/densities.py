@@ -1,0 +1,78 @@
+"""SciPy priors as tables that kernels read without the GIL (see ``_density.pxd``)."""
+
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from dendropy_diversification.errors import InputError
+
+Distribution = Any  # a frozen scipy.stats distribution; SciPy exports no type for it
+
+_N_CELLS = 8192
+_WIDEST = 60.0  # a table spans at most ±60, which on the log scale is 1e-26 to 1e26
+_DEPTH = 400.0  # and ends where the log density is this far below its peak
+
+
+def is_distribution(value: object) -> bool:
+    """Whether `value` is a frozen continuous distribution from ``scipy.stats``."""
+    family = getattr(value, "dist", None)
+    return isinstance(family, scipy.stats.rv_continuous) and type(family) is type(
+        getattr(scipy.stats, family.name, None)
+    )
+
+
+def check_distribution(name: str, value: object, *, positive: bool = True) -> None:
+    """Refuse what is not a usable prior, or puts mass on negative values of a `positive` one."""
+    if not is_distribution(value):
+        raise InputError(
+            f"The prior of {name} is {value!r}. Give a named continuous distribution from "
+            "scipy.stats with its parameters, such as scipy.stats.expon(scale=0.1)."
+        )
+    low = value.support()[0]  # type: ignore[attr-defined]
+    if np.ndim(low) or np.isnan(low):
+        raise InputError(f"The prior of {name} has invalid parameters: give single numbers.")
+    if positive and low < 0:
+        raise InputError(
+            f"The prior of {name} allows negative values. Use one on the positive numbers, "
+            "such as scipy.stats.lognorm or scipy.stats.truncnorm."
+        )
+
+
+def tabulate(distribution: Distribution, *, log: bool, high: float = _WIDEST) -> np.ndarray:
+    """Tabulate the log density of a value or, if `log`, of its logarithm, up to `high`."""
+
+    def log_density(z: np.ndarray) -> np.ndarray:
+        values = distribution.logpdf(np.exp(z)) + z if log else distribution.logpdf(z)
+        return np.nan_to_num(values, nan=-1e30, neginf=-1e30, posinf=-1e30)
+
+    with np.errstate(all="ignore"):
+        support = np.log(distribution.support()) if log else distribution.support()
+        # Stay just inside the support, at whose ends a density may be 0 or infinite.
+        low, high = max(support[0], -_WIDEST) + 1e-12, min(support[1], high) - 1e-12
+        if low >= high:
+            raise InputError(f"The prior {distribution.dist.name} lies outside the usable range.")
+        for _ in range(8):
+            knots = np.linspace(low, high, 513)
+            values = log_density(knots)
+            inside = np.flatnonzero(values >= values.max() - _DEPTH)
+            low, high = knots[max(inside[0] - 1, 0)], knots[min(inside[-1] + 1, 512)]
+            if inside[-1] - inside[0] > 256:
+                break
+        values = log_density(np.linspace(low, high, _N_CELLS + 1))
+    return np.concatenate([[low, high, _N_CELLS], values])
+
+
+def tabulate_flat(*, log: bool) -> np.ndarray:
+    """The table of an improper flat prior on a value, or if `log` as seen from its logarithm."""
+    ends = np.array([-_WIDEST, _WIDEST])
+    return np.concatenate([ends, [1], ends if log else [0, 0]])
+
+
+def look_up(table: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """What the kernels' ``log_density`` returns, for an array."""
+    low, high, n_cells = table[:3]
+    position = np.clip((z - low) / (high - low), 0, 1) * n_cells
+    cell = np.minimum(position.astype(np.intp), int(n_cells) - 1)
+    values = table[3 + cell] + (position - cell) * (table[4 + cell] - table[3 + cell])
+    return np.where((low <= z) & (z < high), values, -np.inf)

@@ -1,0 +1,228 @@
+"""What the two estimators share: the life of a fit, its summary and its file."""
+
+import os
+import warnings
+from collections.abc import Collection
+from typing import Any, ClassVar, NamedTuple, Self
+
+import joblib
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from dendropy_diversification import __version__
+from dendropy_diversification.errors import (
+    ConvergenceWarning,
+    InputError,
+    check_count,
+    check_number,
+)
+from dendropy_diversification.inference.checkpoints import Checkpoint, digest
+from dendropy_diversification.inference.run import Run, shows_progress
+from dendropy_diversification.inference.saving import SavedFit, write_fit
+from dendropy_diversification.inference.settings import decode, encode
+from dendropy_diversification.inference.streams import RandomState, resolve_seed, stream
+from dendropy_diversification.inference.summaries import Description, describe, summary_table
+
+Data = dict[str, np.ndarray]
+
+# These may change between a checkpoint and its resumption. The seed is compared separately.
+_RESUMABLE = {"min_ess", "max_rhat", "max_time", "n_jobs", "progress", "checkpoint", "random_state"}
+_CHECK_STREAM = 2**20  # no sampler has this many chains
+_MISFIT_LEVEL = 0.025
+
+
+class Fitted(NamedTuple):
+    """What a model's sampler hands back."""
+
+    posterior: xr.Dataset
+    problems: list[str]  # why the run has not converged, as clauses; empty if it has
+    notes: list[str]  # what was assumed or repaired, as sentences
+    info: dict[str, Any]  # other results, as JSON values
+
+
+class PredictiveCheck(NamedTuple):
+    """A statistic of the data, and of data sets simulated from the posterior."""
+
+    observed: float
+    replicated: np.ndarray
+
+    @property
+    def p_value(self) -> float:
+        """The share of replicates above the observed value, ties counting half."""
+        return float(np.mean(np.sign(self.replicated - self.observed)) + 1) / 2
+
+
+class BayesianEstimator(BaseEstimator):
+    """Base of the estimators.
+
+    A subclass's ``fit`` checks its input, turns it into named numeric arrays and calls `_fit`.
+    Everything fitted derives from those arrays, the settings and what `_sample` returns, so
+    saving, loading, pickling and checkpoints need nothing more from the subclass.
+
+    Attributes
+    ----------
+    posterior_ : xarray.Dataset
+        Equally weighted draws, with dimensions ``chain`` and ``draw``.
+    converged_ : bool
+    problems_ : list of str
+        Why the run has not converged.
+    notes_ : list of str
+        What was assumed about the data or repaired in it.
+    settings_ : dict
+        The settings as they were during the fit.
+    seed_ : int
+        The ``random_state`` that repeats the fit.
+    info_ : dict
+        The sampler's own figures, such as the number of sweeps.
+    """
+
+    _prior_class: ClassVar[type]
+    _log_mode: ClassVar[Collection[str]] = ()  # variables whose mode is taken on the log scale
+
+    min_ess: float
+    max_rhat: float
+    max_time: float | None
+    n_chains: int
+    n_jobs: int | None
+    random_state: RandomState
+    progress: bool | str
+    checkpoint: str | os.PathLike[str] | None
+
+    def _sample(self, data: Data, run: Run) -> Fitted | None:
+        """Draw from the posterior. None if a signal came before the first draws."""
+        raise NotImplementedError
+
+    def _unpack(self, data: Data) -> None:
+        """Set the subclass's own fitted attributes, after a fit or a load. They must pickle."""
+        raise NotImplementedError
+
+    def _parameter_table(self) -> pd.DataFrame:
+        """The rows of `summary`, from `_summarize`; a ``note`` column may flag some."""
+        raise NotImplementedError
+
+    def _simulate_checks(self, rng: np.random.Generator) -> dict[str, PredictiveCheck]:
+        raise NotImplementedError
+
+    def summary(self, checks: bool = True) -> pd.DataFrame:
+        """Mean, median, mode, 95% HPD interval, bulk ESS and R-hat of each parameter.
+
+        With `checks`, rows named ``check: ...`` follow. They describe a statistic over data
+        simulated from the posterior, beside its ``observed`` value; ``note`` flags a misfit.
+        """
+        check_is_fitted(self)
+        table = self._parameter_table()
+        notes = table.pop("note") if "note" in table else pd.Series("", index=table.index)
+        rows = {}
+        for name, check in self.predictive_checks().items() if checks else ():
+            label = f"check: {name}"
+            described = np.ravel(describe(check.replicated[None]))
+            rows[label] = dict(zip(Description._fields, described, strict=True))
+            rows[label] |= {"observed": check.observed, "p_value": check.p_value}
+            fits = _MISFIT_LEVEL <= check.p_value <= 1 - _MISFIT_LEVEL
+            notes[label] = "" if fits else "misfit"
+        if rows:
+            table = pd.concat([table, pd.DataFrame.from_dict(rows, orient="index")])
+        return table.assign(note=notes).rename_axis("parameter")
+
+    def predictive_checks(self) -> dict[str, PredictiveCheck]:
+        """Statistics of the data beside those of data simulated from the posterior, by name."""
+        check_is_fitted(self)
+        if self._checks is None:
+            self._checks = self._simulate_checks(stream(self.seed_, _CHECK_STREAM))
+        return self._checks
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit as a netCDF file that `load` and ArviZ open."""
+        check_is_fitted(self)
+        write_fit(self._saved, path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "posterior_")
+
+    def _summarize(self, names: Collection[str]) -> pd.DataFrame:
+        return summary_table(self.posterior_, names, self._log_mode)
+
+    def _fit(self, data: Data) -> Self:
+        settings = encode(self.get_params(deep=False) | {"random_state": None})
+        run = self._prepare_run(data, settings)
+        settings["random_state"] = run.seed
+        with run.active():
+            fitted = self._sample(data, run)
+            if fitted is not None:
+                self._keep(settings, data, fitted)
+        if fitted is None:
+            raise InterruptedError("The run was interrupted before its first draws.")
+        if fitted.problems:
+            warnings.warn(
+                f"The run has not converged: {'; '.join(fitted.problems)}. "
+                "Its draws are kept, but do not rely on them.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    def _keep(self, settings: dict[str, Any], data: Data, fitted: Fitted) -> None:
+        sizes = fitted.posterior.sizes
+        posterior = fitted.posterior.assign_coords(
+            chain=np.arange(sizes["chain"]), draw=np.arange(sizes["draw"])
+        )
+        results = encode(
+            {
+                "problems": fitted.problems,
+                "notes": fitted.notes,
+                "info": fitted.info,
+                "version": __version__,
+            }
+        )
+        self._adopt(SavedFit(type(self).__name__, settings, data, posterior, results))
+
+    def _adopt(self, saved: SavedFit) -> None:
+        self._saved = saved
+        self._checks: dict[str, PredictiveCheck] | None = None
+        self.settings_: dict[str, Any] = self._decode(saved.settings)
+        self.seed_: int = saved.settings["random_state"]
+        self.posterior_: xr.Dataset = saved.posterior
+        self.problems_: list[str] = saved.results["problems"]
+        self.converged_: bool = not self.problems_
+        self.notes_: list[str] = saved.results["notes"]
+        self.info_: dict[str, Any] = saved.results["info"]
+        self._unpack(saved.data)
+
+    @classmethod
+    def _decode(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return {name: decode(value, cls._prior_class) for name, value in settings.items()}
+
+    @classmethod
+    def _from_saved(cls, saved: SavedFit) -> Self:
+        estimator = cls(**cls._decode(saved.settings))
+        estimator._adopt(saved)
+        return estimator
+
+    def _prepare_run(self, data: Data, settings: dict[str, Any]) -> Run:
+        if self.progress not in ("auto", True, False):
+            raise InputError(f"progress={self.progress!r} is not one of 'auto', True, False.")
+        if self.n_jobs is not None and (self.n_jobs == 0 or not isinstance(self.n_jobs, int)):
+            raise InputError(f"n_jobs={self.n_jobs!r} must be a count of cores, or -1 for all.")
+        if self.max_time is not None:
+            check_number("max_time", self.max_time, strict=True)
+        n_jobs = self.n_jobs or 1
+        run = Run(
+            seed=resolve_seed(self.random_state),
+            min_ess=check_number("min_ess", self.min_ess, minimum=1),
+            max_rhat=check_number("max_rhat", self.max_rhat, minimum=1, strict=True),
+            # One chain cannot show that it has found the whole posterior.
+            n_chains=check_count("n_chains", self.n_chains, minimum=2),
+            n_threads=n_jobs if n_jobs > 0 else max(joblib.cpu_count() + 1 + n_jobs, 1),
+            max_time=self.max_time,
+            progress=shows_progress(self.progress),
+        )
+        if self.checkpoint is not None:
+            identity = {name: value for name, value in settings.items() if name not in _RESUMABLE}
+            run.checkpoint = Checkpoint(self.checkpoint, {"data": digest(data), **identity})
+            resumed = run.checkpoint.read(None if self.random_state is None else run.seed)
+            if resumed is not None:
+                run.seed, run.saved = resumed
+        return run

@@ -1,0 +1,110 @@
+"""What surrounds any sampler: threads, the clock, signals, the progress bar, the checkpoint."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+from tqdm.auto import tqdm
+
+from dendropy_diversification.inference.checkpoints import Checkpoint, State
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+_BLAS = ThreadpoolController()
+
+
+def shows_progress(progress: bool | str) -> bool:
+    """Resolve ``progress="auto"``: a bar on terminals and in notebooks."""
+    if progress == "auto":
+        return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return bool(progress)
+
+
+@dataclass
+class Run:
+    """The targets of one fit and the services that its sampler calls.
+
+    A sampler works in short slices. Between them it calls `report` and `save`, and ends early
+    if `must_stop`. It starts from `saved`, which is empty unless a checkpoint is resumed.
+    """
+
+    seed: int
+    min_ess: float = 400
+    max_rhat: float = 1.01
+    n_chains: int = 4
+    n_threads: int = 1
+    max_time: float | None = None
+    progress: bool = False
+    checkpoint: Checkpoint | None = None
+    saved: State = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._deadline = time.monotonic() + (self.max_time or float("inf"))
+        self._signal: int | None = None
+        self._handlers: dict[int, Any] = {}
+        self._pool: ThreadPoolExecutor | None = None
+        self._bar: tqdm | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Start the services. Ctrl-C and SIGTERM are held until the block has stored its draws."""
+        with ExitStack() as stack:
+            stack.callback(self._pass_signal_on)
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                        self._handlers[number] = signal.signal(number, self._hold_signal)
+            # BLAS threads would oversubscribe the cores, and their number can change roundings.
+            stack.enter_context(_BLAS.limit(limits=1))
+            if self.n_threads > 1:
+                self._pool = stack.enter_context(ThreadPoolExecutor(self.n_threads))
+            if self.progress:
+                layout = "{percentage:3.0f}%|{bar:24}| {elapsed} {desc}"
+                self._bar = stack.enter_context(tqdm(total=1.0, bar_format=layout, miniters=0))
+            yield
+
+    @property
+    def interrupted(self) -> bool:
+        return self._signal is not None
+
+    @property
+    def must_stop(self) -> bool:
+        return self.interrupted or time.monotonic() >= self._deadline
+
+    @property
+    def stop_reason(self) -> str:
+        return "it was interrupted" if self.interrupted else f"max_time={self.max_time} ran out"
+
+    def map(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+        """Do `work` on each item, on the run's threads."""
+        return list((self._pool.map if self._pool else map)(work, items))
+
+    def report(self, fraction_done: float = 0, status: str = "") -> None:
+        """Move the bar forward; with no arguments, only its clock."""
+        if self._bar is not None:
+            self._bar.set_description_str(status or self._bar.desc, refresh=False)
+            self._bar.update(max(min(fraction_done, 1.0) - self._bar.n, 0))
+
+    def save(self, get_state: Callable[[], State], *, now: bool = False) -> None:
+        """Write the checkpoint if there is one and it is due, or `now`."""
+        if self.checkpoint is not None and (now or self.checkpoint.is_due()):
+            self.checkpoint.write(self.seed, get_state())
+
+    def _hold_signal(self, number: int, frame: FrameType | None) -> None:
+        self._signal = number
+        signal.signal(number, self._handlers[number])  # so that a second one acts at once
+
+    def _pass_signal_on(self) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        if self._signal is not None:
+            signal.raise_signal(self._signal)

@@ -1,0 +1,52 @@
+"""An estimator's settings as JSON values and back, priors included."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from dendropy_diversification.errors import InputError
+from dendropy_diversification.inference.densities import is_distribution
+
+
+def encode(value: Any) -> Any:
+    """A setting in the types that JSON has."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if is_distribution(value):
+        return {
+            "distribution": value.dist.name,
+            "args": encode(value.args),
+            "kwds": encode(value.kwds),
+        }
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {"prior": encode(fields)}
+    if isinstance(value, Mapping):
+        return {str(name): encode(item) for name, item in value.items()}
+    if isinstance(value, Iterable):
+        return [encode(item) for item in value]
+    raise InputError(f"{value!r} cannot be used as a setting.")
+
+
+def decode(value: Any, prior_class: type) -> Any:
+    """The setting that `encode` was given, with lists for other sequences."""
+    if isinstance(value, list):
+        return [decode(item, prior_class) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "distribution" in value:
+        family = getattr(scipy.stats, value["distribution"], None)
+        if not isinstance(family, scipy.stats.rv_continuous):
+            raise InputError(f"SciPy has no distribution {value['distribution']!r}.")
+        return family(*value["args"], **value["kwds"])
+    if "prior" in value:
+        return prior_class(**decode(value["prior"], prior_class))
+    return {name: decode(item, prior_class) for name, item in value.items()}
