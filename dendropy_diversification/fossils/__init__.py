@@ -1,0 +1,1 @@
+"""Tables of fossils as a checked record, and the geological time scale."""

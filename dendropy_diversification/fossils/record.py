@@ -1,0 +1,210 @@
+"""A checked table of fossils, with what is known about how it was sampled."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dendropy_diversification.errors import InputError, check_choice, check_number, name_some
+from dendropy_diversification.tables import name_key, name_rows
+
+SAMPLING_SCHEMES = ("occurrences", "ranges", "presence")
+MAX_OCCURRENCES = 5_000_000
+
+_STATUS = {
+    **dict.fromkeys(("extant", "living", "alive", "recent", "true", "t", "yes", "y", "1"), 1.0),
+    **dict.fromkeys(("extinct", "dead", "fossil", "false", "f", "no", "n", "0"), 0.0),
+    **dict.fromkeys(("", "na", "nan", "none"), np.nan),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FossilRecord:
+    """Fossil occurrences, checked and ready to fit. `read_fossils` makes one from a file.
+
+    Parameters
+    ----------
+    occurrences : pandas.DataFrame
+        One row a fossil: ``taxon``, ``min_age``, ``max_age`` and optionally ``extant`` and
+        ``collection``. It is copied. A row of age 0 (both bounds) is no fossil but says that its
+        taxon is alive; it is kept only for a taxon without fossils. The record has an ``extant``
+        column exactly when it gives a status, and the column is then the same in all of a taxon's
+        rows.
+    sampling : {"occurrences", "ranges", "presence"}
+        What the rows are: every fossil; each taxon's first and last appearances; or one row for
+        each bin in which a taxon was found, with the bin's bounds. In ranges, two rows with the
+        same bounds mean one fossil or more, and a range that reaches the present has only its
+        first appearance.
+    start_age, end_age : float, optional
+        The old and young limits of the search, where the source states them.
+    notes : tuple of str
+        What was kept, dropped and assumed.
+
+    Raises
+    ------
+    InputError
+        For an empty record, a missing name, a missing or negative age, reversed bounds or a status
+        that contradicts itself. The message names the rows by the table's index.
+    """
+
+    occurrences: pd.DataFrame
+    sampling: str = "occurrences"
+    start_age: float | None = None
+    end_age: float | None = None
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_choice("sampling", self.sampling, SAMPLING_SCHEMES)
+        for name in ("start_age", "end_age"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, check_number(name, getattr(self, name)))
+        if self.start_age is not None and self.start_age <= (self.end_age or 0):
+            raise InputError(f"start_age={self.start_age:g} must be older than end_age.")
+        rows = _without_redundant_living(check_rows(self.occurrences))
+        if self.sampling == "presence":
+            _check_presences(rows)
+        object.__setattr__(self, "occurrences", rows.reset_index(drop=True))
+        object.__setattr__(self, "notes", tuple(self.notes))
+
+    def __repr__(self) -> str:
+        rows = self.occurrences
+        title = (
+            f"FossilRecord ({self.sampling}): {len(rows):,} rows, {rows['taxon'].nunique():,} "
+            f"taxa, ages {rows['max_age'].max():g} to {rows['min_age'].min():g}"
+        )
+        return "\n  ".join([title, *self.notes])
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return the record as one-dimensional numeric arrays, which netCDF can hold."""
+        rows = self.occurrences
+        arrays = {name: rows[name].to_numpy(copy=True) for name in ("min_age", "max_age")}
+        labels = {}
+        for name in rows.columns.intersection(["taxon", "collection"]):
+            codes, distinct = pd.factorize(rows[name])
+            arrays[name], labels[name] = codes.astype(np.int32), list(distinct)
+        if "extant" in rows:
+            arrays["extant"] = rows["extant"].to_numpy(np.uint8)
+        fields = {key: getattr(self, key) for key in ("sampling", "start_age", "end_age", "notes")}
+        text = json.dumps({"labels": labels, "fields": fields})
+        return {**arrays, "text": np.frombuffer(text.encode(), np.uint8).copy()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "FossilRecord":
+        """Rebuild the record that `to_arrays` was called on."""
+        text = json.loads(np.asarray(arrays["text"], np.uint8).tobytes())
+        columns = {
+            n: np.asarray(arrays[n]) for n in ("min_age", "max_age", "extant") if n in arrays
+        }
+        for name, labels in text["labels"].items():
+            columns[name] = np.array(labels, dtype=object)[np.asarray(arrays[name])]
+        return cls(pd.DataFrame(columns), **text["fields"])
+
+
+def check_length(n_rows: float) -> None:
+    """Refuse a record of more than `MAX_OCCURRENCES` rows."""
+    if n_rows > MAX_OCCURRENCES:
+        raise InputError(
+            f"The record has {n_rows:,.0f} occurrences; the limit is {MAX_OCCURRENCES:,}. "
+            "Split it by clade or by time."
+        )
+
+
+def as_labels(values: pd.Series) -> pd.Series:
+    """Return stripped strings, empty where a value is missing."""
+    codes, distinct = pd.factorize(values)
+    # pandas turns a column of whole numbers with a gap into floats.
+    labels = [
+        str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+        for value in distinct
+    ]
+    return pd.Series(np.array([*labels, ""], dtype=object)[codes], values.index, dtype=object)
+
+
+def parse_status(values: pd.Series) -> pd.Series:
+    """Return 1 for living, 0 for extinct and NaN for blank."""
+    labels = as_labels(values)
+    keys = {label: label if label[:1] == "-" else name_key(label) for label in labels.unique()}
+    if unknown := [
+        label for label, key in keys.items() if key not in _STATUS or (label and not key)
+    ]:
+        raise InputError(
+            "A status must be extant or extinct (or true or false, yes or no, 1 or 0): "
+            f"{name_rows(labels[labels.isin(unknown)])}."
+        )
+    return labels.map({label: _STATUS[key] for label, key in keys.items()}).astype(float)
+
+
+def check_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the documented columns in their proper types, or name the rows at fault."""
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"The occurrences must be a DataFrame, not a {type(table).__name__}.")
+    names = list(table.columns)
+    if any(names.count(name) != 1 for name in ("taxon", "min_age", "max_age")):
+        raise InputError(
+            "The occurrences need one column each named taxon, min_age and max_age; they have "
+            f"{name_some(names) or 'none'}. read_fossils takes other layouts."
+        )
+    if table.empty:
+        raise InputError("The record is empty: it needs at least one fossil.")
+    check_length(len(table))
+    rows = as_labels(table["taxon"]).to_frame("taxon")
+    refuse(rows, rows["taxon"] == "", "The taxon's name is missing", "Name it or remove the row")
+    for name in ("min_age", "max_age"):
+        ages = table[name] if table[name].dtype.kind in "iuf" else as_labels(table[name])
+        rows[name] = pd.to_numeric(ages, errors="coerce").to_numpy(float, na_value=np.nan)
+        unknown = ~np.isfinite(rows[name])
+        refuse(rows, unknown, f"{name} is missing or not a number", "Date or remove the row")
+        refuse(rows, rows[name] < 0, f"{name} is negative", "Ages count back from the present")
+    swapped = rows["min_age"] > rows["max_age"]
+    refuse(rows, swapped, "min_age is above max_age", "min_age is the younger bound")
+    alive = rows["max_age"] == 0
+    if alive.all():
+        raise InputError("The record has no fossils: every row is of age 0.")
+    if "extant" in table:
+        rows["extant"] = _status_by_taxon(rows, parse_status(table["extant"]).to_numpy())
+    elif alive.any():
+        rows["extant"] = rows["taxon"].isin(rows["taxon"][alive])
+    if "collection" in table:
+        rows["collection"] = as_labels(table["collection"])
+    return rows
+
+
+def refuse(rows: pd.DataFrame, faulty: pd.Series | np.ndarray, cause: str, remedy: str) -> None:
+    """Raise an error that names the faulty rows and their taxa, if there are any."""
+    if faulty.any():
+        raise InputError(f"{cause} in {name_rows(rows['taxon'][np.asarray(faulty)])}. {remedy}.")
+
+
+def _status_by_taxon(rows: pd.DataFrame, status: np.ndarray) -> np.ndarray:
+    taxon, _ = pd.factorize(rows["taxon"])
+    living = np.bincount(taxon, (status == 1) | (rows["max_age"].to_numpy() == 0))[taxon] > 0
+    extinct = np.bincount(taxon, status == 0)[taxon] > 0
+    refuse(
+        rows,
+        living & (status == 0),
+        "A taxon that is marked extant, or has a row of age 0, is marked extinct",
+        "Give each taxon one status",
+    )
+    refuse(rows, ~living & ~extinct, "The status is missing", "Mark each taxon extant or extinct")
+    return living
+
+
+def _without_redundant_living(rows: pd.DataFrame) -> pd.DataFrame:
+    alive = rows["max_age"].to_numpy() == 0
+    if not alive.any():
+        return rows
+    has_fossils = rows["taxon"].isin(rows["taxon"][~alive].unique()).to_numpy()
+    return rows[~(alive & (has_fossils | rows["taxon"].duplicated().to_numpy()))]
+
+
+def _check_presences(rows: pd.DataFrame) -> None:
+    fossils = rows[rows["max_age"] > 0]
+    remedy = "Presences need bins of some length that do not overlap, and one row a taxon and bin"
+    refuse(fossils, fossils["min_age"] == fossils["max_age"], "The bin has no length", remedy)
+    repeated = fossils.duplicated(["taxon", "min_age", "max_age"])
+    refuse(fossils, repeated, "A presence is repeated", remedy)
+    bins = fossils.drop_duplicates(["min_age", "max_age"]).sort_values("min_age")
+    overlaps = bins["min_age"].to_numpy()[1:] < bins["max_age"].to_numpy()[:-1]
+    refuse(bins.iloc[1:], overlaps, "The bin overlaps a younger one", remedy)
