@@ -20,6 +20,8 @@ _MODULE_OF = {
     "FossilRecord": "fossils.record",
     "load": "inference.saving",
     "ics_intervals": "fossils.timescale",
+    "extend_tips": "trees.dating",
+    "prune_fossils": "trees.dating",
     "read_fossils": "fossils.reading",
     "read_intervals": "fossils.reading",
     "read_tree": "trees.reading",

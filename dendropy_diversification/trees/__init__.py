@@ -1,0 +1,1 @@
+"""Trees as flat arrays: reading, checking, resolving, annotating and writing them."""

@@ -1,0 +1,212 @@
+"""A tree as arrays, and the way there from DendroPy and scikit-bio."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import dendropy
+import numpy as np
+from numpy.typing import NDArray
+
+from dendropy_diversification.errors import InputError
+from dendropy_diversification.trees import _walks
+from dendropy_diversification.trees.annotations import dendropy_annotations, skbio_annotations
+
+MAX_TIPS = 1_000_000
+MAX_NODES = 4 * MAX_TIPS
+
+
+def check_size(n_tips: int, n_nodes: int) -> None:
+    """Refuse a tree past the stated limits."""
+    if n_tips > MAX_TIPS or n_nodes > MAX_NODES:
+        raise InputError(
+            f"The tree is past the limit of {MAX_TIPS:,} tips and {MAX_NODES:,} nodes. "
+            "Split it into clades."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FlatTree:
+    """A rooted tree exactly as given, with its nodes in preorder.
+
+    Attributes
+    ----------
+    parent : ndarray of int32
+        Each node's parent; -1 for the root, which is node 0.
+    length : ndarray of float64
+        Length of the branch above each node; NaN where there is none.
+    labels : sequence of str or None
+        Each node's label, for tips and internal nodes alike.
+    annotations : mapping
+        For each annotated node, its values by name.
+    tree_annotations : mapping
+        Values that belong to the whole tree.
+    name : str or None
+        The tree's name.
+    """
+
+    parent: NDArray[np.int32]
+    length: NDArray[np.float64]
+    labels: Sequence[str | None]
+    annotations: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    tree_annotations: Mapping[str, Any] = field(default_factory=dict)
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        parent = np.ascontiguousarray(self.parent, dtype=np.int32)
+        object.__setattr__(self, "parent", parent)
+        object.__setattr__(self, "length", np.ascontiguousarray(self.length, dtype=np.float64))
+        # The kernels index by these arrays unchecked.
+        if not (parent.shape == self.length.shape == (len(self.labels),) and len(parent)):
+            raise InputError("A tree needs one parent, one length and one label for each node.")
+        nodes = np.arange(len(parent))
+        if parent[0] != -1 or np.any(parent[1:] < 0) or np.any(parent >= nodes):
+            raise InputError("Nodes must be in preorder, starting from a root whose parent is -1.")
+        last_descendant = _walks.max_over_clade(parent, nodes)
+        if np.any(last_descendant != nodes + _walks.sum_over_clade(parent, nodes >= 0) - 1):
+            raise InputError("Nodes must be in preorder: each clade's nodes one after another.")
+
+    def __repr__(self) -> str:
+        return f"<FlatTree of {len(self.tips):,} tips>"
+
+    @cached_property
+    def n_children(self) -> NDArray[np.intp]:
+        """The number of children of each node."""
+        return np.bincount(self.parent[1:], minlength=len(self.parent))
+
+    @cached_property
+    def tips(self) -> NDArray[np.intp]:
+        """The tips' node indices, ascending."""
+        return np.flatnonzero(self.n_children == 0)
+
+    @cached_property
+    def tip_labels(self) -> list[str]:
+        """The tips' labels in the order of `tips`; empty for a tip that has none."""
+        return [self.labels[tip] or "" for tip in self.tips.tolist()]
+
+    @cached_property
+    def crown(self) -> int:
+        """The first node that is not on the stem."""
+        return int(np.argmax(self.n_children != 1))
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """Return the tree as one-dimensional numeric arrays, with its text as JSON bytes."""
+        text = {
+            "labels": list(self.labels),
+            "annotations": [[int(node), dict(found)] for node, found in self.annotations.items()],
+            "tree_annotations": dict(self.tree_annotations),
+            "name": self.name,
+        }
+        encoded = np.frombuffer(json.dumps(text, default=str).encode(), dtype=np.uint8)
+        return {"parent": self.parent, "length": self.length, "text": encoded}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> "FlatTree":
+        """Rebuild a tree from the result of `to_arrays`."""
+        text = json.loads(np.asarray(arrays["text"], dtype=np.uint8).tobytes())
+        text["annotations"] = dict(text["annotations"])
+        return cls(np.asarray(arrays["parent"]), np.asarray(arrays["length"]), **text)
+
+
+def is_skbio_tree(tree: object) -> bool:
+    """Tell a ``skbio.TreeNode`` without importing scikit-bio."""
+    module = sys.modules.get("skbio.tree")
+    return module is not None and isinstance(tree, module.TreeNode)
+
+
+def flatten(tree: Any) -> FlatTree:
+    """Copy a tree into arrays, leaving it untouched.
+
+    Parameters
+    ----------
+    tree : dendropy.Tree, skbio.TreeNode, FlatTree or path
+    """
+    if isinstance(tree, FlatTree):
+        return tree
+    if isinstance(tree, dendropy.Tree):
+        nodes, parent = preorder(tree.seed_node, dendropy.Node.child_nodes)
+        return _collect(
+            parent,
+            [node.edge.length for node in nodes],
+            [node.label if node.taxon is None else node.taxon.label for node in nodes],
+            (dendropy_annotations(node.taxon, node.edge, node) for node in nodes),
+            dendropy_annotations(tree),
+            tree.label,
+        )
+    if is_skbio_tree(tree):
+        nodes, parent = preorder(tree, lambda node: node.children)
+        return _collect(
+            parent,
+            [node.length for node in nodes],
+            [node.name for node in nodes],
+            map(skbio_annotations, nodes),
+            dict(getattr(tree, "tree_annotations", {})),
+            getattr(tree, "tree_name", None),
+        )
+    if isinstance(tree, str | os.PathLike):
+        from dendropy_diversification.trees.reading import read_flat_tree
+
+        return read_flat_tree(tree)
+    several = isinstance(tree, dendropy.TreeList | list | tuple)
+    raise InputError(
+        f"Expected one tree (a dendropy.Tree, a skbio.TreeNode or a path), not a "
+        f"{type(tree).__name__}." + (" Choose one of its trees." if several else "")
+    )
+
+
+def preorder(root: Any, children_of: Callable[[Any], list[Any]]) -> tuple[list[Any], list[int]]:
+    """List linked nodes in preorder, with the position of each one's parent."""
+    nodes: list[Any] = []
+    parent: list[int] = []
+    stack = [(root, -1)]
+    n_tips = 0
+    while stack:
+        node, above = stack.pop()
+        children = children_of(node)
+        stack.extend([(child, len(nodes)) for child in reversed(children)])
+        nodes.append(node)
+        parent.append(above)
+        n_tips += not children
+        check_size(n_tips, len(nodes))
+    return nodes, parent
+
+
+def _collect(
+    parent: list[int],
+    lengths: list[Any],
+    labels: list[Any],
+    annotations: Iterable[dict[str, Any]],
+    tree_annotations: dict[str, Any],
+    name: str | None,
+) -> FlatTree:
+    try:
+        length = np.array(lengths, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Branch lengths must be numbers: {error}.") from None
+    return FlatTree(
+        np.array(parent),
+        length,
+        [None if label is None else str(label) for label in labels],
+        {node: found for node, found in enumerate(annotations) if found},
+        tree_annotations,
+        name,
+    )
+
+
+def describe_nodes(flat: FlatTree, nodes: Iterable[int]) -> list[str]:
+    """Name nodes so that a reader can find them: a tip by its label, a clade by two tips."""
+    last = _walks.max_over_clade(flat.parent, np.arange(len(flat.parent))).astype(int)
+    names = []
+    for node in nodes:
+        first = flat.tips[np.searchsorted(flat.tips, node)]
+        if first == node:
+            names.append(flat.labels[node] or f"unlabelled tip (node {node})")
+        elif first == last[node]:
+            names.append(f"an ancestor of {flat.labels[first]}")
+        else:
+            names.append(f"the ancestor of {flat.labels[first]} and {flat.labels[last[node]]}")
+    return names
