@@ -21,6 +21,7 @@ _MODULE_OF = {
     "load": "inference.saving",
     "ics_intervals": "fossils.timescale",
     "extend_tips": "trees.dating",
+    "iter_trees": "trees.reading",
     "prune_fossils": "trees.dating",
     "read_fossils": "fossils.reading",
     "read_intervals": "fossils.reading",
