@@ -25,6 +25,7 @@ _MODULE_OF = {
     "prune_fossils": "trees.dating",
     "read_fossils": "fossils.reading",
     "read_intervals": "fossils.reading",
+    "read_sampling_fractions": "trees.sampling_tables",
     "read_tree": "trees.reading",
     "read_trees": "trees.reading",
     "write_nexus": "trees.nexus",

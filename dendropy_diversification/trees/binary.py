@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dendropy_diversification.errors import InputError
 from dendropy_diversification.trees import _walks
 from dendropy_diversification.trees.dating import ZERO_LENGTH
 from dendropy_diversification.trees.flat import FlatTree
 from dendropy_diversification.trees.fractions import SamplingFractions
+from dendropy_diversification.trees.polytomies import PolytomySampler
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,21 +98,25 @@ class Resolver:
         ends = np.flatnonzero(flat.n_children != 1)
         self._node_of = standing_for[ends[np.searchsorted(ends, nodes)]]
         self._parent = np.r_[-1, standing_for[flat.parent[kept[1:]]]].astype(np.int32)
-        self._age = ages[kept]
         self._tips = self._node_of[flat.tips]
-        n_children = np.bincount(self._parent[1:], minlength=len(kept))
-        self.n_polytomies = int(np.count_nonzero(n_children > 2))
-        self.notes: list[str] = []
+        age = np.where(ages[kept] > zero, ages[kept], 0)
+        degree = np.bincount(self._parent[1:], minlength=len(kept))
+        n_undated = int(np.count_nonzero((degree > 0) & (age == 0)))
+        n_wide = int(np.count_nonzero((degree > 2) & (age > 0)))
+        self.n_polytomies = n_wide + n_undated
+        self.notes = _notes(n_wide, int(collapsed.sum()), n_undated)
         if self.n_polytomies:
-            raise InputError("The tree has polytomies. Resolve them first.")
+            fraction = branch_fractions(self._parent, self._tips, fractions)
+            self._sampler = PolytomySampler(self._parent, age, fraction)
+            return
         children = np.argsort(self._parent[1:], kind="stable") + 1
         left, right = np.full((2, len(kept)), -1, dtype=np.int32)
-        left[n_children == 2], right[n_children == 2] = children[::2], children[1::2]
-        self._fixed = self._in_preorder(left, right, self._age)
+        left[degree == 2], right[degree == 2] = children[::2], children[1::2]
+        self._fixed = self._in_preorder(left, right, age)
 
     def draw(self, rng: np.random.Generator) -> BinaryTree:
         """Return a bifurcating tree: always the same one if there are no polytomies."""
-        return self._fixed
+        return self._in_preorder(*self._sampler.draw(rng)) if self.n_polytomies else self._fixed
 
     def _in_preorder(
         self, left: NDArray[np.int32], right: NDArray[np.int32], age: NDArray[np.float64]
@@ -127,3 +131,20 @@ class Resolver:
         parent[left[splits]] = parent[right[splits]] = splits
         fraction = branch_fractions(parent, position[self._tips], self._fractions)
         return BinaryTree(left, right, parent, age[order], fraction, position[self._node_of])
+
+
+def _notes(n_wide: int, n_collapsed: int, n_undated: int) -> list[str]:
+    notes = []
+    if n_collapsed:
+        notes.append(f"Zero-length internal branches ({n_collapsed:,}) were read as unresolved.")
+    if n_wide:
+        notes.append(
+            f"Polytomies ({n_wide:,}) were averaged over birth-death resolutions of the order and "
+            "ages of their splits."
+        )
+    if n_undated:
+        notes.append(
+            f"Clades of tips joined by zero-length branches ({n_undated:,}) were read as undated "
+            "and averaged over birth-death ages. If such tips are one species, keep only one."
+        )
+    return notes

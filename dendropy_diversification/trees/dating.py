@@ -15,7 +15,7 @@ from dendropy_diversification.trees.flat import FlatTree, describe_nodes, flatte
 # All three are shares of the crown age.
 ZERO_LENGTH = 1e-7
 _ROUNDING = 1e-4
-_COARSEST_ROUNDING = 1e-2
+_COARSEST_ROUNDING = 2e-3
 
 
 def check_tip_labels(flat: FlatTree) -> None:

@@ -1,5 +1,7 @@
 """Sampling fractions, matched to a tree's tips by name."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -7,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dendropy_diversification.errors import InputError, name_some
+from dendropy_diversification.errors import InputError
 from dendropy_diversification.trees.flat import FlatTree
+
+MEANING = "A sampling fraction is the share of living species in the tree: 0.5 for 50%."
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +38,33 @@ class SamplingFractions:
 
 
 def tip_fractions(sampling_fraction: Any, flat: FlatTree) -> SamplingFractions:
-    """Give each tip its sampling fraction."""
-    if isinstance(sampling_fraction, Real):
-        values = [sampling_fraction] * len(flat.tips)
-    else:
-        by_name = {str(k).replace("_", " "): v for k, v in sampling_fraction.items()}
-        values = [by_name.get(label.replace("_", " "), np.nan) for label in flat.tip_labels]
-    tips = np.array(values, dtype=np.float64)
-    if bad := [flat.tip_labels[tip] for tip in np.flatnonzero(~((tips > 0) & (tips <= 1)))]:
-        raise InputError(f"Tips need a sampling fraction in (0, 1]: {name_some(bad)}.")
-    return SamplingFractions(tips)
+    """Give each tip its sampling fraction.
+
+    Parameters
+    ----------
+    sampling_fraction : float, mapping, Series, DataFrame, path or SamplingTable
+        One number for all tips, values by tip name, or what `read_sampling_fractions` reads.
+    flat : FlatTree
+    """
+    given = sampling_fraction
+    if isinstance(given, SamplingFractions) and len(given.tips) == len(flat.tips):
+        return given
+    if isinstance(given, str) and not os.path.exists(given):
+        with suppress(ValueError):
+            given = float(given)
+    if isinstance(given, np.ndarray) and given.ndim == 0:
+        given = given.item()
+    if isinstance(given, Real) and not isinstance(given, bool):
+        if not is_fraction(float(given)):
+            raise InputError(f"sampling_fraction={given} is outside (0, 1]. {MEANING}")
+        return SamplingFractions(np.full(len(flat.tips), float(given)))
+
+    # Tables need pandas, which is slow to import.
+    from dendropy_diversification.trees.sampling_tables import as_table
+
+    return as_table(given).for_tips(flat.tip_labels)
+
+
+def is_fraction(values: Any) -> Any:
+    """Say which values are in (0, 1], and not so small that their inverse would overflow."""
+    return (values > 1e-300) & (values <= 1)

@@ -1,0 +1,113 @@
+"""Random resolutions of polytomies under birth–death rates that vary across the tree."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dendropy_diversification.errors import InputError
+from dendropy_diversification.trees import _resolving
+
+# A polytomy's children times their distinct ages: the size of its table of sums.
+MAX_CELLS = 4_000_000
+
+_SPACING = 0.25
+_LOG_RATES = np.arange(-3.5, 6, _SPACING)  # relative to the tree's pure-birth rate
+_ROOT_SD = 2.0
+_TURNOVERS = (0.0, 0.4, 0.7, 0.9)
+_STEP_SDS = (0.03, 0.1, 0.2, 0.35, 0.6)
+
+
+def _random_walk(sd: float) -> NDArray[np.float64]:
+    """Transition matrix of the log rate from one node to the next."""
+    size, substeps = len(_LOG_RATES), 64
+    flow = np.eye(size, k=1) + np.eye(size, k=-1)
+    flow -= np.diag(flow.sum(axis=1))
+    substep = np.eye(size) + flow * (sd / _SPACING) ** 2 / (2 * substeps)
+    # A rare jump to any rate lets one odd clade differ without dragging its neighbours along.
+    jump = 1e-6
+    return (1 - jump) * np.linalg.matrix_power(substep, substeps) + jump / size
+
+
+class PolytomySampler:
+    """Draws the order and ages of the splits that a tree leaves open.
+
+    The speciation rate takes a random walk from node to node. Its step size and the turnover are
+    chosen by marginal likelihood, with every polytomy's resolutions summed out, and each draw
+    takes a polytomy's rate from its posterior.
+
+    Parameters
+    ----------
+    parent, age, fraction : ndarray
+        A tree in preorder without one-child nodes or zero-length internal branches. An internal
+        node at age 0 is a clade whose splits are undated.
+    """
+
+    def __init__(
+        self, parent: NDArray[np.int32], age: NDArray[np.float64], fraction: NDArray[np.float64]
+    ) -> None:
+        degree = np.bincount(parent[1:], minlength=len(parent))
+        self._parent, self._age = parent, age
+        self._splits = np.flatnonzero(degree).astype(np.int32)
+        self.nodes = np.flatnonzero((degree > 2) | ((degree > 0) & (age == 0))).astype(np.int32)
+        self._n_uniforms = 4 * int(degree[self.nodes].sum())
+        self._n_tips = len(parent) - len(self._splits)
+
+        children = (np.lexsort((age[1:], parent[1:])) + 1).astype(np.int32)
+        first_child = np.r_[0, np.cumsum(degree)].astype(np.int32)
+        is_new = np.r_[True, (np.diff(parent[children]) != 0) | (np.diff(age[children]) != 0)]
+        n_ages = np.bincount(parent[children[is_new]], minlength=len(parent))
+        cells = n_ages * (degree + 1)
+        if cells.max() > MAX_CELLS:
+            worst = np.argmax(cells)
+            raise InputError(
+                f"A polytomy at age {age[worst]:g} has {degree[worst]:,} children of "
+                f"{n_ages[worst]:,} different ages, and their product is past the limit of "
+                f"{MAX_CELLS:,}. Resolve it in part, or analyse its clades separately."
+            )
+        self._arrays = (parent, first_child, children, age, fraction, int(cells.max()))
+
+        self._left, self._right = np.full((2, 2 * self._n_tips - 1), -1, dtype=np.int32)
+        self._left[self._splits] = children[first_child[self._splits]]
+        self._right[self._splits] = children[first_child[self._splits] + 1]
+        pure_birth = max(self._n_tips - 2, 1) / (age[parent[1:]] - age[1:]).sum()
+        self.rates = pure_birth * np.exp(_LOG_RATES)
+        self.turnover, self.rate_posterior = self._fit_rates()
+
+    def _fit_rates(self) -> tuple[float, NDArray[np.float64]]:
+        kernel = _resolving.Polytomies(*self._arrays)
+        row_of = np.searchsorted(self._splits, np.arange(len(self._parent))).astype(np.int32)
+        above = row_of[self._parent[self._splits]]
+        walks = [_random_walk(sd) for sd in _STEP_SDS]
+        best_evidence = -np.inf
+        for turnover in _TURNOVERS:
+            likelihood = kernel.log_likelihoods(self._splits, self.rates, turnover)
+            likelihood[0] -= 0.5 * (_LOG_RATES / _ROOT_SD) ** 2
+            peaks = likelihood.max(axis=1, keepdims=True)
+            likelihood -= peaks
+            np.exp(likelihood, out=likelihood)
+            for walk in walks:
+                belief = likelihood.copy()
+                evidence = peaks.sum() + _resolving.pass_up(above, belief, walk)
+                evidence += np.log(belief[0].sum())
+                if evidence > best_evidence:
+                    belief[0] /= belief[0].sum()
+                    _resolving.pass_down(above, belief, walk)
+                    best_evidence, best = evidence, (turnover, belief[row_of[self.nodes]])
+        return best
+
+    def draw(
+        self, rng: np.random.Generator
+    ) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float64]]:
+        """Return each node's left child, right child and age. New splits follow the old nodes."""
+        below = self.rate_posterior[:, :-1].cumsum(axis=1) < rng.random((len(self.nodes), 1))
+        left, right = self._left.copy(), self._right.copy()
+        age = np.r_[self._age, np.zeros(len(left) - len(self._age))]
+        _resolving.Polytomies(*self._arrays).resolve(
+            self.nodes,
+            self.rates[below.sum(axis=1)],
+            self.turnover,
+            rng.random(self._n_uniforms),
+            left,
+            right,
+            age,
+        )
+        return left, right, age
