@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dendropy_diversification.errors import InputError, check_choice, check_number, name_some
-from dendropy_diversification.tables import name_key, name_rows
+from dendropy_diversification.tables import as_labels, name_key, name_rows
 
 SAMPLING_SCHEMES = ("occurrences", "ranges", "presence")
 MAX_OCCURRENCES = 5_000_000
@@ -109,17 +109,6 @@ def check_length(n_rows: float) -> None:
             f"The record has {n_rows:,.0f} occurrences; the limit is {MAX_OCCURRENCES:,}. "
             "Split it by clade or by time."
         )
-
-
-def as_labels(values: pd.Series) -> pd.Series:
-    """Return stripped strings, empty where a value is missing."""
-    codes, distinct = pd.factorize(values)
-    # pandas turns a column of whole numbers with a gap into floats.
-    labels = [
-        str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-        for value in distinct
-    ]
-    return pd.Series(np.array([*labels, ""], dtype=object)[codes], values.index, dtype=object)
 
 
 def parse_status(values: pd.Series) -> pd.Series:

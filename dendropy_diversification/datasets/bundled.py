@@ -1,0 +1,37 @@
+"""The simulated examples that are installed with the package."""
+
+from pathlib import Path
+
+import dendropy
+
+from dendropy_diversification.errors import check_choice
+from dendropy_diversification.fossils.reading import read_fossils
+from dendropy_diversification.fossils.record import FossilRecord
+from dendropy_diversification.trees.reading import read_tree
+
+TREE_SAMPLING_FRACTION = 0.8
+"""The probability with which each living species was put in the example tree."""
+
+_FILES = {"tree": "simulated_tree.nex", "fossils": "simulated_fossils.csv"}
+
+
+def example_path(name: str) -> Path:
+    """Return the path of a simulated example.
+
+    Parameters
+    ----------
+    name : {"tree", "fossils"}
+        The Nexus tree or the CSV table of occurrences.
+    """
+    check_choice("name", name, _FILES)
+    return Path(__file__).parent / "data" / _FILES[name]
+
+
+def load_tree() -> dendropy.Tree:
+    """Return a tree simulated under ClaDS. Fit it with `TREE_SAMPLING_FRACTION`."""
+    return read_tree(example_path("tree"))
+
+
+def load_fossils() -> FossilRecord:
+    """Return a record simulated under the fossilized birth–death model."""
+    return read_fossils(example_path("fossils"))
