@@ -12,9 +12,15 @@ PACKAGE = Path("dendropy_diversification")
 NUMPY = Path(np.__file__).parent
 # `make test-sanitized` sets this for a bounds-checked, address-sanitised build.
 CHECKED = os.environ.get("DD_CHECKED_BUILD") == "1"
+# One copy of Cython's support code for all kernels, which more than halves the build's time.
+SUPPORT = f"{PACKAGE}._cython_support"
 
 
 class BuildKernels(build_ext):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or os.cpu_count()
+
     def build_extensions(self) -> None:
         if self.compiler.compiler_type != "msvc":
             sanitizer = ["-fsanitize=address"] if CHECKED else []
@@ -43,7 +49,9 @@ def kernel(source: Path) -> Extension:
 setup(
     cmdclass={"build_ext": BuildKernels},
     ext_modules=cythonize(
-        [kernel(source) for source in sorted(PACKAGE.rglob("*.pyx"))],
+        [kernel(source) for source in sorted(PACKAGE.rglob("*.pyx"))]
+        + [Extension(SUPPORT, [f"{PACKAGE}/_cython_support.c"])],
+        shared_utility_qualified_name=SUPPORT,
         build_dir="build/checked" if CHECKED else "build/cython",
         compiler_directives={
             "language_level": 3,
