@@ -14,6 +14,8 @@ SAMPLE_ROWS = 300
 
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"\d+,\d+")
+_QUOTED = re.compile(r"""(?<![^\s,;|])"(?:[^"]++|"")*+"(?![^\s,;|])""")
+_COMMENT = re.compile(r"#(?![0-9]|N/A|[A-Z/0]+[!?])")  # but not #1, or a spreadsheet's #NAME?
 
 # A row's number, as a spreadsheet shows it, and its cells.
 Row = tuple[int, list[str]]
@@ -30,6 +32,7 @@ def is_number(cell: str) -> bool:
 
 
 def filled_cells(cells: Iterable[str]) -> list[str]:
+    """Return the cells that are not empty, stripped."""
     return [cell.strip() for cell in cells if cell.strip()]
 
 
@@ -45,6 +48,8 @@ def split_rows(path: FilePath, lines: list[str], separator: str) -> Iterator[Row
                 # A stray quote would swallow the rows below it; a true multi-line cell is closed.
                 span = [line.strip(" ") for line in lines[done : reader.line_num]]
                 list(csv.reader(span, delimiter=separator, skipinitialspace=True, strict=True))
+            if lines[done].startswith('"#'):
+                cells[0] = f" {cells[0]}"  # Quoted, so it starts a label and not a comment.
             done = reader.line_num
             if "".join(cells).strip():
                 yield number, cells
@@ -60,6 +65,8 @@ def choose_separator(
 ) -> str:
     """Take the first separator that gives a known header, else the first that splits evenly."""
     top = list(islice(filter(str.strip, lines), SAMPLE_ROWS))
+    # What is inside quotes says nothing about the separator.
+    top = _QUOTED.sub(lambda cell: re.sub(r"[\s,;|]", "_", cell[0]), "\n".join(top)).split("\n")
     words = [word for line in top[len(top) // 2 :] for word in line.split() if "," in word]
     only_decimals = all(_DECIMAL_COMMA.fullmatch(word) for word in words)
     evenness = {}
@@ -82,8 +89,10 @@ def choose_separator(
 
 
 def is_comment(cells: list[str]) -> bool:
-    first = cells[0].strip()
-    return first[:1] == "#" and (first[:2] in ("#", "# ") or len(filled_cells(cells)) == 1)
+    """Say whether a row is a note or has been commented out."""
+    if cells[0].lstrip()[:1] != "#":
+        return False
+    return bool(_COMMENT.match(cells[0])) or len(filled_cells(cells)) == 1
 
 
 def known_header(sample: list[Row], headings: Collection[str]) -> int | None:
@@ -129,4 +138,5 @@ def has_row_names(header: list[str], body: list[Row], unnamed: bool) -> bool:
     if not rows or any(len(cells) != len(header) + 1 for cells in rows):
         return False
     numbered = all(cells[0].isdigit() for cells in rows) and any(cells[-1] for cells in rows)
-    return numbered or (unnamed and all(is_number(cell) for cells in rows for cell in cells[1:]))
+    values = {cell for cells in rows for cell in cells[1:]} - {"TRUE", "FALSE", "NA"}
+    return numbered or (unnamed and all(map(is_number, values)))

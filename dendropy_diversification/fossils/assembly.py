@@ -26,6 +26,9 @@ from dendropy_diversification.fossils.record import (
 from dendropy_diversification.fossils.timescale import interval_bounds
 from dendropy_diversification.tables import Table, name_key, name_rows
 
+# A row of units under the header.
+_UNITS = ({"ma"}, {"mya"}, {"myr"})
+
 
 class UnsettledSampling(InputError):
     """The rows may be ranges or single fossils."""
@@ -40,7 +43,10 @@ class Assembly:
                 "The table has no header, so its columns cannot be told apart. Add one, such as "
                 "taxon, min_age, max_age. A file of boundary ages goes to read_intervals."
             )
-        table = replace(table, cells=table.cells[(table.cells != "").any(axis=1)])
+        cells = table.cells[(table.cells != "").any(axis=1)]
+        if len(cells) and {name_key(cell) for cell in cells.iloc[0]} - {""} in _UNITS:
+            cells = cells.iloc[1:]
+        table = replace(table, cells=cells)
         if table.cells.empty:
             raise InputError("The record is empty: it needs at least one fossil.")
         self.columns = Columns(table, find_roles(table.header or (), overrides))
@@ -83,7 +89,7 @@ class Assembly:
             _refuse_time_scale(rows["taxon"])
         ages = Ages(columns, self.named, self.drop_invalid, self.notes)
         # A few repeated names, such as homonyms, do not make a list of ranges one of occurrences.
-        one_each = len(rows) < 1.05 * rows["taxon"].nunique()
+        one_each = len(rows) < 1.05 * taxa.n_distinct(rows["taxon"])
         if sampling in ("auto", "ranges") and not (documented and sampling == "auto"):
             of_fossils = "occurrence" in columns or "collection" in columns
             headed = ages.headed_as_ranges and (one_each or not ages.headed_as_bounds)
@@ -158,6 +164,8 @@ class Assembly:
                     f"Dropped: {cause.lower()} in {name_rows(rows['taxon'][faulty])}."
                 )
                 kept &= ~faulty
+        if not kept.any():
+            raise InputError(" ".join(["The record is empty: every row is faulty.", *self.notes]))
         return rows[kept]
 
     def _matrix_rows(self, sampling: str) -> tuple[pd.DataFrame, str]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from dendropy_diversification.fossils.columns import KNOWN_HEADINGS, Columns, fi
 from dendropy_diversification.fossils.timescale import ICS_VERSION, interval_bounds
 from dendropy_diversification.tables import Table, name_key, read_table
 
-Bins = Mapping[str, tuple[float, float] | str] | pd.DataFrame | FilePath
+Bins: TypeAlias = Mapping[str, tuple[float, float] | str] | pd.DataFrame | FilePath
 BINS_REMEDY = (
     "Give their ages with bins={'name': (max_age, min_age), ...}, or with a table of name, "
     "max_age and min_age"

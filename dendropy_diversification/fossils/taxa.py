@@ -26,7 +26,7 @@ _GENUS = r"([^\W\d_]{2,})"
 _OPEN = re.compile(rf"{_GENUS} (?:gen\.? (?:et sp\.? )?)?(?:spp?|indet)\.?", re.I)
 _BINOMIAL = re.compile(rf"{_GENUS}(?: \(\w+\))? (?!aff\b)[^\W\d_][^\W\d]+(?:-\w+)?")
 _UNINOMIAL = re.compile(_GENUS)
-_ABOVE_GENUS = re.compile(r"\w+(idae|inae|aceae|iformes)", re.I)
+_ABOVE_GENUS = re.compile(r"\w+(idae|inae|aceae)", re.I)
 _PLACEHOLDER = re.compile(r"incertaesedis|indet|indeterminate|unknown|uncertain|no\w+specified")
 
 
@@ -108,6 +108,11 @@ def respell(names: pd.Series, notes: list[str]) -> pd.Series:
 
 def _unqualified(name: str) -> str:
     return _QUALIFIER.sub("", f" {name}").strip(" _") or name
+
+
+def n_distinct(names: pd.Series) -> int:
+    """Count the names, spelling and qualifiers aside."""
+    return len({taxon_key(_unqualified(name)) for name in names.unique()})
 
 
 def _level(name: str) -> str:
