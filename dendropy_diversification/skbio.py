@@ -46,7 +46,9 @@ def _read_tree(stream: IO[str], cls: type | None = None, index: int | None = Non
 
 
 @nexus.reader(None)
-def _read_trees(stream: IO[str], burn_in: float = 0, thin: int = 1) -> Iterator[TreeNode]:
+def _read_trees(
+    stream: IO[str], cls: None = None, burn_in: float = 0, thin: int = 1
+) -> Iterator[TreeNode]:
     trees = _trees_in(stream)
     for index in trees.after(burn_in, thin):
         yield build_tree(trees[index], output="skbio")

@@ -30,7 +30,7 @@ _FAULTS = {
     r"[\[\]]": "a square bracket has no partner",
     r"'": "a quotation mark is not closed",
     r":\s*+[^\s(),:;]++\s*+[^\s,);]|:\s*+[,:);]": "a branch length is not a single number",
-    r"#\d+\s+#": "two labels follow each other; a comma or quotation marks may be missing",
+    r"#\d+\s*#": "two labels follow each other; a comma or quotation marks may be missing",
     r",\s*\)": "a tip is empty; remove the last comma before a closing parenthesis",
 }
 _DECIMAL_COMMA = re.compile(r":\s*\d+,\d+(?:[eE][-+]?\d+)?\s*[,)]")

@@ -13,7 +13,8 @@ from dendropy_diversification.trees.annotations import format_comment
 from dendropy_diversification.trees.dating import check_tip_labels
 from dendropy_diversification.trees.flat import FlatTree, flatten, is_skbio_tree
 
-_BARE_WORD = re.compile(r"[A-Za-z0-9_.]+")
+# ape keeps quotation marks as part of a label, so they are written only where needed.
+_BARE_WORD = re.compile(r"[\w.][\w.-]*")
 _KEYWORDS = {"begin", "end", "endblock", "translate", "tree"}
 
 
@@ -28,7 +29,8 @@ def _newick(flat: FlatTree, number_of: Mapping[str, int]) -> str:
 
     def after(node: int) -> str:
         label = flat.labels[node] or ""
-        text = label and (_quote(label) if n_children[node] else str(number_of[label]))
+        numbered = number_of and not n_children[node]
+        text = str(number_of[label]) if numbered else label and _quote(label)
         text += format_comment(flat.annotations.get(node, {}))
         return f"{text}:{length[node]!r}" if length[node] == length[node] else text
 
@@ -46,14 +48,16 @@ def _newick(flat: FlatTree, number_of: Mapping[str, int]) -> str:
 
 
 def _lines(trees: list[FlatTree]) -> Iterator[str]:
-    # ape and treeio misplace tips unless the table runs 1..n over exactly the tips present.
     labels = dict.fromkeys(label for flat in trees for label in flat.tip_labels)
-    number_of = {label: number for number, label in enumerate(labels, 1)}
     yield f"#NEXUS\n\nBegin taxa;\n\tDimensions ntax={len(labels)};\n\tTaxlabels\n"
     yield from (f"\t\t{_quote(label)}\n" for label in labels)
-    yield "\t\t;\nEnd;\n\nBegin trees;\n\tTranslate\n"
-    yield ",\n".join(f"\t\t{number} {_quote(label)}" for label, number in number_of.items())
-    yield "\n\t\t;\n"
+    yield "\t\t;\nEnd;\n\nBegin trees;\n"
+    number_of = {}
+    # ape and treeio misplace tips unless the table runs 1..n over exactly the tips present.
+    if all(len(flat.tips) == len(labels) for flat in trees):
+        number_of = {label: number for number, label in enumerate(labels, 1)}
+        entries = (f"\t\t{number} {_quote(label)}" for label, number in number_of.items())
+        yield "\tTranslate\n" + ",\n".join(entries) + "\n\t\t;\n"
     for number, flat in enumerate(trees, 1):
         name = _quote(flat.name or f"TREE{number}")
         comment = format_comment(flat.tree_annotations)
@@ -70,10 +74,9 @@ def write_nexus(trees: Any, destination: str | os.PathLike[str] | IO[str]) -> No
     destination : path or text stream
         A file is written in UTF-8, and only once the whole text is ready.
     """
-    single = isinstance(trees, dendropy.Tree | str) or is_skbio_tree(trees)
-    flats = [
-        flatten(tree) for tree in ([trees] if single or not isinstance(trees, Iterable) else trees)
-    ]
+    if isinstance(trees, dendropy.Tree | str) or is_skbio_tree(trees):
+        trees = [trees]
+    flats = [flatten(tree) for tree in (trees if isinstance(trees, Iterable) else [trees])]
     if not flats:
         raise InputError("There are no trees to write.")
     for flat in flats:

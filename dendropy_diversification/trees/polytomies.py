@@ -10,7 +10,7 @@ from dendropy_diversification.trees import _resolving
 MAX_CELLS = 4_000_000
 
 _SPACING = 0.25
-_LOG_RATES = np.arange(-3.5, 6, _SPACING)  # relative to the tree's pure-birth rate
+_LOG_RATES = np.arange(-3.5, 8, _SPACING)  # relative to the tree's pure-birth rate
 _ROOT_SD = 2.0
 _TURNOVERS = (0.0, 0.4, 0.7, 0.9)
 _STEP_SDS = (0.03, 0.1, 0.2, 0.35, 0.6)
