@@ -17,6 +17,8 @@ _MODULE_OF = {
     "ClaDSPrior": "clads.priors",
     "FBDPrior": "fbd.priors",
     "FBDRangeEstimator": "fbd.estimator",
+    "fbd_range_log_likelihood": "fbd.likelihood",
+    "simulate_fossils": "fbd.simulation",
     "FossilRecord": "fossils.record",
     "load": "inference.saving",
     "ics_intervals": "fossils.timescale",

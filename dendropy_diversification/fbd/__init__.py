@@ -1,0 +1,1 @@
+"""The skyline fossilized birth–death model for stratigraphic ranges."""

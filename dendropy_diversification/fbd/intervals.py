@@ -1,0 +1,128 @@
+"""The intervals within which the rates are constant."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dendropy_diversification.errors import InputError, check_choice, check_number, name_some
+from dendropy_diversification.fossils.timescale import ICS_VERSION, RANKS, ics_intervals
+
+IntervalSetting = str | Iterable[float] | None
+
+_TAXA_PER_INTERVAL = 25
+# Older charts differ by a little, which would leave slivers of a unit at a record's ends.
+_SLIVER = 0.15
+MAX_INTERVALS = 1000
+
+
+class Intervals(NamedTuple):
+    """Oldest first: the names, and the ages at which one interval gives way to the next."""
+
+    names: list[str]
+    boundaries: np.ndarray
+
+
+class Span(NamedTuple):
+    """The time to divide. If `open_ended`, the oldest interval goes on back to the origin."""
+
+    oldest: float
+    end: float
+    open_ended: bool
+
+
+def boundary_ages(ages: Iterable[float] | None) -> np.ndarray:
+    """Check a user's boundaries, and return them oldest first."""
+    if ages is None:
+        return np.empty(0)
+    if isinstance(ages, str) or not isinstance(ages, Iterable):
+        raise InputError(f"intervals={ages!r} must be a list of boundary ages, such as [66, 23].")
+    checked = np.unique([check_number("A boundary in intervals", age) for age in ages])[::-1]
+    if len(checked) >= MAX_INTERVALS:
+        raise InputError(
+            f"There are {len(checked):,} boundaries; the limit is {MAX_INTERVALS - 1}."
+        )
+    return checked.astype(float)
+
+
+def choose_intervals(
+    setting: IntervalSetting, span: Span, top: float, rows: pd.DataFrame, presence: bool
+) -> tuple[Intervals, list[str]]:
+    """Resolve ``intervals`` for the taxa and ages in `rows`. No age can be older than `top`."""
+    notes = []
+    fossils = rows[rows["max_age"] > 0]
+    if not isinstance(setting, str):
+        ages = boundary_ages(setting)
+        intervals = _named_by_age(ages[(span.end < ages) & (ages < top)], span)
+        if len(outside := ages[((0 < ages) & (ages < span.end)) | (ages > top)]):
+            notes.append(f"Boundaries outside the window were left out: {name_some(outside)}.")
+    else:
+        check_choice("intervals", setting, ("auto", *RANKS))
+        if setting == "auto":
+            intervals, what = _supported(span, fossils, rows["taxon"].nunique(), presence)
+            notes.append(f"intervals='auto' chose {what}.")
+        else:
+            intervals = _from_chart(setting, span)
+    if presence and len(split := _inside_bins(intervals.boundaries, fossils)):
+        raise InputError(
+            f"The interval boundaries at {name_some(f'{age:g}' for age in split)} fall inside "
+            "presence bins, which cannot tell the rates on their two sides apart. "
+            "Use boundaries that the bins have, or intervals='auto'."
+        )
+    return intervals, notes
+
+
+def _named_by_age(boundaries: np.ndarray, span: Span) -> Intervals:
+    if not len(boundaries):
+        return Intervals(["all"], boundaries)
+    for digits in (6, 17):
+        ages = [f"{age:.{digits}g}" for age in (span.oldest, *boundaries, span.end)]
+        names = [f"{old}-{young}" for old, young in pairwise(ages)]
+        if len(set(ages[1:])) == len(names):
+            break
+    if span.open_ended:
+        names[0] = f"before {ages[1]}"
+    return Intervals(names, boundaries)
+
+
+def _from_chart(rank: str, span: Span) -> Intervals:
+    units = ics_intervals(rank)
+    if span.oldest > 1.01 * units["max_age"].iloc[0]:
+        raise InputError(
+            f"The record goes back to {span.oldest:g}, but the chart's {rank} only to "
+            f"{units['max_age'].iloc[0]:g} Ma. Give ages in Ma, or your own boundaries."
+        )
+    covered = units["max_age"].clip(upper=span.oldest) - units["min_age"].clip(lower=span.end)
+    whole = np.minimum(units["max_age"] - units["min_age"], span.oldest - span.end)
+    kept = units[covered > _SLIVER * whole]
+    return Intervals(list(kept["name"]), kept["min_age"].to_numpy(float)[:-1])
+
+
+def _inside_bins(boundaries: np.ndarray, fossils: pd.DataFrame) -> np.ndarray:
+    young, old = fossils[["min_age", "max_age"]].drop_duplicates().to_numpy().T[:, :, None]
+    return boundaries[((young < boundaries) & (boundaries < old)).any(axis=0)]
+
+
+def _supported(
+    span: Span, fossils: pd.DataFrame, n_taxa: int, presence: bool
+) -> tuple[Intervals, str]:
+    """The finest division with enough taxa an interval, and not much finer than the dating."""
+    most = n_taxa // _TAXA_PER_INTERVAL
+    if presence and most > 1:
+        edges = np.unique(fossils[["min_age", "max_age"]])[::-1]
+        edges = edges[(span.end < edges) & (edges < span.oldest)]
+        step = len(edges) // min(most, MAX_INTERVALS) + 1
+        if len(edges := edges[step - 1 :: step]):
+            merged = "" if step == 1 else f", {step} at a time"
+            return _named_by_age(edges, span), f"the record's own bins{merged}"
+    resolution = (fossils["max_age"] - fossils["min_age"]).median() if len(fossils) else 0
+    for rank in ("stages", "epochs", "periods"):
+        if presence or span.oldest > 1.01 * ics_intervals(rank)["max_age"].iloc[0]:
+            continue
+        intervals = _from_chart(rank, span)
+        count = len(intervals.names)
+        if 1 < count <= most and resolution <= 2 * (span.oldest - span.end) / count:
+            return intervals, f"{count} {rank} of the ICS chart {ICS_VERSION}, taking ages for Ma"
+    return _named_by_age(np.empty(0), span), "constant rates: the record supports no division"

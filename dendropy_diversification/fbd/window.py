@@ -1,0 +1,151 @@
+"""The stretch of time that a record covers, and what is known at its young end."""
+
+from numbers import Real
+from typing import NamedTuple
+
+import pandas as pd
+
+from dendropy_diversification.errors import InputError, check_number, name_some
+from dendropy_diversification.fossils.record import FossilRecord
+
+Age = float | str | None
+
+
+class Window(NamedTuple):
+    """`start` is None for a clade followed from its origin.
+
+    `rho` is the chance that a living species without fossils is listed, and `rho_fossil` that a
+    living species with fossils is known to be alive.
+    """
+
+    start: float | None
+    end: float
+    rho: float
+    rho_fossil: float
+
+
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def sampling_chances(extant_sampling: float | str) -> tuple[float, float]:
+    """ρ and ρ_fossil for any setting but "auto"."""
+    if isinstance(extant_sampling, str) and extant_sampling == "with_fossils":
+        return 0.0, 1.0
+    if isinstance(extant_sampling, Real) and 0 <= float(extant_sampling) <= 1:
+        return float(extant_sampling), float(extant_sampling)
+    raise InputError(
+        f"extant_sampling={extant_sampling!r} must be a probability, 'with_fossils' or 'auto'."
+    )
+
+
+def choose_window(
+    record: FossilRecord, extant_sampling: float | str, start_age: Age, end_age: Age
+) -> tuple[Window, list[str]]:
+    """Resolve the arguments of ``fit``, and say what was assumed."""
+    rows = record.occurrences
+    fossils = rows[rows["max_age"] > 0]
+    has_status = "extant" in rows
+    notes = []
+
+    if not is_auto(end_age):
+        end = check_number("end_age", end_age)
+    elif has_status and rows["extant"].any():
+        end = 0.0
+    elif record.end_age is not None:
+        end = record.end_age
+    else:
+        end = float(fossils["min_age"][fossils["max_age"] == fossils["max_age"].min()].min())
+
+    if not is_auto(start_age):
+        start = None if start_age is None else check_number("start_age", start_age)
+    elif record.start_age is not None:
+        start = record.start_age
+    else:
+        start = float(fossils["max_age"][fossils["min_age"] == fossils["min_age"].max()].max())
+    if start is not None and start <= end:
+        raise InputError(
+            f"The window from {start:g} to {end:g} has no length. Give the ages between which "
+            "fossils were looked for, as start_age (the older) and end_age."
+        )
+    if is_auto(start_age) or is_auto(end_age):
+        since = "the clade's origin" if start is None else f"{start:g}"
+        notes.append(
+            f"The record was taken to cover the time from {since} to {end:g}. "
+            "Set start_age and end_age if the search had other limits."
+        )
+
+    if is_auto(extant_sampling):
+        rho, rho_fossil = 0.0, float(has_status)
+        if end == 0 and not has_status:
+            notes.append("The record does not say which taxa are alive, so any of them may be.")
+    else:
+        rho, rho_fossil = sampling_chances(extant_sampling)
+        if end == 0 and rho_fossil > 0 and not has_status:
+            notes.append("The record gives no status, so no taxon counts as seen alive.")
+    if end > 0 and rho_fossil > 0:
+        rho = rho_fossil = 0.0
+        notes.append(
+            f"The window ends at {end:g}, so status and extant_sampling were not used: any taxon "
+            "may outlive it. Set end_age=0 if all later time was searched too."
+        )
+    return Window(start, end, rho, rho_fossil), notes
+
+
+def cut(record: FossilRecord, window: Window) -> tuple[pd.DataFrame, list[str]]:
+    """The rows that the model sees, clipped to the window, with ``extant`` always a column."""
+    rows = record.occurrences.copy()
+    rows["extant"] = rows["extant"].astype(bool) if "extant" in rows else False
+    top = float("inf") if window.start is None else window.start
+    young, old = rows["min_age"], rows["max_age"]
+    exact_inside = (young == old) & young.between(window.end, top)
+    inside = (old > 0) & (exact_inside | ((old > window.end) & (young < top)))
+    if record.sampling == "ranges":
+        _refuse_cut_ranges(rows, inside, window)
+
+    notes = []
+    if n_outside := int((~inside & (old > 0)).sum()):
+        notes.append(f"Fossils outside the window were left out: {n_outside:,}.")
+    if n_clipped := int((inside & ((young < window.end) | (old > top))).sum()):
+        notes.append(f"Fossils whose age bounds were clipped to the window: {n_clipped:,}.")
+    if not inside.any():
+        raise InputError(
+            f"No fossil lies between start_age={top:g} and end_age={window.end:g}. "
+            f"The record runs from {old.max():g} to {young.min():g}."
+        )
+    if window.end == 0 and window.rho_fossil == 0 and rows["extant"].any():
+        notes.append("With extant_sampling=0 the taxa's status was not used.")
+
+    only_living = rows["extant"] & ~rows["taxon"].isin(rows["taxon"][inside].unique())
+    only_living &= ~rows["taxon"].duplicated()
+    if window.rho == 0 and only_living.any():
+        notes.append(
+            f"Living taxa without fossils were left out ({only_living.sum():,}). To use them, give "
+            "extant_sampling, the share of living species that the record lists."
+        )
+    rows[["min_age", "max_age"]] = rows[["min_age", "max_age"]].clip(window.end, top)
+    rows.loc[only_living, ["min_age", "max_age"]] = 0.0
+    rows["extant"] &= window.rho_fossil > 0
+    return rows[inside | (only_living & (window.rho > 0))].reset_index(drop=True), notes
+
+
+def _refuse_cut_ranges(rows: pd.DataFrame, inside: pd.Series, window: Window) -> None:
+    """A cut range has lost its first or last fossil within the window, which the model needs."""
+    younger = ~inside & (rows["max_age"] <= window.end)
+    sides = pd.DataFrame(
+        {
+            "inside": inside,
+            "older": ~inside & ~younger,
+            "younger": younger | rows["extant"],
+        }
+    ).groupby(rows["taxon"].to_numpy(), sort=False)
+    found = sides.any()
+    crossing = found["older"] & (found["inside"] | found["younger"])
+    if window.rho_fossil == 0:
+        crossing |= found["younger"] & found["inside"]
+    if crossing.any():
+        raise InputError(
+            f"The ranges of {name_some(found.index[crossing])} run out of the window, or reach a "
+            "present that counts as unsampled, so their first or last fossils within it are "
+            "unknown. Fit the whole record, with interval boundaries at the ages of interest."
+        )
