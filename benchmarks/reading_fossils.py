@@ -57,7 +57,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for n_rows in (70_000, 700_000, MAX_ROWS):
-            write_occurrences(folder / f"{n_rows:09,} rows.csv", n_rows)
+            write_occurrences(folder / f"{n_rows:9,} rows.csv", n_rows)
         (folder / "too many rows.csv").write_text("taxon,min,max\n" + "a,1,2\n" * (2 * MAX_ROWS))
         (folder / "too many bytes.gz").write_bytes(gzip.compress(b"a" * 2**20) * (MAX_BYTES >> 17))
         (folder / "too many counts.csv").write_text("taxon,Danian\na,1000000000000\n")

@@ -64,7 +64,7 @@ def as_labels(values: pd.Series) -> pd.Series:
     # pandas turns a column of whole numbers with a gap into floats.
     labels = [
         str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-        for value in distinct
+        for value in distinct.tolist()
     ]
     return pd.Series(np.array([*labels, ""], dtype=object)[codes], values.index, dtype=object)
 
@@ -115,16 +115,16 @@ class Table:
 
     def text(self, column: int) -> pd.Series:
         """Return a column, refusing it if any of its characters could not be decoded."""
-        values = as_labels(self.cells[column])
-        distinct = values.unique()
+        values = self.cells[column]
+        codes, distinct = pd.factorize(as_labels(values) if values.dtype.kind in "iuf" else values)
         if garbled := [value for value in distinct if "\ufffd" in value]:
             raise InputError(
                 f"{self.source}: {self.heading(column)} has characters in an unknown encoding: "
                 f"{name_rows(values[values.isin(garbled)])}. {ENCODING_REMEDY}"
             )
         # Undo the apostrophe with which `write_table` guards against formulas.
-        guarded = values.isin([v for v in distinct if v[:1] == "'" and _FORMULA.match(v)])
-        return values.mask(guarded, values[guarded].str[1:]) if guarded.any() else values
+        labels = [v[1:] if v[:1] == "'" and _FORMULA.match(v) else v for v in distinct.tolist()]
+        return pd.Series(np.array(labels, dtype=object)[codes], values.index, dtype=object)
 
     def numbers(self, column: int) -> pd.Series:
         """Return a column as floats, NaN where a cell is empty or says so ('NA')."""

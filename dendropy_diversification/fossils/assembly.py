@@ -38,6 +38,7 @@ class Assembly:
     """One table on its way to a record, gathering notes."""
 
     def __init__(self, table: Table, overrides: Overrides, named: NamedAges, drop_invalid: bool):
+        self.notes: list[str] = []
         if table.header is None:
             raise InputError(
                 "The table has no header, so its columns cannot be told apart. Add one, such as "
@@ -46,12 +47,14 @@ class Assembly:
         cells = table.cells[(table.cells != "").any(axis=1)]
         if len(cells) and {name_key(cell) for cell in cells.iloc[0]} - {""} in _UNITS:
             cells = cells.iloc[1:]
+        if len(cells) and any(name_key(cell) in matrices.TOTALS for cell in cells.iloc[-1, :2]):
+            cells = cells.iloc[:-1]
+            self.notes.append("Ignored the row of totals.")
         table = replace(table, cells=cells)
         if table.cells.empty:
             raise InputError("The record is empty: it needs at least one fossil.")
         self.columns = Columns(table, find_roles(table.header or (), overrides))
         self.named, self.drop_invalid = named, drop_invalid
-        self.notes: list[str] = []
         self.limits: tuple[float | None, float | None] = (None, None)
         self.from_ranges = False
 
@@ -71,9 +74,10 @@ class Assembly:
         rows = self._without_repeats(rows, sampling)
         if extant is not None:
             rows = taxa.mark_living(rows, extant, rank, self.notes)
-        record = FossilRecord(rows, sampling, *self.limits)
-        notes = (_summary(record, len(self.columns.table.cells), rank), *self.notes)
-        return replace(record, notes=(*notes, *self.named.notes()))
+        summary = _summary(rows, sampling, len(self.columns.table.cells), rank)
+        return FossilRecord(
+            rows, sampling, *self.limits, (summary, *self.notes, *self.named.notes())
+        )
 
     def _dated_rows(self, sampling: str, documented: bool) -> tuple[pd.DataFrame, str]:
         columns = self.columns
@@ -91,7 +95,10 @@ class Assembly:
         # A few repeated names, such as homonyms, do not make a list of ranges one of occurrences.
         one_each = len(rows) < 1.05 * taxa.n_distinct(rows["taxon"])
         if sampling in ("auto", "ranges") and not (documented and sampling == "auto"):
-            of_fossils = "occurrence" in columns or "collection" in columns
+            # A list of ranges may give each taxon's locality, but hardly its collection.
+            of_fossils = "occurrence" in columns or (
+                "collection" in columns and name_key(columns.heading("collection"))[:4] == "coll"
+            )
             headed = ages.headed_as_ranges and (one_each or not ages.headed_as_bounds)
             if headed or (one_each and sampling == "ranges" and "occurrence" not in columns):
                 return self._range_rows(rows.join(ages.ranges())), "ranges"
@@ -221,7 +228,8 @@ class Assembly:
             suffix = (" (" + rows["homonym"] + ")").where(rows["homonym"] != "", "").to_numpy()
             rows, names = rows.assign(taxon=rows["taxon"].to_numpy() + suffix), names + suffix
         rows = check_rows(rows).assign(taxon=names)
-        rows["taxon"] = taxa.respell(rows["taxon"], self.notes).to_numpy()
+        if n_merged:
+            rows["taxon"] = taxa.respell(rows["taxon"], self.notes).to_numpy()
         if "extant" in rows:
             rows["extant"] = rows["taxon"].isin(rows["taxon"][rows["extant"].to_numpy()].unique())
         return rows, chosen
@@ -250,14 +258,13 @@ def _refuse_time_scale(names: pd.Series) -> None:
         )
 
 
-def _summary(record: FossilRecord, n_read: int, rank: str) -> str:
-    rows = record.occurrences
+def _summary(rows: pd.DataFrame, sampling: str, n_read: int, rank: str) -> str:
     kind = {"occurrences": "occurrences", "ranges": "appearances", "presence": "presences"}
     level = f" at the rank of {rank}" if rank else ""
     status = "no status is given"
     if "extant" in rows:
         status = f"{rows['taxon'][rows['extant']].nunique():,} are living"
     return (
-        f"Read {n_read:,} rows and kept {(rows['max_age'] > 0).sum():,} {kind[record.sampling]} "
+        f"Read {n_read:,} rows and kept {(rows['max_age'] > 0).sum():,} {kind[sampling]} "
         f"of {rows['taxon'].nunique():,} taxa{level}; {status}."
     )

@@ -14,7 +14,7 @@ _MARKS = {
     **dict.fromkeys(("x", "+", "*", "true", "yes", "y", "present"), 1.0),
     **dict.fromkeys(("", "-", "–", "false", "no", "n", "absent"), 0.0),
 }
-_TOTALS = ("total", "totals", "sum", "grandtotal")
+TOTALS = ("total", "totals", "sum", "grandtotal")
 
 
 def taxa_in_rows(columns: Columns, named: NamedAges) -> Columns:
@@ -24,7 +24,7 @@ def taxa_in_rows(columns: Columns, named: NamedAges) -> Columns:
     table = columns.table
     header = table.header or ()
     labels = as_labels(table.cells[0])
-    is_bin = (name_key(label) in _TOTALS or named.get(label) for label in labels)
+    is_bin = (name_key(label) in TOTALS or named.get(label) for label in labels)
     if all(is_bin):
         turned = table.cells.iloc[:, 1:].T.apply(as_labels).set_axis(list(labels), axis=1)
         turned.insert(0, "taxon", header[1:], allow_duplicates=True)
@@ -47,7 +47,7 @@ def read_matrix(
     table = columns.table
     header = table.header or ()
     taken = {at for positions in columns.roles.values() for at in positions}
-    free = [at for at in table.cells if at not in taken and name_key(header[at]) not in _TOTALS]
+    free = [at for at in table.cells if at not in taken and name_key(header[at]) not in TOTALS]
     bounds = {at: named.get(header[at]) for at in free if header[at]}
     cells = {at: as_labels(table.cells[at]) for at in bounds}
     counted = [at for at in bounds if bounds[at] or _looks_like_counts(cells[at])]
@@ -69,7 +69,7 @@ def read_matrix(
     bins = np.array([bounds[at] for at in counted])
     _check_bins(bins, [header[at] for at in counted])
     counts = pd.DataFrame({at: _counts(cells[at], table.heading(at)) for at in counted})
-    is_total = columns.text("taxon").map(name_key).isin(_TOTALS)
+    is_total = columns.text("taxon").map(name_key).isin(TOTALS)
     return counts[~is_total], bins
 
 

@@ -174,7 +174,8 @@ def choose_taxa(
     if rank == "species":
         with_species = genus.str.casefold().isin(genus[level == "species"].str.casefold())
         above = level.isin(["higher", "open"]) | ((level == "genus") & (strict | with_species))
-        taxa = names.map(_species_of) if strict else names
+        species = names.map(_species_of)
+        taxa = species.where(strict | species.isin(names), names)
     else:
         above = level == "higher"
         listed = genus.str.casefold().isin(names[level == "genus"].str.casefold())

@@ -61,6 +61,7 @@ def test_a_downloads_limits_in_its_own_time_scale(read, parameters, limits):
         "Species\tStatus\tMinT\tMaxT / Aus bus\textant\t1\t2.5 / Aus_bus\tExtant\t3\t4",
         "Max. age (Ma);Min. age (Ma);TAXON;extinct / 2,5;1;Aus bus;no / 4;3;aus  bus;no",
         "taxon,min,max,status / ,(Ma),(Ma), / Aus bus,1,2.5,extant / Aus bus,3,4,extant",
+        "taxon,min,max,alive / Aus bus,1,2.5,y / Aus bus,3,4,y / Total,4,6.5,",
         "genus,species,min_ma,max_ma,is_extant / Aus,bus,1,2.5,1 / Aus,bus,3,4,",
         "taxon,min,max,living / Aus bus,1,2.5,TRUE / Aus cf. bus,3,4,TRUE / Aus sp.,3,4,",
     ],
@@ -125,6 +126,11 @@ def test_status_from_a_list(read, tmp_path):
     assert living(read(DOWNLOAD, extant=[])) == set()
     with pytest.raises(InputError, match="None of the living"):
         read(DOWNLOAD, extant=["Xus yus"])
+
+
+def test_a_subspecies_joins_its_species(read):
+    record = read("taxon,age / Aus bus,1 / Aus bus cus,2")
+    assert rows(record) == [("Aus bus", 1, 1), ("Aus bus", 2, 2)]
 
 
 def test_a_genus_lives_if_one_species_does(read):

@@ -21,6 +21,12 @@ def test_one_row_a_taxon_is_asked_about(read, tmp_path):
         assert (record.sampling, living(record)) == ("ranges", {"c"})
 
 
+def test_a_collection_settles_it_and_a_locality_does_not(read):
+    assert rows(read("taxon,min,max,collection / a,1,5,x")) == [("a", 5, 1)]
+    with pytest.raises(InputError, match="one row for each taxon"):
+        read("taxon,min,max,locality / a,1,5,x")
+
+
 def test_a_stray_repeat_does_not_settle_it(read):
     with pytest.raises(InputError, match="one row for each taxon"):
         read("taxon,min,max / t0,2,6 / " + " / ".join(f"t{i},1,5" for i in range(40)))
