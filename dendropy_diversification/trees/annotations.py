@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -141,6 +142,11 @@ def _encode(text: str, unsafe: re.Pattern[str]) -> str:
     return unsafe.sub(lambda character: f"%{ord(character[0]):02X}", text)
 
 
+@lru_cache(maxsize=1024)
+def _encode_name(name: str) -> str:
+    return _encode(name, _UNSAFE_IN_NAME)
+
+
 def _format_value(value: Any) -> str | None:
     if isinstance(value, float):
         # One "nan" makes treeio read whole columns as text.
@@ -156,7 +162,7 @@ def _format_value(value: Any) -> str | None:
 def format_comment(values: Mapping[str, Any]) -> str:
     """Write annotations as one comment, leaving out values that are absent or not finite."""
     pairs = [
-        f"{_encode(name, _UNSAFE_IN_NAME)}={text}"
+        f"{_encode_name(name)}={text}"
         for name, value in values.items()
         if name and (text := _format_value(plain(value))) is not None
     ]

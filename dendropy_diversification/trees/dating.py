@@ -203,7 +203,7 @@ def prune_fossils(tree: Any) -> Any:
     pruned = FlatTree(
         np.r_[-1, index[above]],
         np.r_[np.nan, ages[above] - ages[kept[1:]]],
-        [flat.labels[node] for node in kept],
+        [flat.labels[node] for node in kept.tolist()],
         {int(index[node]): found for node, found in flat.annotations.items() if keep[node]},
         flat.tree_annotations,
         flat.name,

@@ -16,6 +16,7 @@ from dendropy_diversification.trees.newick import (
     unquote,
 )
 
+_LONGEST_PREAMBLE = 100_000
 _BLANK = rf"(?:\s++|{COMMENT})*+"
 _BODY = rf"""(?:[^;\['"]++|{COMMENT}|{QUOTED}|[\['"])*+"""
 _STATEMENT = re.compile(rf"{_BLANK}(?P<word>\w*+){_BODY};?")
@@ -24,8 +25,10 @@ _TREE_HEAD = re.compile(rf"""(?:[^=\['"(]++|{COMMENT}|{QUOTED}|['"])*+=""")
 _NEXUS = re.compile(r"^[ \t]*+#NEXUS|^[ \t]*+(?=begin\s+(?:trees|taxa)\s*;)", re.I | re.M)
 # A line that starts with a tree, or a table's row whose later cell holds one.
 _TREE_LINE = re.compile(
-    rf"""^(?:[ \t]*+|(?P<cells>[^\s(\[#][^\n(\[]*[\t,;]"?))(?=(?:{COMMENT}[ \t]*+)*+\()""", re.M
+    rf"""^(?:[ \t]*+|(?P<cells>[^\s(\[#][^\n(\[:]*[\t,;][" \xa0]*+))(?=(?:{COMMENT}[ \t]*+)*+\()""",
+    re.M,
 )
+_TABLE_ROW = re.compile(r'^(?:(?P<number>[" ]*+\d+[" ]*+[\t,;])|[^\n(]*+\().*', re.M)
 _TREE_CELL = re.compile(rf"(?:{COMMENT} *+)?\({_BODY};?")
 _COMMENT_OR_TREE_LINE = re.compile(rf"{_TREE_LINE.pattern}|(?P<comment>{COMMENT})", re.M)
 
@@ -51,7 +54,7 @@ def find_trees(text: str, column: str | None = None) -> Iterator[TreeText | Flat
     """Yield the trees of a Newick, Nexus or NeXML file, or of a table with a column of trees."""
     if re.match(r"\s*<", text):
         return _nexml_trees(text)
-    if nexus := _NEXUS.search(text):
+    if nexus := _NEXUS.search(text, 0, _LONGEST_PREAMBLE):
         return _nexus_trees(text, nexus.end())
     first = _next_tree_line(text, 0)
     if first and first["cells"]:
@@ -87,22 +90,26 @@ def _newick_trees(text: str) -> Iterator[TreeText]:
 
 
 def _table_trees(text: str, first: re.Match[str], column: str | None) -> Iterator[TreeText]:
-    header = text[: first.start()].rstrip().rpartition("\n")[2].split("\t")
+    # A numbered row counts even if it has lost its tree, so that the burn-in stays right.
+    rows = list(_TABLE_ROW.finditer(text))
+    rows = [row for row in rows if row.start() >= first.start() or row["number"]]
+    header = text[: rows[0].start()].rstrip().rpartition("\n")[2].split("\t")
     if column is not None:
         check_choice("column", column, header)
-    for row in re.compile(r"^.*\(.*$", re.M).finditer(text, first.start()):
+    for row in rows:
         start, end = row.span()
         if column is not None:
             cells = [*row[0].split("\t"), *[""] * len(header)]
             start += sum(len(cell) + 1 for cell in cells[: header.index(column)])
             end = start + len(cells[header.index(column)])
         trees = list(_TREE_CELL.finditer(text, start, end))
-        if len(trees) != 1:
+        if len(trees) > 1:
             raise InputError(
                 f"a row of the table holds {len(trees)} trees. Choose the column of trees with "
                 f"column=; the table has {name_some(map(repr, header), 20)}."
             )
-        yield TreeText(text, *trees[0].span(), re.split(r"[\t,;]", row[0], maxsplit=1)[0])
+        start, end = trees[0].span() if trees else (end, end)
+        yield TreeText(text, start, end, re.split(r"[\t,;]", row[0], maxsplit=1)[0])
 
 
 def _words(text: str, start: int, end: int) -> list[str]:

@@ -23,13 +23,13 @@ COMMENT = r"\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]"
 # A quotation mark inside a word, as in O'Brien, opens nothing.
 QUOTED = r"""(?<![^\s(),;=*\]])(?:'(?:[^']++|'')*+'|"[^"\n]++"(?![^\s(),:;=\[]))"""
 _WORD = r"[^\s(),:;\[\]]++"
-_PIECE = re.compile(rf"({COMMENT})|:\s*+{_WORD}|({QUOTED}|(?!'){_WORD}(?: ++{_WORD})*+)")
+_PIECE = re.compile(rf"({COMMENT})|:\s*+{_WORD}|({QUOTED}|(?!'){_WORD}(?:[ \xa0]++{_WORD})*+)")
 _STRUCTURE = re.compile(rf"{COMMENT}|{QUOTED}|[,(]")
 _PLAIN_COMMENT = re.compile(r"\[\d+\]")
 _FAULTS = {
     r"[\[\]]": "a square bracket has no partner",
     r"'": "a quotation mark is not closed",
-    r":\s*+[^\s(),:;]++\s*+[^\s,);]|:\s*+[,:);]": "a branch length is not a single number",
+    r":(?!\s*+[A-Za-z0-9.+-]++\s*+[,);])": "a branch length is not a single number",
     r"#\d+\s*#": "two labels follow each other; a comma or quotation marks may be missing",
     r",\s*\)": "a tip is empty; remove the last comma before a closing parenthesis",
 }
@@ -101,7 +101,7 @@ class _Outline:
 
     def __init__(self, text: str) -> None:
         self.pieces: list[str] = []
-        self.text = _PIECE.sub(self._swap, text).rstrip().removesuffix(";") + ";\n"
+        self.text = " ".join(_PIECE.sub(self._swap, text).split()).removesuffix(";") + ";\n"
 
     def _swap(self, piece: re.Match[str]) -> str:
         if piece.lastindex is None:
@@ -154,6 +154,8 @@ def parse_newick(
     text: str, name: str | None = None, translation: Mapping[str, str] | None = None
 ) -> FlatTree:
     """Parse one tree. `translation` gives the labels that its tips' tokens stand for."""
+    if not text.strip():
+        raise InputError("the tree is missing. Remove its line.")
     _check_size(text)
     # With comments after the colon moved before it, a length always follows its colon.
     text = re.sub(rf"{COMMENT}|{QUOTED}|:((?:\s*+{COMMENT})++)", _colon_last, text)
@@ -169,7 +171,7 @@ def parse_newick(
         except InputError as error:
             raise InputError(f"it is not valid Newick: {str(error).rstrip('.')}.") from None
         if tree is None:
-            raise InputError("it is empty.")
+            raise InputError("the tree is missing. Remove its line.")
         nodes, parent = preorder(tree.seed_node, lambda node: node._child_nodes)
         labels = [node.label and unquote(pieces[int(node.label[1:])]) for node in nodes]
         flat = FlatTree(

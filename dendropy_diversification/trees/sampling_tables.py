@@ -67,7 +67,8 @@ class SamplingTable:
         self._check_agreement(tips, rows, values.astype(str), "different fractions")
         first = [found[0] for found in rows]
         # Species outside the tree may have none, but a value above 1 shows a wrong scale.
-        wrong = (values > 1) | (values < 0)
+        is_total = np.array([name.casefold() in ("total", "sum") for name in names])
+        wrong = ((values > 1) | (values < 0)) & ~is_total
         wrong[first] = ~is_fraction(values[first])
         if wrong.any():
             listed = (f"{names[row]} ({values[row]:g})" for row in np.flatnonzero(wrong))

@@ -70,7 +70,7 @@ def test_prune_fossils_keeps_ages_and_annotations(output):
 
 
 def test_pruning_an_undated_tree_says_so():
-    with pytest.raises(dd.InputError, match="Only C .*not dated"):
+    with pytest.raises(dd.InputError, match=r"Only C .*not dated"):
         dd.prune_fossils(parse_newick("((A:1,B:2):1,C:4);"))
 
 

@@ -62,6 +62,7 @@ def test_values_go_to_tips_by_name(given):
         "Cus_d,1\nAus a,0.5\nBus é,0.25\nAus_b,0.5\n",
         "My fractions\n\nSpecies;Fraction\nCus_d;1\n\nAus a;0,5\nBus é;0,250\nAus_b;0,5\n",
         "tip\tsampled\nCus_d\t100%\nAus a\t50%\nBus é\t25%\nAus_b\t50%\n",
+        "tip,f\nCus_d,1\nAus a,0.5\nBus é,0.25\nAus_b,0.5\nTotal,2.25\n",
         "Cus d 1\nAus a 0.5\nBus é 0.25\nAus b 0.5\n",
         '"","sp","x"\n"1","Cus_d",1\n"2","Aus_a",0.5\n"3","Bus_é",0.25\n"4","Aus_b",0.5\n',
         "species,family,n,rho\nCus_d,C,1,1\nAus_a,A,4,0.5\nBus_é,B,4,0.25\nAus_b,A,4,0.5\n",

@@ -132,6 +132,13 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert (tmp_path / "t.nex").read_text() == "precious"
 
 
+def test_tree_nodes_get_the_accessor():
+    import dendropy_diversification.skbio  # noqa: F401
+
+    tree = build_tree(parse_newick("((A:1,B:1):2,C:3);"), output="skbio")
+    assert dict(tree.diversification.dr()) == {"A": 1 / 2, "B": 1 / 2, "C": 1 / 3}
+
+
 def test_nexus_is_a_skbio_format(tmp_path):
     import skbio
 

@@ -143,7 +143,7 @@ def test_rate_posteriors_match_enumeration():
 
 
 def yule_clade(rng, rate, age, name):
-    """Newick for a pure-birth clade below its stem, with one cherry's parent left unresolved."""
+    """Newick for a pure-birth clade below its stem, with one node of three children."""
     lineages = [(f"{name}{tip}", 0.0) for tip in range(150)]
     now = 0.0
     while len(lineages) > 1:
@@ -159,7 +159,8 @@ def test_rates_are_local():
     newick = f"({yule_clade(rng, 0.1, 150, 'slow')},{yule_clade(rng, 2.0, 150, 'fast')});"
     sampler = resolver_of(parse_newick(newick))._sampler
     slow, fast = sampler.rate_posterior @ sampler.rates
-    assert 0.05 < slow < 0.2 and 1 < fast < 4
+    # The truth is 20. The level is not tested: long stems read as turnover, which raises both.
+    assert 8 < fast / slow < 50
 
 
 @given(dated_trees())

@@ -41,6 +41,7 @@ def assert_is_the_example(tree):
     [
         NEWICK,
         NEWICK[:-1],
+        NEWICK.replace(",", ",\xa0"),
         "\ufeff\r\n(\r\n (A_a : 1,\r\n 'b':1e0):[a [nested] note]1.5,\r\n\"B\":2.5\r\n);\r\n",
         f"Dated tree (treePL)\n 3 1\n\n[&R] {NEWICK}\n// end of file\n",
         f"[a note on\n(two) lines]\n{NEWICK}",
@@ -98,6 +99,8 @@ def test_annotations_become_numbers():
         ("((A:1,B:1):0.1\n25,C:2);", "not a single number"),
         ("((A:1,B:1):1:9,C:2);", "not a single number"),
         ("(A:1 B:1,C:1);", "not a single number.*B"),
+        ('((A:1,B:1):1",C:2);', "not a single number"),
+        ("A:2,(B:1,C:1):1;", "outside any tree"),
         ("(A:1Ma,B:1Ma);", "1Ma"),
         ("((A:1,5,B:1,5):1,0,C:2,5);", "decimal commas"),
         ("('A:1,B:1);", "quotation mark"),
@@ -149,6 +152,13 @@ def test_one_faulty_tree_does_not_cost_the_others(saved):
     assert next(lazy).length() == 2
     with pytest.raises(dd.InputError, match="index 2"):
         list(lazy)
+
+
+def test_no_row_of_a_trace_is_skipped(saved):
+    path = saved(f"Run 1 (dated)\nIteration\tpsi\n0\tNA\n10\t {NEWICK} \n\n20\t\n")
+    first, second, third = dd.iter_trees(path, on_error="yield")
+    assert_is_the_example(second)
+    assert "index 0: the tree is missing" in str(first) and "index 2" in str(third)
 
 
 def test_a_trace_with_two_columns_of_trees(saved):
