@@ -1,8 +1,6 @@
 """From arrays back to DendroPy and scikit-bio trees."""
 
-import gc
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,21 +9,9 @@ import numpy as np
 
 from dendropy_diversification.errors import check_choice
 from dendropy_diversification.trees.annotations import as_text, plain
-from dendropy_diversification.trees.flat import FlatTree
+from dendropy_diversification.trees.flat import FlatTree, collector_paused
 
 OUTPUTS = ("dendropy", "skbio")
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pause the cycle collector, which takes most of the time spent making linked nodes."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def annotate(

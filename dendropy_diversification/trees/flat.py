@@ -1,9 +1,11 @@
 """A tree as arrays, and the way there from DendroPy and scikit-bio."""
 
+import gc
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,6 +20,18 @@ from dendropy_diversification.trees.annotations import dendropy_annotations, skb
 
 MAX_TIPS = 1_000_000
 MAX_NODES = 4 * MAX_TIPS
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause the cycle collector, which takes most of the time spent making linked nodes."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def check_size(n_tips: int, n_nodes: int) -> None:
@@ -118,6 +132,7 @@ def is_skbio_tree(tree: object) -> bool:
     return module is not None and isinstance(tree, module.TreeNode)
 
 
+@collector_paused()
 def flatten(tree: Any) -> FlatTree:
     """Copy a tree into arrays, leaving it untouched.
 
@@ -132,7 +147,7 @@ def flatten(tree: Any) -> FlatTree:
         return _collect(
             parent,
             [node.edge.length for node in nodes],
-            [node.label if node.taxon is None else node.taxon.label for node in nodes],
+            [getattr(node.taxon, "label", None) or node.label for node in nodes],
             (dendropy_annotations(node.taxon, node.edge, node) for node in nodes),
             dendropy_annotations(tree),
             tree.label,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import dendropy
 
 from dendropy_diversification.errors import InputError, check_choice, name_some
-from dendropy_diversification.trees.flat import FlatTree, check_size, flatten
+from dendropy_diversification.trees.flat import FlatTree, check_size, collector_paused, flatten
 from dendropy_diversification.trees.newick import (
     COMMENT,
     QUOTED,
@@ -173,8 +173,12 @@ def _nexml_trees(text: str) -> Iterator[FlatTree]:
             "it is XML or a web page, but not NeXML. Export the tree as Newick, Nexus or NeXML."
         )
     check_size(text.count("<otu "), text.count("<node "))
+    # DendroPy would read a missing length as 0.
+    text = re.sub(
+        r"<((?:\w+:)?(?:root)?edge)(?=\s)(?![^<]*\slength\s*=)", r'<\1 length="nan"', text
+    )
     try:
-        with recursion_room(text.count("<node")):
+        with collector_paused(), recursion_room(text.count("<node")):
             trees = dendropy.TreeList.get(
                 data=text.lstrip(),
                 schema="nexml",

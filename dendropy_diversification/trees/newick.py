@@ -16,8 +16,13 @@ from dendropy.utility.error import DataParseError
 
 from dendropy_diversification.errors import InputError, name_some
 from dendropy_diversification.trees.annotations import parse_comments
-from dendropy_diversification.trees.building import collector_paused
-from dendropy_diversification.trees.flat import MAX_TIPS, FlatTree, check_size, preorder
+from dendropy_diversification.trees.flat import (
+    MAX_TIPS,
+    FlatTree,
+    check_size,
+    collector_paused,
+    preorder,
+)
 
 COMMENT = r"\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]"
 # A quotation mark inside a word, as in O'Brien, opens nothing.

@@ -8,14 +8,9 @@ import dendropy
 
 from dendropy_diversification.errors import InputError, check_choice, check_count, name_some
 from dendropy_diversification.files import FilePath, read_text
-from dendropy_diversification.trees.building import (
-    OUTPUTS,
-    build_tree,
-    collector_paused,
-    to_dendropy,
-)
+from dendropy_diversification.trees.building import OUTPUTS, build_tree, to_dendropy
 from dendropy_diversification.trees.dating import check_tip_labels
-from dendropy_diversification.trees.flat import FlatTree
+from dendropy_diversification.trees.flat import FlatTree, collector_paused
 from dendropy_diversification.trees.formats import TreeText, find_trees
 
 MAX_TREES = 1_000_000

@@ -70,6 +70,8 @@ def test_nexml(saved):
     again = dd.read_tree(saved(tree.as_string("nexml")))
     assert_is_the_example(again)
     assert flatten(again).annotations[3]["rate"] == 3
+    no_length = tree.as_string("nexml").replace('length="1.5"', "")
+    assert np.isnan(flatten(saved(no_length)).length).tolist() == [True, True, False, False, False]
 
 
 def test_bare_labels_stay_as_written():
