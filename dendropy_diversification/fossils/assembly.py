@@ -109,9 +109,9 @@ class Assembly:
         two_ends = columns.has("min_age", "max_age") or "late_interval" in columns
         if unsettled and two_ends and (rows["min_age"] < rows["max_age"]).any():
             raise UnsettledSampling(
-                "There is one row for each taxon, with a minimum and a maximum age. Pass "
-                "sampling='ranges' if these are its last and first appearances, or "
-                "sampling='occurrences' if they bound the age of a single fossil."
+                "There is one row for each taxon, with a minimum and a maximum age. Read it with "
+                "read_fossils(..., sampling='ranges') if these are its last and first appearances, "
+                "or with sampling='occurrences' if they bound the age of a single fossil."
             )
         if "count" in columns and "collection" not in columns and not documented:
             rows = self._repeated(rows, columns.numbers("count")[rows.index])

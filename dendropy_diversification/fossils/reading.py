@@ -150,9 +150,11 @@ def read_intervals(path: FilePath) -> list[float]:
     table = read_table(path, headings=KNOWN_HEADINGS)
     roles = find_roles(table.header or (), {})
     used = [at for at in table.cells if (table.cells[at] != "").any()]
+    if not used:
+        raise InputError(f"{path} holds no ages.")
     if "min_age" in roles and "max_age" in roles:
         used = roles["max_age"] + roles["min_age"]
-    elif not used or (len(used) > 1 and len(table.cells) > 1):
+    elif len(used) > 1 and len(table.cells) > 1:
         raise InputError(
             f"{path} must hold one boundary age on each line, or the columns max_age and min_age."
         )

@@ -155,7 +155,8 @@ def choose_taxa(
     group = rows.groupby(keys, sort=False).ngroup().to_numpy()
     kinds = rows[keys].drop_duplicates().reset_index(drop=True)
     names = kinds["taxon"].map(_unqualified)
-    level = names.map(_level)
+    species = names.map(_species_of)
+    level = names.map(_level).mask((species != names) & species.isin(names), "species")
     if "rank" in kinds:
         stated = kinds["rank"].map(name_key)
         if stated.isin(_LEVEL_OF_RANK).any():
@@ -174,7 +175,6 @@ def choose_taxa(
     if rank == "species":
         with_species = genus.str.casefold().isin(genus[level == "species"].str.casefold())
         above = level.isin(["higher", "open"]) | ((level == "genus") & (strict | with_species))
-        species = names.map(_species_of)
         taxa = species.where(strict | species.isin(names), names)
     else:
         above = level == "higher"
@@ -226,4 +226,7 @@ def _read_names(path: FilePath) -> list[str]:
     lines = [line for line in lines if line and line[0] != "#"]
     if several := [line for line in lines if re.search("[\t,;]", line)]:
         raise InputError(f"{path} must hold one name on each line, not {several[0][:60]!r}.")
-    return [line.strip('"') for line in lines if name_key(line) not in {*KNOWN_HEADINGS, "x"}]
+    headings = {*KNOWN_HEADINGS, "x"}  # R heads a bare vector "x".
+    if names := [line.strip('"') for line in lines if name_key(line) not in headings]:
+        return names
+    raise InputError(f"{path} lists no taxa. If none is living, pass extant=[].")

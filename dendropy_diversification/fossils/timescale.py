@@ -1,7 +1,8 @@
 """The geological time scale: boundary ages in Ma, and look-up by name.
 
 The ages are those of the International Chronostratigraphic Chart (International Commission on
-Stratigraphy, stratigraphy.org; CC BY 4.0). Only each unit's base is recorded, so that units meet.
+Stratigraphy, stratigraphy.org; CC BY 4.0), version 2024/12. Only each unit's base is recorded, so
+that units meet.
 """
 
 import re

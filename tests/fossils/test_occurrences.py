@@ -124,6 +124,9 @@ def test_status_from_a_list(read, tmp_path):
         assert noted(record, "spelling): Gus hus")
     assert living(read(DOWNLOAD, extant=["Aus bus"], rank="genus")) == {"Aus"}
     assert living(read(DOWNLOAD, extant=[])) == set()
+    (tmp_path / "living.txt").write_text("")
+    with pytest.raises(InputError, match="lists no taxa"):
+        read(DOWNLOAD, extant=tmp_path / "living.txt")
     with pytest.raises(InputError, match="None of the living"):
         read(DOWNLOAD, extant=["Xus yus"])
 

@@ -51,7 +51,7 @@ def test_boundary_files(tmp_path, text):
     assert read_intervals(tmp_path / "a") == [23, 5.333, 2.58]
 
 
-@pytest.mark.parametrize("text", ["1\n-2", "1 2\n3 4", "1\ntwo\n3", "min,max\n0,2\n1,3"])
+@pytest.mark.parametrize("text", ["min,max", "1\n-2", "1 2\n3 4", "1\ntwo\n3", "min,max\n0,2\n1,3"])
 def test_faulty_boundary_files(tmp_path, text):
     (tmp_path / "a").write_text(text)
     with pytest.raises(InputError):
