@@ -26,8 +26,8 @@ from dendropy_diversification.fossils.record import (
 from dendropy_diversification.fossils.timescale import interval_bounds
 from dendropy_diversification.tables import Table, name_key, name_rows
 
-# A row of units under the header.
-_UNITS = ({"ma"}, {"mya"}, {"myr"})
+# A row of units, or only of dashes, under the header.
+_UNITS: tuple[set[str], ...] = ({"ma"}, {"mya"}, {"myr"}, set())
 
 
 class UnsettledSampling(InputError):

@@ -62,6 +62,7 @@ def test_a_downloads_limits_in_its_own_time_scale(read, parameters, limits):
         "Max. age (Ma);Min. age (Ma);TAXON;extinct / 2,5;1;Aus bus;no / 4;3;aus  bus;no",
         "taxon,min,max,status / ,(Ma),(Ma), / Aus bus,1,2.5,extant / Aus bus,3,4,extant",
         "taxon,min,max,alive / Aus bus,1,2.5,y / Aus bus,3,4,y / Total,4,6.5,",
+        "taxon,min,max,alive / ,-,-, / Aus bus,1,2.5,y / Aus bus,3,4,y",
         "genus,species,min_ma,max_ma,is_extant / Aus,bus,1,2.5,1 / Aus,bus,3,4,",
         "taxon,min,max,living / Aus bus,1,2.5,TRUE / Aus cf. bus,3,4,TRUE / Aus sp.,3,4,",
     ],
