@@ -36,16 +36,19 @@ cdef int ascending(const void* first, const void* second) noexcept nogil:
 
 
 cdef class Polytomies:
-    """A tree of any degree in preorder. Each node's children are listed youngest first."""
+    """A tree of any degree in preorder. Each node's children are listed youngest first.
+
+    A node's missing splits are no younger than its entry in `youngest`.
+    """
 
     cdef const int[::1] parent, first_child, children
-    cdef const double[::1] age, fraction
+    cdef const double[::1] age, fraction, youngest
     cdef double[::1] log_factorial, log_histories
     cdef Py_ssize_t widest, n_cells
 
-    def __init__(self, parent, first_child, children, age, fraction, n_cells):
+    def __init__(self, parent, first_child, children, age, fraction, n_cells, youngest):
         self.parent, self.first_child, self.children = parent, first_child, children
-        self.age, self.fraction, self.n_cells = age, fraction, n_cells
+        self.age, self.fraction, self.n_cells, self.youngest = age, fraction, n_cells, youngest
         self.widest = np.diff(first_child).max()
         self.log_factorial = np.zeros(self.widest + 1)
         self.log_histories = np.zeros(self.widest + 1)
@@ -177,7 +180,7 @@ cdef class Intervals:
         self.count = 0
         self.width = self.tree.first_child[node + 1] - self.tree.first_child[node] + 1
         for place in range(self.tree.first_child[node], self.tree.first_child[node + 1]):
-            age = self.tree.age[self.tree.children[place]]
+            age = max(self.tree.age[self.tree.children[place]], self.tree.youngest[node])
             if self.count == 0 or age > self.start[self.count - 1]:
                 self.start[self.count], self.joining[self.count] = age, 0
                 self.count += 1

@@ -108,6 +108,11 @@ class Resolver:
         if self.n_polytomies:
             fraction = branch_fractions(self._parent, self._tips, fractions)
             self._sampler = PolytomySampler(self._parent, age, fraction)
+            if np.isfinite(limit := self._sampler.limit):
+                self.notes.append(
+                    "The tree has too few short internal branches, so the unresolved ones were "
+                    f"taken to be shorter than about {limit:.3g}."
+                )
             return
         children = np.argsort(self._parent[1:], kind="stable") + 1
         left, right = np.full((2, len(kept)), -1, dtype=np.int32)

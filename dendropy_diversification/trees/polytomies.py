@@ -1,5 +1,9 @@
 """Random resolutions of polytomies under birth–death rates that vary across the tree."""
 
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +18,29 @@ _LOG_RATES = np.arange(-3.5, 8, _SPACING)  # relative to the tree's pure-birth r
 _ROOT_SD = 2.0
 _TURNOVERS = (0.0, 0.4, 0.7, 0.9)
 _STEP_SDS = (0.03, 0.1, 0.2, 0.35, 0.6)
+# Candidates for the longest unresolved branch, as quantiles of the resolved internal ones.
+_LIMIT_QUANTILES = (0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.7)
+_EVIDENCE_FOR_LIMIT = 2.0
+_MOST_REFITS = 3
+
+
+class _RateFit(NamedTuple):
+    log_evidence: float
+    limit: float
+    turnover: float
+    posterior: NDArray[np.float64]
+
+
+def _depth_factor(degree: int) -> float:
+    """How far below a polytomy its splits reach, in units of the longest unresolved branch.
+
+    A bound on each branch would not factorise. This one on the splits' ages leaves the same volume
+    of resolutions, and is the same bound for three children.
+    """
+    log_shapes = math.lgamma(2 * degree - 1) - math.lgamma(degree)
+    log_histories = math.lgamma(degree + 1) + math.lgamma(degree)
+    # Both counts lack the same factor, 2^(1 - degree).
+    return math.exp((log_shapes + math.lgamma(degree - 1) - log_histories) / (degree - 2))
 
 
 def _random_walk(sd: float) -> NDArray[np.float64]:
@@ -33,6 +60,10 @@ class PolytomySampler:
     The speciation rate takes a random walk from node to node. Its step size and the turnover are
     chosen by marginal likelihood, with every polytomy's resolutions summed out, and each draw
     takes a polytomy's rate from its posterior.
+
+    Nodes are often unresolved because their branches are short. So a branch is taken to be
+    unresolved with some probability if it is shorter than `limit`, and never otherwise. A tree
+    that lacks short internal branches reveals that limit; otherwise it is infinite.
 
     Parameters
     ----------
@@ -70,10 +101,61 @@ class PolytomySampler:
         self._right[self._splits] = children[first_child[self._splits] + 1]
         pure_birth = max(self._n_tips - 2, 1) / (age[parent[1:]] - age[1:]).sum()
         self.rates = pure_birth * np.exp(_LOG_RATES)
-        self.turnover, self.rate_posterior = self._fit_rates()
 
-    def _fit_rates(self) -> tuple[float, NDArray[np.float64]]:
-        kernel = _resolving.Polytomies(*self._arrays)
+        self._wide = np.flatnonzero((degree > 2) & (age > 0))
+        self._depths = np.array([_depth_factor(n) for n in degree[self._wide].tolist()])
+        self._n_unresolved = int((degree[self._wide] - 2).sum())
+        dated = self._splits[age[self._splits] > 0][1:]
+        self._resolved_lengths = np.sort(age[parent[dated]] - age[dated])
+        _, self.limit, self.turnover, self.rate_posterior = self._fit()
+
+    def kernel(self, limit: float) -> _resolving.Polytomies:
+        """The tree, with no unresolved branch longer than `limit`."""
+        youngest = np.zeros(len(self._age))
+        youngest[self._wide] = self._age[self._wide] - limit * self._depths
+        return _resolving.Polytomies(*self._arrays, youngest)
+
+    def _log_chance_of_gaps(self, limit: float) -> float:
+        """How likely it is that, of the branches below `limit`, just these are unresolved."""
+        counts = (self._n_unresolved, int(np.searchsorted(self._resolved_lengths, limit)))
+        log_chance = sum(n * math.log(n / sum(counts)) for n in counts if n)
+        return log_chance - _EVIDENCE_FOR_LIMIT * (limit < math.inf)
+
+    def _fit(self) -> _RateFit:
+        """Choose the rates given the limit, and the limit given the rates, in turn."""
+        best = self._fit_rates(math.inf)
+        if not (self._n_unresolved and len(self._resolved_lengths)):
+            return best
+        limits = np.unique(np.quantile(self._resolved_lengths, _LIMIT_QUANTILES, method="lower"))
+        tried = {math.inf}
+        for _ in range(_MOST_REFITS):
+            limit = max(limits.tolist(), key=self._scorer(best))
+            if limit in tried:
+                break
+            tried.add(limit)
+            fit = self._fit_rates(limit)
+            if fit.log_evidence <= best.log_evidence:
+                break
+            best = fit
+        return best
+
+    def _scorer(self, fit: _RateFit) -> Callable[[float], float]:
+        """The log evidence for a limit, up to a constant, with other nodes' rates as in `fit`."""
+
+        def log_likelihoods(limit: float) -> NDArray[np.float64]:
+            return self.kernel(limit).log_likelihoods(self.nodes, self.rates, fit.turnover)
+
+        with np.errstate(divide="ignore"):
+            from_neighbours = np.log(fit.posterior) - log_likelihoods(fit.limit)
+
+        def score(limit: float) -> float:
+            by_node = np.logaddexp.reduce(from_neighbours + log_likelihoods(limit), axis=1)
+            return float(by_node.sum()) + self._log_chance_of_gaps(limit)
+
+        return score
+
+    def _fit_rates(self, limit: float) -> _RateFit:
+        kernel = self.kernel(limit)
         row_of = np.searchsorted(self._splits, np.arange(len(self._parent))).astype(np.int32)
         above = row_of[self._parent[self._splits]]
         walks = [_random_walk(sd) for sd in _STEP_SDS]
@@ -92,7 +174,7 @@ class PolytomySampler:
                     belief[0] /= belief[0].sum()
                     _resolving.pass_down(above, belief, walk)
                     best_evidence, best = evidence, (turnover, belief[row_of[self.nodes]])
-        return best
+        return _RateFit(best_evidence + self._log_chance_of_gaps(limit), limit, *best)
 
     def draw(
         self, rng: np.random.Generator
@@ -101,7 +183,7 @@ class PolytomySampler:
         below = self.rate_posterior[:, :-1].cumsum(axis=1) < rng.random((len(self.nodes), 1))
         left, right = self._left.copy(), self._right.copy()
         age = np.r_[self._age, np.zeros(len(left) - len(self._age))]
-        _resolving.Polytomies(*self._arrays).resolve(
+        self.kernel(self.limit).resolve(
             self.nodes,
             self.rates[below.sum(axis=1)],
             self.turnover,

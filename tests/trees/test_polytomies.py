@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import integrate, stats
 
 from dendropy_diversification import InputError
 from dendropy_diversification.trees import _resolving, polytomies
+from dendropy_diversification.trees._walks import nearest_marked
 from dendropy_diversification.trees.binary import Resolver
 from dendropy_diversification.trees.dating import ultrametric_ages
 from dendropy_diversification.trees.fractions import tip_fractions
@@ -28,6 +30,7 @@ def resolver_of(flat, fraction=1.0):
 def with_known_rates(newick):
     resolver = resolver_of(parse_newick(newick), FRACTION)
     resolver._sampler.rates[:], resolver._sampler.turnover = RATE, TURNOVER
+    resolver._sampler.limit = math.inf
     return resolver
 
 
@@ -91,7 +94,7 @@ def test_resolutions_match_brute_force():
 
 def test_likelihood_of_a_polytomy_matches_brute_force():
     rng, n_tries, rates = np.random.default_rng(2), 30_000, np.array([0.3, 1.5])
-    kernel = _resolving.Polytomies(*with_known_rates(POLYTOMY)._sampler._arrays)
+    kernel = with_known_rates(POLYTOMY)._sampler.kernel(math.inf)
     ours = kernel.log_likelihoods(np.array([0, 4, 7], np.int32), rates, TURNOVER).sum(axis=0)
     expected, variance = [], 0
     for rate in rates:
@@ -111,6 +114,15 @@ def test_a_wide_polytomy_keeps_the_birth_death_ages():
     ages = np.concatenate([resolver.draw(rng).age[1:] for _ in range(20)])
     ages = ages[(ages > 0) & ~np.isclose(ages, 0.001) & ~np.isclose(ages, 0.002)]
     assert stats.ks_2samp(ages, split_ages(rng, 50_000)[0]).pvalue > 1e-3
+
+
+def test_a_limit_truncates_the_age_of_a_missing_split():
+    rng = np.random.default_rng(9)
+    resolver = with_known_rates("(A:3,B:3,C:3);")
+    resolver._sampler.limit = 1.0
+    ages = [np.sort(resolver.draw(rng).age)[-2] for _ in range(1000)]
+    free = split_ages(rng, 100_000)[0]
+    assert stats.ks_2samp(ages, free[free > 2]).pvalue > 1e-3
 
 
 def test_zero_length_tips_stay_a_clade_and_get_birth_death_ages():
@@ -161,6 +173,21 @@ def test_rates_are_local():
     slow, fast = sampler.rate_posterior @ sampler.rates
     # The truth is 20. The level is not tested: long stems read as turnover, which raises both.
     assert 8 < fast / slow < 50
+
+
+@pytest.mark.parametrize("by_length", [True, False])
+def test_a_limit_on_unresolved_branches_is_found_only_where_there_is_one(by_length):
+    rng = np.random.default_rng(8)
+    flat = parse_newick(yule_clade(rng, 1.0, 150, "t") + ";")
+    ages = ultrametric_ages(flat)[0]
+    short = flat.length < 0.2
+    lost = (flat.n_children > 0) & (short if by_length else rng.permutation(short))
+    lost[0] = False
+    moved = ages[nearest_marked(flat.parent, ~lost)]
+    resolver = resolver_of(replace(flat, length=moved[flat.parent] - moved))
+    assert resolver._sampler.limit == (pytest.approx(0.2, rel=0.2) if by_length else math.inf)
+    totals = [resolver.draw(rng).age.sum() for _ in range(100)]
+    assert abs(np.mean(totals) - ages.sum()) < 4 * np.std(totals)
 
 
 @given(dated_trees())
