@@ -20,6 +20,7 @@ _MODULE_OF = {
     "fbd_range_log_likelihood": "fbd.likelihood",
     "simulate_fossils": "fbd.simulation",
     "FossilRecord": "fossils.record",
+    "compare": "clads.comparison",
     "load": "inference.saving",
     "ics_intervals": "fossils.timescale",
     "extend_tips": "trees.dating",
@@ -30,6 +31,7 @@ _MODULE_OF = {
     "read_sampling_fractions": "trees.sampling_tables",
     "read_tree": "trees.reading",
     "read_trees": "trees.reading",
+    "simulate_clads": "clads.simulation",
     "write_nexus": "trees.nexus",
 }
 _SUBPACKAGES = ("datasets", "plot")

@@ -11,12 +11,86 @@ import dendropy
 if TYPE_CHECKING:
     import pandas as pd
 
+    from dendropy_diversification.clads.estimator import ClaDSEstimator
+    from dendropy_diversification.inference.streams import RandomState
+
 
 class Diversification:
     """Diversification analyses of one DendroPy or scikit-bio tree. None of them changes it."""
 
     def __init__(self, tree: Any) -> None:
         self._tree = tree
+
+    def clads(self, sampling_fraction: Any = 1.0, **settings: Any) -> "ClaDSEstimator":
+        """Fit ClaDS, and return the fitted `ClaDSEstimator`, which takes the `settings`."""
+        from dendropy_diversification.clads.estimator import ClaDSEstimator
+
+        return ClaDSEstimator(**settings).fit(self._tree, sampling_fraction)
+
+    def log_likelihood(
+        self,
+        *,
+        lambda0: float,
+        sigma: float,
+        alpha: float,
+        epsilon: float = 0.0,
+        sampling_fraction: Any = 1.0,
+        condition: str = "survival",
+        tolerance: float = 0.01,
+    ) -> float:
+        """The ClaDS log likelihood of this reconstructed tree, oriented and unlabelled.
+
+        The grid is refined until a finer and wider one changes the value by less than
+        `tolerance`, and the finer value is returned. `condition` is "survival", for both crown
+        lineages being sampled, or "none". `lambda0` is the rate just before the crown split.
+        """
+        from dendropy_diversification.clads import fixed
+        from dendropy_diversification.clads.data import TreeData
+        from dendropy_diversification.clads.parameters import Parameters
+
+        parameters = Parameters.checked(lambda0, sigma, alpha, epsilon)
+        data = TreeData.checked(self._tree, sampling_fraction)
+        return fixed.log_likelihood(data, parameters, condition, tolerance)
+
+    def augment(
+        self,
+        *,
+        lambda0: float,
+        sigma: float,
+        alpha: float,
+        epsilon: float = 0.0,
+        sampling_fraction: Any = 1.0,
+        random_state: "RandomState" = None,
+    ) -> Any:
+        """Draw the rates and the extinct and unsampled lineages, given the ClaDS parameters.
+
+        Returns a new tree of this one's kind, annotated as by `ClaDSEstimator.sample_trees`.
+        """
+        from dendropy_diversification.clads import fixed
+        from dendropy_diversification.clads.data import TreeData
+        from dendropy_diversification.clads.parameters import Parameters
+        from dendropy_diversification.inference.streams import resolve_seed
+
+        parameters = Parameters.checked(lambda0, sigma, alpha, epsilon)
+        data = TreeData.checked(self._tree, sampling_fraction)
+        output = "dendropy" if isinstance(self._tree, dendropy.Tree) else "skbio"
+        return fixed.augment(data, [parameters], resolve_seed(random_state), output)[0]
+
+    def complete_log_likelihood(
+        self, *, lambda0: float, sigma: float, alpha: float, epsilon: float = 0.0
+    ) -> float:
+        """The log density of this complete tree and its ``rate`` annotations under ClaDS.
+
+        This is equation 1 of Maliet and Morlon (2020), with the branch lengths that it omits.
+        Rates have lognormal densities, the crown split has no factor, and sampling plays no part.
+        A tip is extinct if its ``status`` says so or, without one, if it ends before the present.
+        """
+        from dendropy_diversification.clads.complete_trees import complete_log_likelihood
+        from dendropy_diversification.clads.parameters import Parameters
+        from dendropy_diversification.trees.flat import flatten
+
+        parameters = Parameters.checked(lambda0, sigma, alpha, epsilon)
+        return complete_log_likelihood(flatten(self._tree), parameters)
 
     def dr(self) -> "pd.Series":
         """The DR statistic of Jetz et al. (2012), by tip name."""

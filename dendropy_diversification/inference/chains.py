@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from dendropy_diversification.inference.checkpoints import State, nest, unnest
-from dendropy_diversification.inference.diagnostics import bulk_ess, rank_rhat, varies
+from dendropy_diversification.inference.diagnostics import Mixing, worst_mixing
 from dendropy_diversification.inference.run import Run
 
 Draws = dict[str, np.ndarray]
@@ -96,7 +96,7 @@ class _Trace:
 
 
 class Ensemble:
-    """Chains on one posterior. See `run_chains` for the arguments."""
+    """Chains on one posterior. See `run_chains`; `targets` replace those of the run."""
 
     def __init__(
         self,
@@ -105,7 +105,9 @@ class Ensemble:
         monitored: Collection[str],
         thin: int = 1,
         pending: Callable[[Draws], list[str]] | None = None,
+        targets: Mixing | None = None,
     ) -> None:
+        self._targets = targets or run.targets
         self._traces = [_Trace(chain) for chain in chains]
         self._run = run
         self._monitored = monitored
@@ -113,7 +115,7 @@ class Ensemble:
         self._thin = thin
         self._target = _FIRST_ROUND_DRAWS * thin
         # Thinning must leave enough draws for both targets to be reachable.
-        self._capacity = max(5 * run.min_ess / len(chains), 5 / (run.max_rhat - 1), 200)
+        self._capacity = max(5 * self._targets.ess / len(chains), 5 / (self._targets.rhat - 1), 200)
 
     def get_state(self) -> State:
         state = {"round": np.array([self._target, self._thin])}
@@ -130,26 +132,20 @@ class Ensemble:
         """Run to the targets, checkpointing whatever `get_state` returns."""
         run = self._run
         problems: list[str] = []
-        run.report(0, "warming up")
         run.save(get_state)
         while self._finish_round(get_state):
-            ess, rhat = self._diagnose()
+            mixing = worst_mixing(self._draws(self._monitored).values(), lambda: run.interrupted)
             if run.interrupted:
                 break
-            problems = []
-            if not ess >= run.min_ess:
-                problems.append(f"the least ESS is {ess:.0f}, short of {run.min_ess:g}")
-            if not rhat <= run.max_rhat:
-                problems.append(f"the largest R-hat is {rhat:.3f}, above {run.max_rhat:g}")
+            problems = mixing.short_of(self._targets)
             if not problems:
                 draws = self._draws()
                 problems = self._pending(draws) if self._pending else []
-                if not problems:
-                    run.report(1, f"ESS {ess:.0f}, R-hat {rhat:.3f}")
-                    run.save(get_state, now=True)
-                    return Sample(draws, [], self._target)
-            run.report(min(ess / run.min_ess, 0.95), f"ESS {ess:.0f}, R-hat {rhat:.3f}")
-            self._plan_round(growth=min(max(1.1 * run.min_ess / max(ess, 1), 1.2), 2))
+            if self._targets == run.targets:
+                run.report(min(mixing.ess / run.min_ess, 0.95) if problems else 1, str(mixing))
+            if not problems:
+                return Sample(draws, [], self._target)
+            self._plan_round(growth=min(max(1.1 * self._targets.ess / max(1, mixing.ess), 1.2), 2))
         run.save(get_state, now=True)
         return self._salvage([run.stop_reason, *problems])
 
@@ -186,15 +182,6 @@ class Ensemble:
             name: np.array([trace.stacked([name], n_draws)[name] for trace in self._traces])
             for name in names or self._traces[0].names
         }
-
-    def _diagnose(self) -> tuple[float, float]:
-        sizes, rhats = [math.inf], [1.0]
-        for draws in self._draws(self._monitored).values():
-            for element in np.moveaxis(draws.reshape(*draws.shape[:2], -1), 2, 0):
-                if varies(element) and not self._run.interrupted:
-                    sizes.append(bulk_ess(element))
-                    rhats.append(rank_rhat(element))
-        return float(np.min(sizes)), float(np.max(rhats))
 
     def _salvage(self, problems: list[str]) -> Sample | None:
         """What a stopped run has drawn. Out of time before the first draws, it makes a few."""
@@ -236,4 +223,8 @@ def run_chains(
     ensemble = Ensemble(chains, run, monitored, thin, pending)
     if run.saved:
         ensemble.set_state(run.saved)
-    return ensemble.converge(ensemble.get_state)
+    run.report(0, "warming up")
+    sample = ensemble.converge(ensemble.get_state)
+    if sample is not None and not sample.problems:
+        run.save(ensemble.get_state, now=True)
+    return sample

@@ -139,6 +139,14 @@ class BayesianEstimator(BaseEstimator):
         check_is_fitted(self)
         write_fit(self._saved, path)
 
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        """In a notebook, a fitted estimator shows its results rather than its settings."""
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_mimebundle_(**kwargs)
+        from dendropy_diversification.report import summary_html
+
+        return {"text/plain": repr(self), "text/html": summary_html(self)}
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "posterior_")
 

@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
 from dendropy_diversification.inference.checkpoints import Checkpoint, State
+from dendropy_diversification.inference.diagnostics import Mixing
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -71,6 +72,10 @@ class Run:
                 layout = "{percentage:3.0f}%|{bar:24}| {elapsed} {desc}"
                 self._bar = stack.enter_context(tqdm(total=1.0, bar_format=layout, miniters=0))
             yield
+
+    @property
+    def targets(self) -> Mixing:
+        return Mixing(self.min_ess, self.max_rhat)
 
     @property
     def interrupted(self) -> bool:

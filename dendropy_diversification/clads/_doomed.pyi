@@ -1,0 +1,4 @@
+from dendropy_diversification.clads._lineages import CompleteTreeSampler
+
+class ExactSampler(CompleteTreeSampler):
+    def draw(self) -> bool: ...

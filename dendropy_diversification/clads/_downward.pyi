@@ -1,0 +1,3 @@
+from dendropy_diversification.clads._upward import UpwardPass
+
+class Quadrature(UpwardPass): ...

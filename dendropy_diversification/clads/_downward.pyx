@@ -1,0 +1,254 @@
+"""Joint draws of every rate and hidden split, from the root down, after an upward pass.
+
+Going down a branch with its rate unchanged, exp(-(1 + epsilon) rate * length) D(later) / D(now) is
+the chance of passing no hidden split. At a split the next rate is drawn in proportion to the
+inheritance kernel times D. On terminal branches the table T takes the place of D.
+"""
+
+from libc.math cimport exp, expm1, fabs, log, log1p
+
+from dendropy_diversification.clads._grid_loops cimport phi_functions
+from dendropy_diversification.clads._lineages cimport (
+    MOST_HIDDEN,
+    SAMPLED,
+    Lineage,
+    add_lineage,
+)
+from dendropy_diversification.clads._tables cimport HIDING, TIP, table_value
+from dendropy_diversification.clads._upward cimport (
+    STEP_EXTRAS,
+    STEP_ROWS,
+    STEP_SOURCES,
+    STEP_START,
+    UpwardPass,
+)
+from dendropy_diversification.inference._random cimport accept, exponential, normal, uniform
+
+# The source term across one recorded step, as a quadratic in the share of the step.
+cdef struct Quadratic:
+    double constant
+    double linear
+    double square
+
+
+cdef inline Quadratic source_of(const double* step, int size, int cell) noexcept nogil:
+    cdef double first = step[STEP_SOURCES * size + cell]
+    cdef double middle = step[(STEP_SOURCES + 1) * size + cell]
+    cdef double last = step[(STEP_SOURCES + 2) * size + cell]
+    return Quadratic(first, 4 * middle - 3 * first - last, 2 * (first - 2 * middle + last))
+
+
+cdef class Quadrature(UpwardPass):
+    """The likelihood by `integrate`, and then any number of complete trees by `draw`."""
+
+    cdef double daughter_unsampled(self, int branch, double x, double age) noexcept nogil:
+        return 0.5 * table_value(&self.tables, HIDING, branch, x + log(age))
+
+    cdef int draw_paths(self) except -1 nogil:
+        cdef double target = uniform(self.rng) * self.root_weights[self.n_root - 1]
+        cdef int branch, point = 0
+        cdef Py_ssize_t i
+        while self.root_weights[point] <= target and point < self.n_root - 1:
+            point += 1
+        self.plant(&self.tree, self.root_low + point * self.root_spacing)
+        for branch in range(1, self.n_nodes):
+            if self.left[branch] < 0:
+                self.draw_terminal(branch)
+            else:
+                self.draw_internal(branch)
+            self.path_end[branch] = <int> self.tree.size - 1
+            if self.tree.size - self.n_nodes > MOST_HIDDEN:
+                return 0
+        for i in range(1, self.tree.size):
+            branch = self.tree.at[i].branch
+            if self.tree.at[i - 1].branch == branch and self.left[branch] >= 0:
+                self.leave_grid(i)
+        return 1
+
+    cdef inline int choose_tap(self) noexcept nogil:
+        """An index into `taps`, in proportion to them; the middle if they are all 0."""
+        cdef double total = 0
+        cdef int k, chosen = 0
+        for k in range(self.kernel.n_terms):
+            total += self.taps[k]
+            self.taps[k] = total
+        if not total > 0:
+            return self.grid.reach
+        total *= uniform(self.rng)
+        for k in range(self.kernel.n_terms - 1):
+            chosen += self.taps[k] <= total
+        return chosen
+
+    cdef inline Lineage* extend(
+        self, Py_ssize_t parent, int branch, double x
+    ) except NULL nogil:
+        """Start the path's next lineage. It runs to the branch's end unless a split cuts it."""
+        cdef Lineage* lineage = add_lineage(
+            &self.tree, parent, branch, True, self.tree.at[parent].end
+        )
+        lineage.x, lineage.rate, lineage.end = x, exp(x), self.age[branch]
+        return lineage
+
+    cdef int draw_terminal(self, int branch) except -1 nogil:
+        cdef Py_ssize_t parent = self.path_end[self.parent[branch]]
+        cdef double events = 1 + self.process.epsilon
+        cdef double low, log_age, u, reach, level
+        cdef Lineage* lineage
+        cdef int k
+        while True:
+            low = self.tree.at[parent].x + self.grid.spacing * uniform(self.rng)
+            low += self.grid.spacing * self.aim_taps(self.tree.at[parent].x, low)
+            log_age = log(self.tree.at[parent].end)
+            for k in range(self.kernel.n_terms):
+                self.taps[k] *= table_value(
+                    &self.tables, TIP, branch, low + k * self.grid.spacing + log_age
+                )
+            lineage = self.extend(parent, branch, low + self.choose_tap() * self.grid.spacing)
+            u = lineage.rate * lineage.start
+            reach = log(table_value(&self.tables, TIP, branch, lineage.x + log_age)) + events * u
+            level = reach - exponential(self.rng)
+            if (
+                not level > 0
+                or table_value(&self.tables, HIDING, branch, lineage.x + log_age) == 0
+                or self.tree.size - self.n_nodes > MOST_HIDDEN
+            ):
+                lineage.fate = SAMPLED
+                return 0
+            lineage.end = min(self.invert_tip(branch, u, reach, level) / lineage.rate, lineage.start)
+            parent = self.tree.size - 1
+
+    cdef double invert_tip(self, int branch, double u, double reach, double level) noexcept nogil:
+        """Solve log(T / f) + (1 + epsilon) v = level, which rises from 0 to `reach` at v = u."""
+        cdef double low = 0, high = u, at_low = -level, at_high = reach - level
+        cdef double v = u, miss
+        cdef int side = 0, _
+        for _ in range(60):  # the Illinois method
+            v = (low * at_high - high * at_low) / (at_high - at_low)
+            miss = log(max(table_value(&self.tables, TIP, branch, log(v)), 1e-300))
+            miss += (1 + self.process.epsilon) * v - level
+            if fabs(miss) < 1e-4 * min(reach, 1.0):
+                break
+            if miss > 0:
+                high, at_high = v, miss
+                at_low *= 0.5 if side > 0 else 1
+                side = 1
+            else:
+                low, at_low = v, miss
+                at_high *= 0.5 if side < 0 else 1
+                side = -1
+        return v
+
+    cdef inline int on_grid(self, int cell) noexcept nogil:
+        return min(max(cell, 0), self.grid.size - 1)
+
+    cdef int draw_internal(self, int branch) except -1 nogil:
+        cdef Py_ssize_t parent = self.path_end[self.parent[branch]]
+        cdef double low = self.grid.low + self.shift[branch]
+        cdef const double* top = self.top(branch)
+        cdef int k, cell = self.aim_taps(self.tree.at[parent].x, low)
+        cdef double luck = uniform(self.rng)
+        cdef Lineage* lineage
+        for k in range(self.kernel.n_terms):
+            self.taps[k] *= top[cell + k] if 0 <= cell + k < self.grid.size else 0
+        cell = self.on_grid(cell + self.choose_tap())
+        lineage = self.extend(parent, branch, low + cell * self.grid.spacing)
+        if luck * top[cell] > self.bottom(branch)[cell] * exp(
+            -(1 + self.process.epsilon) * lineage.rate * (lineage.start - lineage.end)
+        ):
+            self.draw_splits(branch, cell, luck)
+        return 0
+
+    cdef int draw_splits(self, int branch, int cell, double luck) except -1 nogil:
+        """Walk down the branch's steps. A split comes when the chance of none falls below luck."""
+        cdef int size = self.grid.size
+        cdef int index = self.cross_branch(branch, True) - 1
+        cdef double low = self.grid.low + self.shift[branch]
+        cdef double scale = exp(self.shift[branch])
+        cdef double share = 1  # of the current step that is still below the walk
+        cdef double value = self.top(branch)[cell]
+        cdef double exposure, unsplit
+        cdef const double* step
+        cdef Lineage* lineage = self.tree.at + self.tree.size - 1
+        cdef int k
+        while index >= 0 and self.tree.size - self.n_nodes <= MOST_HIDDEN:
+            step = self.steps + <Py_ssize_t> index * (STEP_ROWS * size + STEP_EXTRAS)
+            exposure = (1 + self.process.epsilon) * lineage.rate * step[STEP_ROWS * size + 1]
+            unsplit = exp(-exposure * share) * step[STEP_START * size + cell]
+            if luck * value <= unsplit:
+                luck *= value / unsplit if value > 0 else 0
+                index, share, value = index - 1, 1, step[STEP_START * size + cell]
+                continue
+            share = self.time_split(source_of(step, size, cell), exposure, share)
+            lineage.end = min(
+                step[STEP_ROWS * size] + share * step[STEP_ROWS * size + 1], lineage.start
+            )
+            cell += <int> self.kernel.shifts[0]
+            for k in range(self.kernel.n_terms):
+                self.taps[k] = self.kernel.weights[k] * self.within(step, scale, cell + k, share)
+            cell = self.on_grid(cell + self.choose_tap())
+            lineage = self.extend(self.tree.size - 1, branch, low + cell * self.grid.spacing)
+            luck, value = uniform(self.rng), self.within(step, scale, cell, share)
+        return 0
+
+    cdef double within(
+        self, const double* step, double rate_scale, int cell, double share
+    ) noexcept nogil:
+        """D part of the way through a step."""
+        cdef int size = self.grid.size
+        cdef Quadratic source
+        cdef double[5] phi
+        cdef double u, gain
+        if not 0 <= cell < size:
+            return 0
+        source = source_of(step, size, cell)
+        u = self.rates[cell] * rate_scale * step[STEP_ROWS * size + 1] * share
+        phi_functions((1 + self.process.epsilon) * u, phi)
+        gain = phi[1] * source.constant
+        gain += share * (phi[2] * source.linear + 2 * share * phi[3] * source.square)
+        return phi[0] * step[STEP_START * size + cell] + u * max(gain, 0.0)
+
+    cdef double time_split(self, Quadratic source, double exposure, double share) noexcept nogil:
+        """Draw t below `share` in proportion to exp(-exposure (share - t)) source(t)."""
+        cdef double any_event = -expm1(-exposure * share)
+        cdef double ceiling = max(
+            source.constant, source.constant + share * (source.linear + share * source.square)
+        )
+        cdef double t = -0.5 * source.linear / source.square
+        cdef int _
+        if 0 < t < share:
+            ceiling = max(ceiling, source.constant + 0.5 * t * source.linear)
+        for _ in range(1000):
+            t = max(share + log1p(-any_event * uniform(self.rng)) / exposure, 0.0)
+            if ceiling * uniform(self.rng) <= (
+                source.constant + t * (source.linear + t * source.square)
+            ):
+                break
+        return t
+
+    cdef void leave_grid(self, Py_ssize_t i) noexcept nogil:
+        """Redraw a rate given its neighbours, so that a branch's rates are not whole cells apart."""
+        cdef Lineage* lineage = self.tree.at + i
+        cdef int branch = lineage.branch
+        cdef bint is_last = i == self.path_end[branch]
+        cdef double exposure = (1 + self.process.epsilon) * (lineage.start - lineage.end)
+        cdef double variance = self.process.sigma * self.process.sigma
+        cdef double mean = (lineage - 1).x + lineage[1].x + variance
+        cdef double spread = self.process.sigma * 0.7071067811865476
+        cdef double x, rate, log_ratio
+        cdef int _
+        if is_last:
+            # In preorder, the right child's path follows that of the left clade's last tip.
+            mean += self.tree.at[self.path_end[self.right[branch] - 1] + 1].x - self.process.drift
+            spread = self.process.sigma * 0.5773502691896258
+        mean /= 3 if is_last else 2
+        for _ in range(3):
+            x = mean + spread * normal(self.rng)
+            rate = exp(x)
+            log_ratio = (lineage.rate - rate) * exposure
+            if not is_last:
+                log_ratio += log(
+                    self.daughter_unsampled(branch, x, lineage.end)
+                    / self.daughter_unsampled(branch, lineage.x, lineage.end)
+                )
+            if accept(self.rng, log_ratio):
+                lineage.x, lineage.rate = x, rate

@@ -1,0 +1,82 @@
+from libc.stdlib cimport realloc
+from numpy.random cimport bitgen_t
+
+cpdef enum Fate:
+    SPLIT = 0
+    EXTINCT = 1
+    UNSAMPLED = 2
+    SAMPLED = 3
+
+cpdef enum:
+    # The last resort against an exploding process: hidden lineages in one draw or proposal.
+    MOST_HIDDEN = 5000000
+
+# One edge of the complete tree. Times are ages, so start >= end.
+cdef struct Lineage:
+    double x  # log rate
+    double rate
+    double start
+    double end
+    int up  # how many places earlier in the buffer its parent is
+    int branch  # the reconstructed branch that it belongs to or hangs from
+    char fate
+    bint observed  # whether it is part of that branch, rather than hidden
+
+cdef struct Buffer:
+    Lineage* at
+    Py_ssize_t size
+    Py_ssize_t capacity
+
+cdef struct Process:
+    double sigma
+    double drift  # log alpha
+    double epsilon
+
+
+cdef inline int reserve(Buffer* buffer, Py_ssize_t extra) except -1 nogil:
+    """Make room for `extra` more lineages. Pointers into the buffer may go stale."""
+    cdef Py_ssize_t capacity = buffer.size + extra
+    cdef void* grown
+    if capacity > buffer.capacity:
+        capacity += capacity // 2 + 64
+        grown = realloc(buffer.at, capacity * sizeof(Lineage))
+        if grown == NULL:
+            with gil:
+                raise MemoryError()
+        buffer.at = <Lineage*> grown
+        buffer.capacity = capacity
+    return 0
+
+
+cdef inline Lineage* add_lineage(
+    Buffer* buffer, Py_ssize_t parent, int branch, bint observed, double start
+) except NULL nogil:
+    """Append a lineage whose rate, end and fate the caller goes on to set."""
+    cdef Lineage* lineage
+    reserve(buffer, 1)
+    lineage = buffer.at + buffer.size
+    lineage.up = <int> (buffer.size - parent)
+    lineage.branch = branch
+    lineage.observed = observed
+    lineage.start = lineage.end = start
+    lineage.fate = SPLIT
+    buffer.size += 1
+    return lineage
+
+
+cdef object export_lineages(const Lineage* lineages, Py_ssize_t size)
+
+
+cdef class CompleteTreeSampler:
+    cdef const int[::1] left, right, parent
+    cdef const double[::1] age, fraction
+    cdef int n_nodes
+    cdef Buffer tree
+    cdef Py_ssize_t n_in_tree  # lineages after these belong to failed crowns
+    cdef Process process
+    cdef object generator
+    cdef bitgen_t* rng
+
+    cdef int child(self, int node, int side) noexcept nogil
+    cdef int use_generator(self, generator) except -1
+    cdef int plant(self, Buffer* buffer, double log_lambda0) except -1 nogil

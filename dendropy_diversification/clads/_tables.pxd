@@ -1,0 +1,48 @@
+from dendropy_diversification.clads._lineages cimport Process
+
+# How finely one likelihood is computed. `grids.py` chooses these.
+cdef struct Grid:
+    double low  # the least log rate
+    double spacing
+    int size  # a multiple of BLOCK
+    int reach  # of the inheritance kernel, in cells on each side
+    int subdivisions  # table points a cell
+    double table_low  # the least log(rate * age) in the tables
+    double table_tolerance
+    double step_tolerance
+    # How the step control weighs errors at fast rates: see Step in grid_loops.h.
+    double lingering
+    double lingering_tail
+    double memory
+
+cdef enum Quantity:
+    HIDING = 0  # 2 K E: a split after which either daughter may be the one that leaves no sample
+    DAUGHTER_TIP = 1  # K T / f
+    TIP = 2  # T / f, where T is the chance of leaving exactly one sample
+    DAUGHTER_SAMPLED = 3  # K (1 - E)
+    N_QUANTITIES = 4
+    N_TRANSPOSED = 2  # the first two are also stored for reading across a grid
+
+cdef struct Tables:
+    Grid grid
+    int n_points
+    double step
+    int n_fractions
+    const double* fractions
+    int n_mixed  # tables that one branch's values are interpolated from: 1 or 4
+    const int* first_table  # by branch
+    const double* table_weights  # by branch, 4 each
+    double* values
+    double* transposed
+    int row_length
+    double* memory
+    Py_ssize_t capacity
+
+cdef int claim(double** memory, Py_ssize_t* capacity, Py_ssize_t size) except -1 nogil
+cdef int solve_tables(
+    Tables* tables, const Grid* grid, const Process* process, double crown_age
+) except -1 nogil
+cdef double table_value(const Tables* tables, Quantity quantity, int branch, double s) noexcept nogil
+cdef void table_across(
+    const Tables* tables, Quantity quantity, int branch, double s, double* out, int size
+) noexcept nogil

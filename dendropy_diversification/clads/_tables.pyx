@@ -1,0 +1,272 @@
+"""What a lineage leaves behind, as tables in s = log(rate * age).
+
+With u = exp(s), c = 1 + epsilon and K the average over a daughter's rate, the chance S = 1 - E of
+leaving a sample and the chance T of leaving exactly one obey
+
+    dS/du = -c S + (K S) (2 - K S)        dT/du = -c T + 2 (K E) (K T)        S = T = f at u = 0.
+
+K looks both ways in s, so each is found by iterating: freeze the last term, then integrate exactly
+against its cubic interpolant. There is one set of tables for each of a few sampling fractions.
+"""
+
+from libc.math cimport ceil, exp, fabs, floor, log
+from libc.stdlib cimport realloc
+
+from dendropy_diversification.clads._constant_rate cimport growth
+from dendropy_diversification.clads._grid_loops cimport (
+    HAS_AVX2,
+    Stencil,
+    apply_stencil,
+    cubic_weights,
+    gaussian_taps,
+    phi_functions,
+    use_avx2,
+    whole_blocks,
+)
+
+use_avx2 = HAS_AVX2()
+
+cdef struct Solver:
+    int size
+    int margin  # points beyond each end of `unknown`, which hold the boundary values
+    double tolerance
+    Stencil kernel
+    double* decay  # over each interval
+    double* quadrature  # weights of the four nearest points, as four rows
+    double* unknown
+    double* smooth  # K applied to it
+    double* source
+    double* gain
+
+
+def allow_avx2(bint allowed):
+    global use_avx2
+    use_avx2 = allowed and HAS_AVX2()
+
+
+cdef int claim(double** memory, Py_ssize_t* capacity, Py_ssize_t size) except -1 nogil:
+    """Grow a reusable block to at least `size` doubles, keeping what it holds."""
+    cdef void* grown
+    if size > capacity[0]:
+        grown = realloc(memory[0], (size + size // 4) * sizeof(double))
+        if grown == NULL:
+            with gil:
+                raise MemoryError()
+        memory[0], capacity[0] = <double*> grown, size + size // 4
+    return 0
+
+
+cdef void weigh_intervals(Solver* solver, const Tables* tables, double events) noexcept nogil:
+    cdef double ratio = exp(tables.step)
+    cdef double[4] nodes = [-1 / ratio, 0, 1, 1 + ratio]  # in units of the interval's own length
+    cdef double[4][4] cubic
+    cdef double[5] phi
+    cdef double a, b, c, scale
+    cdef double length = exp(tables.grid.table_low) * (ratio - 1)
+    cdef int i, j
+    for j in range(4):
+        a, b, c = nodes[(j + 1) % 4], nodes[(j + 2) % 4], nodes[(j + 3) % 4]
+        scale = 1 / ((nodes[j] - a) * (nodes[j] - b) * (nodes[j] - c))
+        # The Lagrange polynomial's coefficient of t^k, times k!.
+        cubic[j][0], cubic[j][1] = -a * b * c * scale, (a * b + a * c + b * c) * scale
+        cubic[j][2], cubic[j][3] = -2 * (a + b + c) * scale, 6 * scale
+    for i in range(solver.size):
+        phi_functions(events * length, phi)
+        solver.decay[i] = phi[0]
+        for j in range(4):
+            solver.quadrature[j * solver.size + i] = length * (
+                cubic[j][0] * phi[1] + cubic[j][1] * phi[2]
+                + cubic[j][2] * phi[3] + cubic[j][3] * phi[4]
+            )
+        length *= ratio
+
+
+cdef void iterate(Solver* solver, const double* hiding, double below, double above) noexcept nogil:
+    """Solve for T given `hiding`, or for S if that is NULL, from the guess in `unknown`."""
+    cdef int size = solver.size
+    cdef double* unknown = solver.unknown
+    cdef double* source = solver.source
+    cdef double* gain = solver.gain
+    cdef const double* smooth = solver.smooth
+    cdef const double* weights = solver.quadrature
+    cdef double value, allowed
+    cdef double faint = 1e-3 * solver.tolerance * below  # smaller values need no relative accuracy
+    cdef bint settled = False
+    cdef int i, n_rounds = 0
+    for i in range(solver.margin):
+        unknown[-1 - i], unknown[size + i] = below, above
+    unknown[0] = below
+    while True:
+        apply_stencil(solver.smooth, &solver.kernel, size)
+        if settled or n_rounds * n_rounds * solver.tolerance > 10:
+            return
+        if hiding == NULL:
+            for i in range(size):
+                source[i] = smooth[i] * (2 - smooth[i])
+        else:
+            for i in range(size):
+                source[i] = smooth[i] * hiding[i]
+        (source - 1)[0], source[size] = source[0], source[size - 1]
+        for i in range(size - 1):
+            value = (
+                weights[i] * source[i - 1] + weights[size + i] * source[i]
+                + weights[2 * size + i] * source[i + 1] + weights[3 * size + i] * source[i + 2]
+            )
+            gain[i] = value if value > 1e-100 else 1e-100
+        # Slow convergence shows as many rounds, and then small changes add up.
+        n_rounds += 1
+        allowed = 4 * solver.tolerance / n_rounds
+        settled = True
+        value = below
+        for i in range(size - 1):
+            value = solver.decay[i] * value + gain[i]
+            settled &= fabs(value - unknown[i + 1]) <= allowed * (value + faint)
+            unknown[i + 1] = value
+
+
+cdef void solve_fraction(Solver* solver, Tables* tables, int table, double epsilon) noexcept nogil:
+    cdef double f = tables.fractions[table]
+    cdef int size = solver.size
+    cdef double* values = tables.values + <Py_ssize_t> table * N_QUANTITIES * size
+    cdef double u, g
+    cdef int i
+    if table == 0:  # later fractions start from the one before, which is closer
+        for i in range(size):
+            u = exp(tables.grid.table_low + i * tables.step)
+            g = growth(u, epsilon)
+            solver.unknown[i] = max(f * (1 + (1 - epsilon) * g) / (1 + f * g), 0.0)
+    else:
+        for i in range(size):
+            solver.unknown[i] = values[(DAUGHTER_SAMPLED - N_QUANTITIES) * size + i]
+    iterate(solver, NULL, f, max(1 - epsilon, 0.0))
+    for i in range(size):
+        values[DAUGHTER_SAMPLED * size + i] = solver.smooth[i]
+        values[HIDING * size + i] = 2 * max(1 - solver.smooth[i], 0.0) if epsilon or f < 1 else 0
+        solver.unknown[i] = values[(TIP - N_QUANTITIES) * size + i] if table else 0
+    iterate(solver, values + HIDING * size, 1, 0)
+    for i in range(size):
+        values[TIP * size + i] = solver.unknown[i]
+        values[DAUGHTER_TIP * size + i] = solver.smooth[i]
+
+
+cdef inline Py_ssize_t transposed_size(const Tables* tables) noexcept nogil:
+    return <Py_ssize_t> (tables.grid.subdivisions + 3) * tables.row_length
+
+
+cdef void transpose(Tables* tables, int table, int quantity) noexcept nogil:
+    """Put points one cell apart side by side, with a grid's width of padding at each end."""
+    cdef const double* values = (
+        tables.values + (<Py_ssize_t> table * N_QUANTITIES + quantity) * tables.n_points
+    )
+    cdef double* out = tables.transposed + (table * N_TRANSPOSED + quantity) * transposed_size(tables)
+    cdef int stride = tables.grid.subdivisions
+    cdef int row, column, point
+    for row in range(stride + 3):
+        for column in range(tables.row_length):
+            point = (column - tables.grid.size) * stride + row - 1
+            out[row * tables.row_length + column] = values[min(max(point, 0), tables.n_points - 1)]
+
+
+cdef int solve_tables(
+    Tables* tables, const Grid* grid, const Process* process, double crown_age
+) except -1 nogil:
+    cdef int stride = grid.subdivisions
+    cdef int n_taps = 2 * grid.reach + 1
+    cdef int centre = <int> floor(process.drift / grid.spacing + 0.5)
+    cdef int overhang = grid.reach + <int> fabs(centre)
+    cdef double high = grid.low + (grid.size + overhang + 1) * grid.spacing + log(crown_age)
+    cdef Solver solver
+    cdef double* taps
+    cdef Py_ssize_t* shifts
+    cdef Py_ssize_t n_values, n_transposed
+    cdef double total = 0
+    cdef int size, k, table
+
+    tables.grid, tables.step = grid[0], grid.spacing / stride
+    size = whole_blocks(ceil((max(high, grid.table_low + 1) - grid.table_low) / tables.step))
+    tables.n_points = solver.size = size
+    tables.row_length = 2 * grid.size + size // stride + 1
+    solver.margin, solver.tolerance = overhang * stride, grid.table_tolerance
+    n_values = <Py_ssize_t> tables.n_fractions * N_QUANTITIES * size
+    n_transposed = tables.n_fractions * N_TRANSPOSED * transposed_size(tables)
+    claim(
+        &tables.memory, &tables.capacity,
+        n_values + n_transposed + 9 * size + 2 * solver.margin + 2 + 2 * n_taps,
+    )
+    tables.values = tables.memory
+    tables.transposed = tables.values + n_values
+    solver.decay = tables.transposed + n_transposed
+    solver.quadrature = solver.decay + size
+    solver.smooth = solver.quadrature + 4 * size
+    solver.gain = solver.smooth + size
+    solver.source = solver.gain + size + 1
+    solver.unknown = solver.source + size + 1 + solver.margin
+    taps = solver.unknown + size + solver.margin
+    shifts = <Py_ssize_t*> (taps + n_taps)
+
+    gaussian_taps(
+        ((centre - grid.reach) * grid.spacing - process.drift) / process.sigma,
+        grid.spacing / process.sigma, n_taps, taps,
+    )
+    for k in range(n_taps):
+        total += taps[k]
+    for k in range(n_taps):
+        taps[k] /= total  # or a lineage sure to be sampled would seem to have a chance of hiding
+        shifts[k] = (centre - grid.reach + k) * stride
+    solver.kernel = Stencil(solver.unknown, shifts, taps, n_taps)
+    weigh_intervals(&solver, tables, 1 + process.epsilon)
+    for table in range(tables.n_fractions):
+        solve_fraction(&solver, tables, table, process.epsilon)
+        for k in range(<int> N_TRANSPOSED):
+            transpose(tables, table, k)
+    return 0
+
+
+cdef double table_value(
+    const Tables* tables, Quantity quantity, int branch, double s
+) noexcept nogil:
+    cdef double position = min(
+        max((s - tables.grid.table_low) / tables.step, 1.0), tables.n_points - 3.0
+    )
+    cdef int point = <int> position
+    cdef const double* values = tables.values + point - 1 + tables.n_points * (
+        <Py_ssize_t> tables.first_table[branch] * N_QUANTITIES + quantity
+    )
+    cdef double[4] cubic
+    cdef double total = 0
+    cdef int k
+    cubic_weights(position - point, cubic)
+    for k in range(tables.n_mixed):
+        total += tables.table_weights[4 * branch + k] * (
+            cubic[0] * values[0] + cubic[1] * values[1] + cubic[2] * values[2] + cubic[3] * values[3]
+        )
+        values += N_QUANTITIES * tables.n_points
+    return max(total, 0.0)
+
+
+cdef void table_across(
+    const Tables* tables, Quantity quantity, int branch, double s, double* out, int size
+) noexcept nogil:
+    """The values at s, s + spacing, and so on. Far in a tail they may be just below 0."""
+    cdef int stride = tables.grid.subdivisions
+    cdef double cells = (s - tables.grid.table_low) / tables.grid.spacing + tables.grid.size
+    cdef Py_ssize_t per_table = N_TRANSPOSED * transposed_size(tables)
+    cdef Py_ssize_t[16] shifts
+    cdef double[16] weights
+    cdef double[4] cubic
+    cdef Stencil stencil
+    cdef int column, row, k, j
+    cells = min(max(cells, 0.0), <double> (tables.row_length - tables.grid.size))
+    column = <int> cells
+    row = <int> ((cells - column) * stride)
+    cubic_weights((cells - column) * stride - row, cubic)
+    for k in range(tables.n_mixed):
+        for j in range(4):
+            shifts[4 * k + j] = k * per_table + j * tables.row_length
+            weights[4 * k + j] = tables.table_weights[4 * branch + k] * cubic[j]
+    stencil = Stencil(
+        tables.transposed + tables.first_table[branch] * per_table
+        + <int> quantity * transposed_size(tables) + row * tables.row_length + column,
+        &shifts[0], &weights[0], 4 * tables.n_mixed,
+    )
+    apply_stencil(out, &stencil, size)

@@ -1,0 +1,282 @@
+"""`ClaDSEstimator`."""
+
+import os
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.utils.validation import check_is_fitted
+
+from dendropy_diversification.clads import fixed, outputs
+from dendropy_diversification.clads.augmentation import Augmentation
+from dendropy_diversification.clads.checks import check_tree_shape
+from dendropy_diversification.clads.data import TreeData
+from dendropy_diversification.clads.draws import (
+    Observer,
+    arrange,
+    parameter_draws,
+    to_posterior,
+)
+from dendropy_diversification.clads.importance import ImportanceSampling
+from dendropy_diversification.clads.parameters import CONDITIONS, LARGEST_SIGMA, PARAMETERS
+from dendropy_diversification.clads.priors import ClaDSPrior, Prior, prepare_prior
+from dendropy_diversification.errors import InputError, check_choice, check_count
+from dendropy_diversification.inference.estimator import (
+    BayesianEstimator,
+    Data,
+    Fitted,
+    PredictiveCheck,
+)
+from dendropy_diversification.inference.run import Run
+from dendropy_diversification.inference.streams import RandomState, resolve_seed, stream
+from dendropy_diversification.trees.building import OUTPUTS, annotate, build_tree
+from dendropy_diversification.trees.flat import FlatTree
+
+METHODS = ("auto", "augmentation", "quadrature")
+_SMALLEST_AUTO_SIGMA = 0.005  # below this, grids get so fine that augmentation is quicker
+_MOST_TIME_SLICES = 10_000
+
+
+class ClaDSEstimator(BayesianEstimator):
+    """A speciation rate for every branch of a dated tree, under ClaDS.
+
+    A lineage of rate λ splits at rate λ and dies at rate ελ. Each daughter's log rate is normal,
+    with mean log λ + log α and standard deviation σ (Maliet et al. 2019; Maliet and Morlon 2020).
+    Rates are per lineage and per unit of the tree's time.
+
+    Parameters
+    ----------
+    method : {"auto", "quadrature", "augmentation"}
+        Quadrature integrates the hidden lineages out and gives the evidence. Augmentation is the
+        paper's Markov chain. "auto" is quadrature, unless the prior holds σ just above 0.
+    model : {"clads2", "clads0", "birth_death", "yule"}
+        "clads0" has no extinction; the last two have one rate for all lineages.
+    prior : {"default", "maliet2020", "ronquist2021"} or ClaDSPrior
+    condition : {"survival", "none"}
+        Whether the likelihood is conditioned on both crown lineages being sampled.
+    n_time_slices : int
+        The curves through time are given at the ends of this many equal intervals.
+    min_ess, max_rhat : float
+        Sampling goes on until every parameter reaches both.
+    max_time : float, optional
+        Seconds after which to stop, keep the draws and warn.
+    n_chains : int
+        Quadrature's draws are independent, and are only cut into this many chains.
+    n_jobs : int
+        Threads; -1 is one a core. The result does not depend on it.
+    random_state : int or numpy.random.Generator, optional
+    progress : bool or "auto"
+    checkpoint : path, optional
+        A file to save the run to as it goes, and to resume it from.
+
+    Attributes
+    ----------
+    posterior_ : xarray.Dataset
+        Draws of ``sigma``, ``alpha``, ``epsilon``, ``lambda0``, ``m``, ``branch_rate`` (at the
+        branch's start), ``tip_rate`` (at the present), ``n_lineages`` and ``mean_rate``.
+    converged_ : bool
+    problems_, notes_ : list of str
+        Why the run has not converged, and what was assumed about the input.
+    method_ : str
+        The engine that ran.
+    log_evidence_, log_evidence_error_ : float
+        The log marginal likelihood of the oriented, unlabelled tree, and its standard error.
+        NaN after augmentation and under flat priors.
+
+    Examples
+    --------
+    >>> import dendropy_diversification as dd
+    >>> tree = dd.datasets.load_tree()
+    >>> clads = dd.ClaDSEstimator(random_state=1).fit(tree, sampling_fraction=0.8)
+    >>> clads.converged_
+    True
+    """
+
+    _prior_class = ClaDSPrior
+    _log_mode = ("lambda0",)
+
+    def __init__(
+        self,
+        *,
+        method: str = "auto",
+        model: str = "clads2",
+        prior: str | ClaDSPrior = "default",
+        condition: str = "survival",
+        n_time_slices: int = 50,
+        min_ess: float = 400,
+        max_rhat: float = 1.01,
+        max_time: float | None = None,
+        n_chains: int = 4,
+        n_jobs: int | None = -1,
+        random_state: RandomState = None,
+        progress: bool | str = "auto",
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.method = method
+        self.model = model
+        self.prior = prior
+        self.condition = condition
+        self.n_time_slices = n_time_slices
+        self.min_ess = min_ess
+        self.max_rhat = max_rhat
+        self.max_time = max_time
+        self.n_chains = n_chains
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.progress = progress
+        self.checkpoint = checkpoint
+
+    def fit(self, tree: Any, sampling_fraction: Any = 1.0) -> Self:
+        """Draw from the posterior.
+
+        Parameters
+        ----------
+        tree : dendropy.Tree, skbio.TreeNode or path
+            A dated tree of living species. It is not changed.
+        sampling_fraction : float, mapping, pandas.Series or path
+            The share of living species that are in the tree: one number, or one by tip name.
+        """
+        self._check_settings()
+        data = TreeData.checked(tree, sampling_fraction)
+        _prior_for(data, self.get_params(deep=False))
+        return self._fit(data.to_arrays())
+
+    def predict(
+        self, tree: Any = None, sampling_fraction: Any = 1.0, output: str = "dendropy"
+    ) -> Any:
+        """Return a new tree annotated with its rates.
+
+        Every node has ``rate`` (at its branch's start: the mode on the log scale), ``rate_mean``,
+        ``rate_median``, ``rate_95%_HPD``, ``extinction_rate`` (``rate`` times the median ε) and
+        ``branch``; tips also have ``tip_rate`` and ``tip_rate_95%_HPD``. The root's rate is λ0.
+
+        Parameters
+        ----------
+        tree : dendropy.Tree, skbio.TreeNode or path, optional
+            Another tree, whose rates are drawn under the fitted σ, α, ε and λ0.
+        sampling_fraction
+            That tree's, as in `fit`.
+        output : {"dendropy", "skbio"}
+        """
+        check_choice("output", output, OUTPUTS)
+        return build_tree(self._annotated(tree, sampling_fraction), output=output)
+
+    def score(self, tree: Any, sampling_fraction: Any = 1.0) -> float:
+        """The log of a tree's likelihood, averaged over the draws of σ, α, ε and λ0."""
+        check_is_fitted(self)
+        return fixed.log_mean_likelihood(
+            TreeData.checked(tree, sampling_fraction),
+            parameter_draws(self.posterior_),
+            self.settings_["condition"] == "survival",
+            self.seed_,
+        )
+
+    def tip_rates(self) -> pd.DataFrame:
+        """By tip: ``tip_rate`` (the log-scale mode), mean, median, 95% HPD and the DR statistic."""
+        check_is_fitted(self)
+        return outputs.tip_table(self.posterior_, self._tree)
+
+    def branch_rates(self) -> pd.DataFrame:
+        """By branch: ``rate`` (the log-scale mode), mean, median and 95% HPD."""
+        check_is_fitted(self)
+        return outputs.rate_table(self.posterior_["branch_rate"], "rate")
+
+    def through_time(self) -> pd.DataFrame:
+        """By age: all lineages and their mean rate, with 95% HPD, and the lineages in the tree."""
+        check_is_fitted(self)
+        return outputs.curve_table(self.posterior_, self._tree)
+
+    def sample_trees(
+        self, n: int = 1, random_state: RandomState = None, output: str = "dendropy"
+    ) -> list[Any]:
+        """Draw complete trees from the posterior.
+
+        Each node has its lineage's ``rate``, and ``hidden``, which is 1 if it has no sampled
+        descendant. Each tip's ``status`` is "sampled", "unsampled" or "extinct". Without
+        `random_state`, the fit's own seed is used.
+        """
+        check_is_fitted(self)
+        check_choice("output", output, OUTPUTS)
+        seed = self.seed_ if random_state is None else resolve_seed(random_state)
+        draws = parameter_draws(self.posterior_)
+        chosen = stream(seed).choice(len(draws), check_count("n", n), replace=n > len(draws))
+        return fixed.augment(self._tree, [draws[index] for index in chosen], seed, output)
+
+    def sample_prior(self, n: int = 4000, random_state: RandomState = 0) -> pd.DataFrame:
+        """Draws of the parameters from the prior of the fit; NaN where that is flat."""
+        check_is_fitted(self)
+        prior = _prior_for(self._tree, self.settings_)
+        return prior.sample(check_count("n", n), stream(resolve_seed(random_state)))
+
+    def _check_settings(self) -> None:
+        check_choice("method", self.method, METHODS)
+        check_choice("condition", self.condition, CONDITIONS)
+        if check_count("n_time_slices", self.n_time_slices) > _MOST_TIME_SLICES:
+            raise InputError(f"n_time_slices is past the limit of {_MOST_TIME_SLICES:,}.")
+
+    def _sample(self, data: Data, run: Run) -> Fitted | None:
+        tree = TreeData.from_arrays(data)
+        prior = _prior_for(tree, self.get_params(deep=False))
+        method = self.method
+        if method == "auto":
+            least_sigma = np.exp(prior.log_variance.from_score(-3.0) / 2)
+            method = "augmentation" if 0 < least_sigma < _SMALLEST_AUTO_SIGMA else "quadrature"
+        engine = Augmentation if method == "augmentation" else ImportanceSampling
+        fitted = engine(tree, prior, self.condition == "survival", self.n_time_slices, run).fit()
+        if fitted is not None:
+            fitted.notes.extend(tree.notes)
+            if np.mean(fitted.posterior["sigma"].values > 0.8 * LARGEST_SIGMA) > 0.005:
+                fitted.notes.append(
+                    f"The tree says little about sigma, whose prior ends at {LARGEST_SIGMA:g}."
+                )
+        return fitted
+
+    def _unpack(self, data: Data) -> None:
+        self._tree = TreeData.from_arrays(data)
+        self.method_: str = self.info_["method"]
+        self.log_evidence_: float = self.info_.get("log_evidence", np.nan)
+        self.log_evidence_error_: float = self.info_.get("log_evidence_error", np.nan)
+
+    def _parameter_table(self) -> pd.DataFrame:
+        table = self._summarize(PARAMETERS)
+        return table.assign(ess=table["ess"].clip(upper=self.info_.get("effective_size")))
+
+    def _simulate_checks(self, rng: np.random.Generator) -> dict[str, PredictiveCheck]:
+        return check_tree_shape(self._tree, parameter_draws(self.posterior_), self.seed_, rng)
+
+    def _annotated(self, tree: Any = None, sampling_fraction: Any = 1.0) -> FlatTree:
+        """What `predict` returns, as arrays, which `write_nexus` takes too."""
+        check_is_fitted(self)
+        data, posterior = self._tree, self.posterior_
+        if tree is not None:
+            data = TreeData.checked(tree, sampling_fraction)
+            posterior = self._rates_of(data)
+        provenance = {
+            "clads_version": self._saved.results["version"],
+            "clads_method": self.method_,
+            "clads_model": self.settings_["model"],
+            "clads_condition": self.settings_["condition"],
+            "clads_seed": str(self.seed_),
+            "clads_converged": str(self.converged_).lower(),
+        }
+        return annotate(data.flat, outputs.node_annotations(posterior, data), provenance)
+
+    def _rates_of(self, data: TreeData) -> xr.Dataset:
+        draws = parameter_draws(self.posterior_)
+        observed = [
+            Observer(data, tree, 1).observe(sampler)
+            for _, sampler, tree in fixed.condition_on_each(data, draws, False, self.seed_)
+            if sampler is not None and sampler.draw()
+        ]
+        if len(observed) < 0.9 * len(draws):
+            raise InputError(
+                "The fitted parameters are far from any that fit this tree. "
+                "Check that both trees have the same unit of time."
+            )
+        return to_posterior(arrange([np.array(observed)], 1), data)
+
+
+def _prior_for(data: TreeData, settings: dict[str, Any]) -> Prior:
+    choices = (settings[name] for name in ("prior", "model", "condition"))
+    return prepare_prior(*choices, n_tips=len(data.flat.tips), yule_rate=data.yule_rate)

@@ -1,0 +1,99 @@
+"""A tree under known parameters: its likelihood, and complete trees drawn for it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dendropy_diversification.clads._lineages import CompleteTreeSampler
+from dendropy_diversification.clads.complete_trees import complete_tree_of
+from dendropy_diversification.clads.data import TreeData
+from dendropy_diversification.clads.grids import Accuracy
+from dendropy_diversification.clads.likelihood import SMALLEST_SIGMA, Likelihood
+from dendropy_diversification.clads.parameters import CONDITIONS, Parameters
+from dendropy_diversification.errors import InputError, check_choice, check_number
+from dendropy_diversification.inference.streams import stream
+from dendropy_diversification.trees.binary import BinaryTree
+
+_DRAW_TOLERANCE = 0.1
+_MOST_TRIES = 20
+_STREAM = 1003
+
+
+def _on_grid(parameters: Parameters) -> Parameters:
+    """The nearest parameters that a grid can take. Rates that barely vary count as constant."""
+    if parameters.sigma >= SMALLEST_SIGMA:
+        return parameters
+    if abs(parameters.drift) >= SMALLEST_SIGMA:
+        raise InputError(
+            f"sigma={parameters.sigma:g} is below {SMALLEST_SIGMA:g}, which needs alpha=1."
+        )
+    return parameters._replace(sigma=0.0, drift=0.0)
+
+
+def log_likelihood(
+    data: TreeData, parameters: Parameters, condition: str, tolerance: float
+) -> float:
+    """The log likelihood of a bifurcating tree, to within `tolerance`."""
+    check_choice("condition", condition, CONDITIONS)
+    check_number("tolerance", tolerance, strict=True)
+    if data.has_polytomies:
+        raise InputError(
+            "The tree has polytomies or zero-length branches, so it has no single likelihood. "
+            "Resolve them, or use ClaDSEstimator, which averages over their resolutions."
+        )
+    likelihood = Likelihood(data.resolved(0), condition == "survival")
+    usable = _on_grid(parameters)
+    value = likelihood.refine(usable, tolerance)[0]
+    if usable != parameters:
+        varying = likelihood.refine(parameters._replace(sigma=SMALLEST_SIGMA), tolerance)[0]
+        if abs(varying - value) > tolerance:
+            raise InputError(f"On this tree sigma must be 0, or at least {SMALLEST_SIGMA:g}.")
+    return value
+
+
+def condition_on_each(
+    data: TreeData, draws: Sequence[Parameters], survival: bool, seed: int
+) -> Iterator[tuple[float, CompleteTreeSampler | None, BinaryTree]]:
+    """For each set of parameters: the log likelihood, a sampler to draw from, and its tree.
+
+    Polytomies are resolved anew each time. There is no sampler where the likelihood is 0.
+    """
+    draws = [_on_grid(parameters) for parameters in draws]
+    likelihood = Likelihood(data.resolved(seed), survival)
+    # The grid's error grows with sigma and epsilon, so it is set at a demanding draw.
+    by_demand = sorted(draws, key=lambda parameters: parameters.sigma * (0.1 + parameters.epsilon))
+    demanding = by_demand[int(0.9 * len(draws))]
+    tolerance = max(_DRAW_TOLERANCE, 2e-5 * len(data.flat.tips))
+    accuracy: Accuracy = likelihood.refine(demanding, tolerance)[1]
+    for index, parameters in enumerate(draws):
+        if data.has_polytomies:
+            likelihood = Likelihood(data.resolved(seed, index), survival)
+        value, sampler = likelihood.evaluate(parameters, accuracy, stream(seed, _STREAM, index))
+        yield value, sampler if value > -math.inf else None, likelihood.tree
+
+
+def drawn(sampler: Any) -> CompleteTreeSampler:
+    """The sampler, holding a fresh complete tree."""
+    if sampler is None or not any(sampler.draw() for _ in range(_MOST_TRIES)):
+        raise InputError(
+            "No complete tree could be drawn: these parameters are far from any that fit the "
+            "tree. Check that lambda0 is in the tree's unit of time."
+        )
+    return sampler
+
+
+def augment(data: TreeData, draws: Sequence[Parameters], seed: int, output: str) -> list[Any]:
+    """One complete tree for each set of parameters."""
+    return [
+        complete_tree_of(drawn(sampler).lineages(), data, tree, output)
+        for _, sampler, tree in condition_on_each(data, draws, False, seed)
+    ]
+
+
+def log_mean_likelihood(
+    data: TreeData, draws: Sequence[Parameters], survival: bool, seed: int
+) -> float:
+    values = [value for value, _, _ in condition_on_each(data, draws, survival, seed)]
+    return float(np.logaddexp.reduce(values) - math.log(len(values)))

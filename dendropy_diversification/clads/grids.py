@@ -1,0 +1,143 @@
+"""Chooses the quadrature's grid for a tree and a set of parameters.
+
+The choice is a guess that errs on the safe side. Nothing rests on it: `likelihood.py` and
+`importance.py` measure the error against a finer and wider grid, and refine until it is small.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dendropy_diversification.clads.parameters import Parameters
+from dendropy_diversification.trees.binary import BinaryTree
+
+_BLOCK = 8
+_NEIGHBOURHOOD_DEPTH = 3
+
+
+class Accuracy(NamedTuple):
+    """Each level of `resolution` cuts the error about fivefold; `widening` adds to the window."""
+
+    resolution: int = 0
+    widening: int = 0
+
+    def finer(self) -> "Accuracy":
+        return Accuracy(self.resolution + 1, self.widening + 1)
+
+
+class Mixture(NamedTuple):
+    """The sampling fractions that get tables, and how each branch's own is made from them."""
+
+    fractions: np.ndarray
+    first_table: np.ndarray
+    weights: np.ndarray
+    n_mixed: int
+
+
+def _table_step(n_nodes: int, resolution: int) -> float:
+    """Spacing for cubic interpolation, whose errors add up over the tree."""
+    return min(0.14, 0.9 * n_nodes**-0.25) * 0.6**resolution
+
+
+def mix_fractions(tree: BinaryTree, accuracy: Accuracy) -> Mixture:
+    """Tabulate each distinct fraction or, if that is more tables, even steps in log f."""
+    distinct, table_of = np.unique(tree.fraction, return_inverse=True)
+    weights = np.zeros((len(tree.fraction), 4))
+    low, high = np.log(distinct[[0, -1]])
+    n_tables = max(math.ceil((high - low) / (1.5 * _table_step(len(weights), accuracy[0]))), 3) + 1
+    if len(distinct) <= n_tables:
+        weights[:, 0] = 1
+        return Mixture(distinct, table_of.astype(np.intc), weights, 1)
+    position = (np.log(tree.fraction) - low) / (high - low) * (n_tables - 1)
+    first = np.clip(position.astype(np.intc) - 1, 0, n_tables - 4)
+    for k in range(4):
+        others = [other for other in range(4) if other != k]
+        weights[:, k] = math.prod((position - first - other) / (k - other) for other in others)
+    return Mixture(np.exp(np.linspace(low, high, n_tables)), first, weights, 4)
+
+
+class GridPlanner:
+    """Grids for one tree. `expected_roots` are log rates at the root that they must cover."""
+
+    def __init__(self, tree: BinaryTree, expected_roots: tuple[float, ...] = ()) -> None:
+        self._n_nodes = len(tree.age)
+        self._crown_age = float(tree.age[0])
+        self._slowest, self._fastest = _local_log_rates(tree)
+        for log_rate in expected_roots:
+            self._slowest = min(self._slowest, log_rate)
+            self._fastest = max(self._fastest, log_rate)
+
+    def grid(self, parameters: Parameters, accuracy: Accuracy) -> dict[str, float]:
+        """The kernels' ``Grid`` struct."""
+        sigma, resolution = parameters.sigma, accuracy.resolution
+        # The trapezoid rule must resolve both the inheritance kernel and exp(-rate * length).
+        spacing = 0.9**resolution / math.hypot(1 / (1.15 * sigma), 1 / 0.8)
+        low, high = self._window(parameters, accuracy.widening)
+        size = _BLOCK * math.ceil((high - low) / (_BLOCK * spacing))
+        table_tolerance = 0.1**resolution * min(1e-5, 0.003 / self._n_nodes)
+        kept = _fast_survival(parameters)
+        # An error at fast rates also drifts, and diffuses, off the grid's ends.
+        loss = 1 - kept + (parameters.drift / sigma) ** 2 / 2 + 5 * (sigma / (high - low)) ** 2
+        return {
+            "low": (low + high - size * spacing) / 2,
+            "spacing": spacing,
+            "size": size,
+            "reach": math.ceil((5.5 + 0.5 * resolution) * sigma / spacing),
+            "subdivisions": math.ceil(spacing / _table_step(self._n_nodes, resolution)),
+            "table_low": math.log(table_tolerance) - 2 * sigma,
+            "table_tolerance": table_tolerance,
+            "step_tolerance": 0.3**resolution * min(0.015, 1.5 * self._n_nodes**-0.5),
+            "lingering": kept**4,
+            "lingering_tail": min(max(0.6 * _tail_decay(parameters), 0.15), 1),
+            "memory": 1 / loss,
+        }
+
+    def _window(self, parameters: Parameters, widening: int) -> tuple[float, float]:
+        sigma, drift, _, root = parameters
+        stretch = 1.4**widening
+        few_splits = 20 / (self._n_nodes - 1)
+        above = 0.5 + 2 * sigma + min(10 / _tail_decay(parameters), 2 + 10 * sigma)
+        low = self._slowest - stretch * (0.7 + 3 * sigma + few_splits)
+        high = self._fastest + stretch * (above + few_splits / 2)
+        if root is not None:
+            margin = stretch * (6 * sigma + abs(drift))
+            low, high = min(low, root - margin), max(high, root + margin)
+            # No rate can stray further from a known root than this many splits allow.
+            splits = stretch * (self._n_nodes / 2 + 20 + 4 * math.exp(root) * self._crown_age)
+            stray = 7 * sigma * math.sqrt(splits) + abs(drift) * splits
+            if stray < 0.5:
+                low, high = root - stray, root + stray
+        return low, high
+
+
+def _fast_survival(parameters: Parameters) -> float:
+    """The chance that a very fast lineage's next event is a hidden split: 2 E / (1 + epsilon)."""
+    return 2 * min(parameters.epsilon, 1) / (1 + parameters.epsilon)
+
+
+def _tail_decay(parameters: Parameters) -> float:
+    """The posterior of a log rate x falls as exp(-decay * x): slowly where splits hide easily."""
+    dearness = max(-math.log(_fast_survival(parameters) + 0.005), 1e-4)
+    variance = parameters.sigma**2
+    return 2 * math.sqrt(parameters.drift**2 + 2 * variance * dearness) / variance
+
+
+def _local_log_rates(tree: BinaryTree) -> tuple[float, float]:
+    """The slowest and fastest rates that parts of the tree suggest, discounted for chance."""
+    internal = np.flatnonzero(tree.left >= 0)
+    length = np.r_[0, tree.age[tree.parent[1:]] - tree.age[1:]]
+    splits, time = np.zeros((2, len(length)))
+    for _ in range(_NEIGHBOURHOOD_DEPTH):
+        splits, time = splits + (tree.left >= 0), time + length
+        for below in (splits, time):
+            total = below[tree.left[internal]] + below[tree.right[internal]]
+            below[:] = 0
+            below[internal] = total
+    splits, time = splits[internal], time[internal]
+    overall = math.log(max(len(internal) - 1, 1) / length.sum())
+    slowest = np.log((splits + 1) / time).min()
+    busy = splits >= 3
+    fast = np.log(splits[busy] / time[busy] / tree.fraction[internal[busy]])
+    fastest = (fast - 1.5 / np.sqrt(splits[busy])).max(initial=-np.inf)
+    return min(slowest, overall), max(fastest, overall - math.log(tree.fraction[0]))

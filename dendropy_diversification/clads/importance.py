@@ -1,0 +1,333 @@
+"""Engine 2: importance sampling of the parameters, with the tree integrated by quadrature.
+
+Each particle yields a whole number of draws whose expectation is in proportion to its weight, so
+the draws are equally weighted and one pass over the tree serves both the weight and the draws.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from dendropy_diversification.clads.data import TreeData
+from dendropy_diversification.clads.draws import (
+    DRAWS_PER_RESOLUTION,
+    arrange,
+    to_posterior,
+)
+from dendropy_diversification.clads.grids import Accuracy
+from dendropy_diversification.clads.likelihood import FINEST
+from dendropy_diversification.clads.parameters import PARAMETERS
+from dendropy_diversification.clads.particles import MOST_COPIES, Target
+from dendropy_diversification.clads.priors import Prior
+from dendropy_diversification.clads.surrogate import Frame, Learner, Proposal, find_peak
+from dendropy_diversification.errors import InputError
+from dendropy_diversification.inference.diagnostics import Mixing, pareto_shape, worst_mixing
+from dendropy_diversification.inference.estimator import Fitted
+from dendropy_diversification.inference.journal import Journal, Stopped
+from dendropy_diversification.inference.run import Run
+from dendropy_diversification.inference.streams import stream
+
+_YIELD = 0.85  # draws a particle of average weight; below 1, so that few are duplicated
+_BATCH = 32  # particles, of which one is also evaluated on a finer grid
+_N_PILOT_CHECKS = 10
+_CAUTION = 0.06
+_MOST_ATTEMPTS = 4
+_LARGEST_PARETO_SHAPE = 0.7
+_HARMLESS_WEIGHT = 8  # times the mean: the shape of a tail that ends below this means nothing
+_LARGEST_TILT = 3  # posterior standard deviations; a resolution further off gets its own proposal
+_STREAM = 1002
+
+
+class GridError(NamedTuple):
+    """How much the log likelihood changes on a finer and wider grid, across the posterior."""
+
+    offset: float = 0.0
+    spread: float = 0.0
+
+    @classmethod
+    def between(cls, coarse: np.ndarray, fine: np.ndarray, log_proposal: np.ndarray) -> "GridError":
+        log_weights = np.maximum(coarse, fine) - log_proposal
+        seen = np.isfinite(log_weights)
+        if not seen.any():
+            return cls()
+        weights = np.exp(log_weights[seen] - logsumexp(log_weights[seen]))
+        changes = np.clip(fine[seen] - coarse[seen], -50, 50)
+        offset = weights @ changes
+        return cls(float(offset), math.sqrt(weights @ (changes - offset) ** 2))
+
+
+@dataclass
+class _Harvest:
+    """The particles of one attempt. Log weights are relative to their proposal's normaliser."""
+
+    log_normaliser: float = 0.0
+    blocks: list[np.ndarray] = field(default_factory=list)  # the draws of each particle
+    keys: list[str] = field(default_factory=list)
+    points: list[np.ndarray] = field(default_factory=list)
+    log_densities: list[float] = field(default_factory=list)
+    log_weights: list[float] = field(default_factory=list)
+    checks: list[tuple[float, float, float]] = field(default_factory=list)
+    log_evidences: list[float] = field(default_factory=list)  # by resolution
+    n_draws: int = 0
+    n_capped: int = 0
+
+    @property
+    def effective_size(self) -> float:
+        """Kish's, counting the copies of one particle as one."""
+        return self.n_draws**2 / max(sum(len(block) ** 2 for block in self.blocks), 1)
+
+    @property
+    def grid_error(self) -> GridError:
+        return GridError.between(*np.array(self.checks).reshape(-1, 3).T)
+
+    @property
+    def tail_shape(self) -> float:
+        """The weights' Pareto k, or 0 where they are all moderate."""
+        log_weights = np.array(self.log_weights)
+        largest = log_weights.max() - _log_mean(log_weights)
+        return pareto_shape(log_weights) if largest > math.log(_HARMLESS_WEIGHT) else 0.0
+
+    @property
+    def has_overflowed(self) -> bool:
+        return max(self.log_weights, default=0) > math.log(MOST_COPIES / _YIELD)
+
+
+def _log_mean(log_values: np.ndarray | list[float]) -> float:
+    return float(logsumexp(log_values) - math.log(len(log_values)))
+
+
+class ImportanceSampling:
+    """One fit by quadrature."""
+
+    def __init__(
+        self, data: TreeData, prior: Prior, survival: bool, n_time_slices: int, run: Run
+    ) -> None:
+        self._data, self._prior, self._run = data, prior, run
+        self._journal = Journal(run)
+        self._target_on = partial(
+            Target,
+            data,
+            prior=prior,
+            survival=survival,
+            n_time_slices=n_time_slices,
+            seed=run.seed,
+            journal=self._journal,
+        )
+        self._target = self._target_on(0)
+        self._rng = stream(run.seed, _STREAM)
+        self._accuracy = Accuracy()
+        self._frame = Frame(self._target.start, 0.01 * np.eye(len(self._target.start)))
+        self._harvest = _Harvest()
+        # A spread of log weights this small biases a mean by less than its Monte Carlo error.
+        # An offset cancels in the posterior, and the evidence is corrected for it.
+        self._allowed = GridError(
+            max(0.1, 2e-5 * len(data.flat.tips)), min(max(run.min_ess**-0.5, 0.01), 0.1)
+        )
+
+    def fit(self) -> Fitted | None:
+        run = self._run
+        run.report(0, "finding the posterior")
+        run.save(self._journal.get_state)
+        try:
+            problems = self._converge()
+        except Stopped:
+            problems = [run.stop_reason]
+        run.save(self._journal.get_state, now=True)
+        blocks = self._harvest.blocks
+        if self._harvest.n_draws < 4 * run.n_chains:
+            if run.interrupted:
+                return None
+            white = self._rng.standard_normal((4 * run.n_chains, len(self._frame.centre)))
+            guesses = self._target.draw_regardless(self._frame.place(white), self._accuracy)
+            if len(guesses) < run.n_chains:
+                raise _unreachable()
+            blocks, problems = [np.array(guesses)], [*problems, "the draws are only first guesses"]
+        posterior = to_posterior(arrange(blocks, run.n_chains), self._data)
+        return Fitted(posterior, problems, [], {"method": "quadrature", **self._figures()})
+
+    def _log_density(self, points: np.ndarray) -> np.ndarray:
+        return self._target.log_density(points, self._accuracy)
+
+    def _converge(self) -> list[str]:
+        """Sample, and start again with a better grid or proposal if either proves wanting."""
+        self._frame = find_peak(self._log_density, self._target.start)
+        learner = Learner(self._log_density, self._frame)
+        attempt = 0
+        while True:
+            proposal = learner.learn(self._rng)
+            if proposal is None:
+                raise _unreachable()
+            self._frame = proposal.moments()
+            proposal = proposal.with_caution(min(_CAUTION * 2.5**attempt, 0.6))
+            if self._refine_grid(proposal):
+                learner = Learner(self._log_density, self._frame)
+                continue
+            attempt += 1
+            self._journal.forget(self._harvest.keys)
+            harvest = self._harvest = _Harvest(proposal.log_normaliser)
+            problems = self._sample(proposal, is_last=attempt == _MOST_ATTEMPTS)
+            if not problems or attempt == _MOST_ATTEMPTS:
+                return problems + self._capped()
+            if self._is_too_coarse(harvest.grid_error) and max(self._accuracy) < FINEST:
+                self._accuracy = self._accuracy.finer()
+                learner = Learner(self._log_density, self._frame)
+            elif not self._data.has_polytomies:
+                heaviest = np.argsort(harvest.log_weights)[-30:]
+                learner.remember(
+                    np.array(harvest.points)[heaviest], np.array(harvest.log_densities)[heaviest]
+                )
+
+    def _is_too_coarse(self, error: GridError, margin: float = 1.0) -> bool:
+        offset, spread = self._allowed
+        return abs(error.offset) > margin * offset or error.spread > margin * spread
+
+    def _refine_grid(self, proposal: Proposal) -> bool:
+        """Try a finer grid at a few points, and move to one if it matters."""
+        if self._prior.is_constant or max(self._accuracy) == FINEST:
+            return False
+        resolution, widening = self._accuracy
+        points, log_proposal = proposal.sample(self._rng, _N_PILOT_CHECKS)
+        coarse = self._log_density(points)
+        fine = self._target.log_density(points, self._accuracy.finer())
+        if not self._is_too_coarse(GridError.between(coarse, fine, log_proposal), margin=0.7):
+            return False
+        wider = self._target.log_density(points, Accuracy(resolution, widening + 1))
+        if self._is_too_coarse(GridError.between(coarse, wider, log_proposal), margin=0.5):
+            self._accuracy = Accuracy(resolution, widening + 1)
+        else:
+            self._accuracy = Accuracy(resolution + 1, widening)
+        return True
+
+    def _sample(self, proposal: Proposal, is_last: bool) -> list[str]:
+        """Draw to the run's targets. Return early, with the reasons, if they are out of reach."""
+        run, harvest = self._run, self._harvest
+        wanted = max(1.3 * run.min_ess, 16 * run.n_chains)
+        anchors = self._anchors(proposal) if self._data.has_polytomies else None
+        while True:
+            while harvest.n_draws < wanted and (is_last or not harvest.has_overflowed):
+                if anchors is None:
+                    self._gather(self._target, proposal, _BATCH)
+                else:
+                    self._gather_resolution(proposal, *anchors)
+                run.report(0.9 * harvest.n_draws / wanted, f"{harvest.n_draws} draws")
+                if len(harvest.log_weights) > 20 * (harvest.n_draws + _BATCH):
+                    return ["the proposal misses the posterior"]
+            problems = self._faults()
+            if problems and not is_last:
+                return problems
+            draws = arrange(harvest.blocks, run.n_chains, PARAMETERS)
+            mixing = worst_mixing(draws.values(), lambda: False)
+            mixing = Mixing(min(mixing.ess, harvest.effective_size), mixing.rhat)
+            if problems or not mixing.short_of(run.targets):
+                run.report(1, str(mixing))
+                return problems
+            wanted = harvest.n_draws * min(max(1.03 * run.min_ess / mixing.ess, 1.05), 1.5)
+
+    def _gather(
+        self, target: Target, proposal: Proposal, n_particles: int, most_draws: float = math.inf
+    ) -> None:
+        """Add particles to the harvest, until it holds `most_draws`."""
+        harvest = self._harvest
+        points, log_proposal = proposal.sample(self._rng, n_particles)
+        log_scale = log_proposal + proposal.log_normaliser
+        results = target.visit(points, math.log(_YIELD) - log_scale, self._accuracy)
+        first = len(harvest.log_weights)
+        harvest.keys += results
+        harvest.points += list(points)
+        for result, scale in zip(results.values(), log_scale, strict=True):
+            harvest.log_densities.append(float(result["log_density"]))
+            harvest.log_weights.append(harvest.log_densities[-1] - scale)
+            block = result.get("draws", np.empty(0))
+            harvest.n_capped += int(result.get("n_copies", 0)) - len(block)
+            block = block[: int(min(len(block), most_draws - harvest.n_draws))]
+            if len(block):
+                harvest.blocks.append(block)
+                harvest.n_draws += len(block)
+        if not self._prior.is_constant and len(harvest.checks) * _BATCH <= first:
+            fine = target.log_density(points[:1], self._accuracy.finer())[0]
+            harvest.checks.append((harvest.log_densities[first], fine, log_scale[0]))
+
+    def _anchors(self, proposal: Proposal) -> tuple[np.ndarray, np.ndarray]:
+        """A simplex across the posterior, and the first resolution's log density at its corners."""
+        size = len(proposal.frame.centre)
+        corners = np.vstack([np.eye(size), np.full(size, -1 / math.sqrt(max(size, 1)))])
+        points = self._frame.place(corners)
+        return points, self._log_density(points)
+
+    def _gather_resolution(self, proposal: Proposal, points: np.ndarray, base: np.ndarray) -> None:
+        """Resolve the polytomies anew, shift the proposal to suit, and take a few draws."""
+        harvest = self._harvest
+        target = self._target_on(1 + len(harvest.log_evidences))
+        change = np.nan_to_num(
+            target.log_density(points, self._accuracy) - base, posinf=0, neginf=0
+        )
+        design = np.column_stack([np.ones(len(points)), proposal.frame.whiten(points)])
+        offset, *slope = np.linalg.solve(design, change)
+        proposal = proposal.tilted(offset, np.array(slope))
+        if np.linalg.norm(slope) > _LARGEST_TILT:
+            log_density = partial(target.log_density, accuracy=self._accuracy)
+            relearnt = Learner(log_density, proposal.moments()).learn(self._rng)
+            proposal = relearnt.with_caution(_CAUTION) if relearnt else proposal
+        first, wanted = len(harvest.log_weights), harvest.n_draws + DRAWS_PER_RESOLUTION
+        while harvest.n_draws < wanted and len(harvest.log_weights) < first + 50 * _BATCH:
+            self._gather(target, proposal, wanted - harvest.n_draws + 1, wanted)
+        harvest.log_evidences.append(
+            proposal.log_normaliser + _log_mean(harvest.log_weights[first:])
+        )
+
+    def _faults(self) -> list[str]:
+        harvest = self._harvest
+        problems = []
+        if harvest.has_overflowed or harvest.tail_shape > _LARGEST_PARETO_SHAPE:
+            problems.append("the importance weights have a heavy tail")
+        if self._is_too_coarse(error := harvest.grid_error):
+            problems.append(
+                f"the grid's error in the log likelihood is {error.offset:.2g} ± {error.spread:.2g}"
+            )
+        return problems
+
+    def _capped(self) -> list[str]:
+        if self._harvest.n_capped <= 0.01 * self._harvest.n_draws:
+            return []
+        return [f"{self._harvest.n_capped} draws passed the cap on hidden lineages"]
+
+    def _figures(self) -> dict[str, object]:
+        harvest = self._harvest
+        if harvest.n_draws < 4 * self._run.n_chains:
+            return {}
+        log_weights, error = np.array(harvest.log_weights), harvest.grid_error
+        figures: dict[str, object] = {
+            "n_particles": len(log_weights),
+            "effective_size": harvest.effective_size,
+            "pareto_k": harvest.tail_shape,
+            "grid_resolution": self._accuracy.resolution,
+            "grid_widening": self._accuracy.widening,
+            "grid_offset": error.offset,
+            "grid_spread": error.spread,
+        }
+        if self._data.has_polytomies:
+            figures["n_resolutions"] = len(harvest.log_evidences)
+            estimates = np.array(harvest.log_evidences)
+            log_evidence = estimates.mean() if len(estimates) else math.nan
+        else:
+            estimates = np.exp(log_weights - _log_mean(log_weights))
+            log_evidence = harvest.log_normaliser + _log_mean(log_weights)
+        if self._prior.is_proper and len(estimates) > 1:
+            figures["log_evidence"] = log_evidence + error.offset
+            figures["log_evidence_error"] = math.hypot(
+                estimates.std(ddof=1) / math.sqrt(len(estimates)),
+                error.offset / 3,
+                error.spread / 3,
+            )
+        return figures
+
+
+def _unreachable() -> InputError:
+    return InputError(
+        "The likelihood is 0, to numerical precision, wherever this prior has its mass. "
+        "Check that the prior of lambda0 is in the tree's unit of time."
+    )

@@ -1,0 +1,96 @@
+"""The likelihood of a reconstructed tree, and complete trees drawn given the parameters."""
+
+import math
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from dendropy_diversification.clads._birth_death import BirthDeath
+from dendropy_diversification.clads._doomed import ExactSampler
+from dendropy_diversification.clads._downward import Quadrature
+from dendropy_diversification.clads.grids import Accuracy, GridPlanner, mix_fractions
+from dendropy_diversification.clads.parameters import Parameters
+from dendropy_diversification.errors import InputError
+from dendropy_diversification.inference.streams import stream
+from dendropy_diversification.trees.binary import BinaryTree
+
+Kernel = TypeVar("Kernel", bound=ExactSampler)
+
+FINEST = 5  # levels of resolution or widening
+SMALLEST_SIGMA = 1e-4
+_MOST_CELLS = 2**27  # grid points times nodes, or points in a table: a gigabyte
+
+
+class Likelihood:
+    """The likelihood of one tree. Any thread may call it.
+
+    Parameters
+    ----------
+    survival
+        Whether to condition on both crown lineages being sampled.
+    root_prior
+        The table that log lambda0 is averaged over where the parameters leave it out.
+    expected_roots
+        Values of log lambda0 that the grid must cover.
+    """
+
+    def __init__(
+        self,
+        tree: BinaryTree,
+        survival: bool,
+        root_prior: np.ndarray | None = None,
+        expected_roots: tuple[float, ...] = (),
+    ) -> None:
+        self.tree = tree
+        self._survival = survival
+        self._root_prior = root_prior
+        self._planner = GridPlanner(tree, expected_roots)
+        self._local = threading.local()
+
+    def evaluate(
+        self, parameters: Parameters, accuracy: Accuracy, rng: np.random.Generator
+    ) -> tuple[float, ExactSampler]:
+        """The log likelihood, and a complete-tree sampler valid until this thread's next call."""
+        root = parameters.log_lambda0
+        if parameters.is_constant:
+            assert root is not None
+            constant = self._kernel(None, lambda: BirthDeath(self.tree))
+            return constant.integrate(root, parameters.epsilon, self._survival, rng), constant
+        kernel = self._kernel(
+            accuracy.resolution, lambda: Quadrature(self.tree, mix_fractions(self.tree, accuracy))
+        )
+        grid = self._planner.grid(parameters, accuracy)
+        if max(grid["size"] * len(self.tree.age), 1000 / grid["spacing"]) > _MOST_CELLS:
+            raise InputError(
+                f"sigma={parameters.sigma:.2g} is too small for a grid of rates on this tree. "
+                "Use method='augmentation', or sigma=0 with alpha=1 for constant rates."
+            )
+        prior = self._root_prior if root is None else None
+        value = kernel.integrate(parameters.process, grid, prior, root or 0, self._survival, rng)
+        return (-math.inf if math.isnan(value) else value), kernel
+
+    def _kernel(self, key: int | None, build: Callable[[], Kernel]) -> Kernel:
+        """This thread's kernel. Only the latest is kept, since each holds memory for the tree."""
+        if getattr(self._local, "key", -1) != key:
+            self._local.key, self._local.kernel = key, build()
+        return self._local.kernel
+
+    def refine(self, parameters: Parameters, tolerance: float) -> tuple[float, Accuracy]:
+        """The log likelihood, and the accuracy from which further refining changes it little."""
+        rng = stream(0)
+        accuracy = Accuracy()
+        value = self.evaluate(parameters, accuracy, rng)[0]
+        if parameters.is_constant:
+            return value, accuracy
+        for _ in range(FINEST):
+            coarse, value = value, self.evaluate(parameters, accuracy.finer(), rng)[0]
+            if abs(value - coarse) <= tolerance:
+                return value, accuracy
+            accuracy = accuracy.finer()
+        raise InputError(
+            f"The likelihood cannot be computed to within {tolerance:g} at these parameters: the "
+            f"two finest grids give {coarse:.6g} and {value:.6g}. They are far from any that fit "
+            "this tree; check that lambda0 is in the tree's unit of time."
+        )

@@ -1,0 +1,118 @@
+"""The tasks of the quadrature engine: the posterior density at a point, and draws from there."""
+
+import hashlib
+import math
+from functools import partial
+
+import numpy as np
+
+from dendropy_diversification.clads.data import TreeData
+from dendropy_diversification.clads.draws import Observer
+from dendropy_diversification.clads.grids import Accuracy
+from dendropy_diversification.clads.likelihood import Likelihood
+from dendropy_diversification.clads.parameters import Parameters
+from dendropy_diversification.clads.priors import Prior
+from dendropy_diversification.inference.checkpoints import State
+from dendropy_diversification.inference.journal import Journal
+from dendropy_diversification.inference.streams import stream
+
+MOST_COPIES = 30  # of one particle; a weight that asks for more means that the proposal has failed
+_FARTHEST_SCORE = 25
+_STREAM = 1001
+
+
+class Target:
+    """The posterior of the free parameters, in normal scores, on one resolution of the tree.
+
+    Where rates vary, one pass over the tree averages over lambda0, so it is not among the scores.
+    """
+
+    def __init__(
+        self,
+        data: TreeData,
+        resolution: int,
+        prior: Prior,
+        survival: bool,
+        n_time_slices: int,
+        seed: int,
+        journal: Journal,
+    ) -> None:
+        tree = data.resolved(seed, resolution)
+        self._resolution, self._prior, self._seed, self._journal = resolution, prior, seed, journal
+        self._n_visits = 0
+        self.observer = Observer(data, tree, n_time_slices)
+        root, spread = prior.log_lambda0.centre_and_spread
+        expected_roots = (root,) if spread < 0.5 else ()
+        self._likelihood = Likelihood(tree, survival, prior.log_lambda0.table, expected_roots)
+        candidates = prior.marginals if prior.is_constant else prior.marginals[:3]
+        self._free = [index for index, marginal in enumerate(candidates) if marginal.is_free]
+        self.start = prior.typical_scores(math.log(data.yule_rate))[self._free]
+
+    def _locate(self, points: np.ndarray) -> tuple[list[Parameters], np.ndarray]:
+        """The parameters at each point, and the prior's log density there."""
+        coordinates = np.tile([m.fixed for m in self._prior.marginals], (len(points), 1))
+        log_prior = -0.5 * np.sum(points**2 + math.log(2 * math.pi), axis=1)
+        for scores, index in zip(points.T, self._free, strict=True):
+            marginal = self._prior.marginals[index]
+            coordinates[:, index] = marginal.from_score(scores)
+            log_prior += marginal.log_ratio(coordinates[:, index])
+        log_prior[np.any(np.abs(points) > _FARTHEST_SCORE, axis=1)] = -np.inf
+        return [self._prior.parameters(row) for row in coordinates.tolist()], log_prior
+
+    def log_density(self, points: np.ndarray, accuracy: Accuracy) -> np.ndarray:
+        """The log of likelihood times prior. Its integral is the evidence."""
+        results = self.visit(points, np.full(len(points), -np.inf), accuracy).values()
+        return np.array([result["log_density"] for result in results], dtype=float)
+
+    def visit(
+        self, points: np.ndarray, log_yields: np.ndarray, accuracy: Accuracy
+    ) -> dict[str, State]:
+        """Evaluate each point and draw there, on average exp(log density + log yield) times."""
+        tasks = {}
+        for index, (parameters, log_prior) in enumerate(zip(*self._locate(points), strict=True)):
+            self._n_visits += 1
+            identity = [
+                *points[index],
+                log_yields[index],
+                self._resolution,
+                self._n_visits,
+                *accuracy,
+            ]
+            key = hashlib.sha256(np.array(identity).tobytes()).hexdigest()[:16]
+            tasks[key] = partial(
+                self._task, key, parameters, log_prior, log_yields[index], accuracy
+            )
+        return dict(zip(tasks, self._journal.complete(tasks), strict=True))
+
+    def _task(
+        self,
+        key: str,
+        parameters: Parameters,
+        log_prior: float,
+        log_yield: float,
+        accuracy: Accuracy,
+    ) -> State:
+        if log_prior == -math.inf:
+            return {"log_density": np.array(log_prior)}
+        rng = stream(self._seed, _STREAM, int(key, 16))
+        log_likelihood, sampler = self._likelihood.evaluate(parameters, accuracy, rng)
+        log_density = log_likelihood + log_prior
+        result = {"log_density": np.array(log_density)}
+        if log_yield > -math.inf:
+            expected = math.exp(min(log_density + log_yield, math.log(MOST_COPIES)))
+            n_copies = int(expected + rng.random())
+            draws = [self.observer.observe(sampler) for _ in range(n_copies) if sampler.draw()]
+            result["n_copies"] = np.array(n_copies)
+            if draws:
+                result["draws"] = np.array(draws)
+        return result
+
+    def draw_regardless(self, points: np.ndarray, accuracy: Accuracy) -> list[np.ndarray]:
+        """A draw at each point, unweighted: all that can be had when time has run out."""
+        draws = []
+        for index, parameters in enumerate(self._locate(points)[0]):
+            rng = stream(self._seed, _STREAM, index)
+            log_likelihood, sampler = self._likelihood.evaluate(parameters, accuracy, rng)
+            if log_likelihood > -math.inf and sampler.draw():
+                draws.append(self.observer.observe(sampler))
+        return draws

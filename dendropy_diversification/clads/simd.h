@@ -1,0 +1,75 @@
+/* Four doubles at a time where the compiler has vector types, and one at a time elsewhere.
+ * On x86-64, DISPATCHED compiles a function twice and picks the AVX2 copy at run time. */
+#ifndef DD_SIMD_H
+#define DD_SIMD_H
+
+#include <math.h>
+#include <stddef.h>
+
+#if defined(__GNUC__) && !defined(DD_SCALAR)
+
+/* Vectors cross no real call: every function that takes one is inlined. */
+#pragma GCC diagnostic ignored "-Wpsabi"
+#define LANES 4
+#define INLINE static inline __attribute__((always_inline))
+typedef double vec __attribute__((vector_size(32), aligned(8), may_alias));
+typedef long long vec_bits __attribute__((vector_size(32)));
+
+#define SPLAT(x) ((vec){(x), (x), (x), (x)})
+#define IF_LESS(a, b, yes, no) \
+    ((vec)(((vec_bits)((a) < (b)) & (vec_bits)(yes)) | (~(vec_bits)((a) < (b)) & (vec_bits)(no))))
+#define ABS(a) ((vec)((vec_bits)(a) & ~(vec_bits)SPLAT(-0.0)))
+#define TOTAL(a) (((a)[0] + (a)[1]) + ((a)[2] + (a)[3]))
+
+/* exp(-y) for |y| <= 700, to 2e-13. */
+INLINE vec exp_minus(vec y)
+{
+    const double rounder = 6755399441055744.0; /* 1.5 * 2^52 leaves an integer in the low bits */
+    vec rounded = rounder - y * 1.4426950408889634;
+    vec r = -y - (rounded - rounder) * 0.6931471805599453;
+    vec r2 = r * r, r4 = r2 * r2;
+    vec low = (1.0 + r) + r2 * (1.0 / 2 + r * (1.0 / 6));
+    vec middle = (1.0 / 24 + r * (1.0 / 120)) + r2 * (1.0 / 720 + r * (1.0 / 5040));
+    vec high = (1.0 / 40320 + r * (1.0 / 362880)) + r2 * (1.0 / 3628800);
+    return (low + r4 * (middle + r4 * high)) * (vec)(((vec_bits)rounded + 1023) << 52);
+}
+
+#else
+
+#define LANES 1
+#define INLINE static inline
+typedef double vec;
+
+#define SPLAT(x) ((double)(x))
+#define IF_LESS(a, b, yes, no) ((a) < (b) ? (yes) : (no))
+#define ABS(a) fabs(a)
+#define TOTAL(a) (a)
+#define exp_minus(y) exp(-(y))
+
+#endif
+
+#define AT(pointer) (*(vec *)(pointer))
+
+static int use_avx2 = 0;
+
+#if defined(__GNUC__) && defined(__x86_64__) && !defined(_MSC_VER) && !defined(DD_SCALAR)
+#define HAS_AVX2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+#define DISPATCHED(name, parameters, arguments)                            \
+    __attribute__((target("avx2,fma"))) static inline void name##_avx2 parameters \
+    {                                                                      \
+        name##_body arguments;                                             \
+    }                                                                      \
+    static inline void name parameters                                      \
+    {                                                                      \
+        if (use_avx2)                                                      \
+            name##_avx2 arguments;                                         \
+        else                                                               \
+            name##_body arguments;                                         \
+    }
+#else
+#define HAS_AVX2() 0
+#define DISPATCHED(name, parameters, arguments) \
+    static inline void name parameters { name##_body arguments; }
+#endif
+
+#endif
