@@ -22,6 +22,20 @@ _SHORTEST_PAUSE = 2.0  # seconds between writes
 _PAUSE_PER_WRITE = 30  # times the last write's duration, which keeps writing under 5% of a run
 
 
+class CheckpointError(InputError):
+    """A file that this run cannot resume from."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(path, cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return (
+            f"The checkpoint {self.args[0]} {self.cause}. It was left as it is. "
+            "Name another file, or remove this one to start afresh."
+        )
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only once it is whole and on disk."""
@@ -76,14 +90,18 @@ class Checkpoint:
             header = json.loads(state.pop("header").tobytes())
             version, identity, saved_seed = header["format"], header["identity"], header["seed"]
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise self._refusal("is damaged or is not a checkpoint") from error
+            raise CheckpointError(self.path, "is damaged or is not a checkpoint") from error
         if version > CHECKPOINT_FORMAT:
-            raise self._refusal(f"was written by a newer release ({header['version']})")
+            raise CheckpointError(
+                self.path, f"was written by a newer release ({header['version']})"
+            )
         changed = [name for name, value in self._identity.items() if identity.get(name) != value]
         if seed is not None and seed != saved_seed:
             changed.append("random_state")
         if changed:
-            raise self._refusal(f"belongs to a run that differs in: {', '.join(changed)}")
+            raise CheckpointError(
+                self.path, f"belongs to a run that differs in: {', '.join(changed)}"
+            )
         return saved_seed, state
 
     def is_due(self) -> bool:
@@ -109,9 +127,3 @@ class Checkpoint:
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
         now = time.monotonic()
         self._next_write = now + max(_SHORTEST_PAUSE, _PAUSE_PER_WRITE * (now - started))
-
-    def _refusal(self, cause: str) -> InputError:
-        return InputError(
-            f"The checkpoint {self.path} {cause}. It was left as it is. "
-            "Name another file, or remove this one to start afresh."
-        )

@@ -1,0 +1,258 @@
+"""The ``clads`` and ``compare`` commands."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+import dendropy_diversification as dd
+from dendropy_diversification.cli import options
+from dendropy_diversification.cli.folder import Folder, table_writers
+from dendropy_diversification.cli.messages import Command, Exit, print_notes, print_table, stop
+from dendropy_diversification.cli.options import FILE, choice, take
+from dendropy_diversification.cli.results import COMMON_FILES, publish, stop_unconverged
+from dendropy_diversification.errors import InputError, name_some
+
+_MODELS = ("clads2", "clads0", "birth_death", "yule")
+_TABLES = ("tip_rates.csv", "branch_rates.csv", "through_time.csv", "trees.csv")
+
+_tree_input = options.options(
+    click.option("--example", is_flag=True, help="Use the bundled simulated tree."),
+    click.option(
+        "-f",
+        "--sampling-fraction",
+        type=options.number_or_path,
+        metavar="NUMBER|FILE",
+        help="The share of living species that are in the tree (by default 1), or a file: "
+        "fractions by tip name, a BAMM sampling file or a taxonomy of all living species.",
+    ),
+    click.option("--rank", help="The taxonomy's column to count by; by default the family."),
+    options.spreadsheet,
+    click.option("--prune-fossils", is_flag=True, help="Drop tips that end before the present."),
+    click.option("--extend-tips", is_flag=True, help="Lengthen tips to reach the present."),
+    click.option("--index", type=int, help="Use only this tree of the file, counted from 0."),
+    click.option("--column", help="The column of trees, in a trace with several."),
+    click.option(
+        "--prior",
+        type=choice("default", "maliet2020", "ronquist2021"),
+        default="default",
+        help="The priors on sigma, alpha, epsilon and lambda0.",
+    ),
+    click.option(
+        "--condition",
+        type=choice("survival", "none"),
+        default="survival",
+        help="Whether to condition on both crown lineages being sampled.",
+    ),
+)
+
+
+def _index_or_path(text: str) -> int | Path:
+    return int(text) if text.isdigit() else Path(text)
+
+
+@click.command(cls=Command, short_help="A speciation rate for every branch of a dated tree.")
+@click.argument("tree", type=FILE, required=False)
+@options.output
+@_tree_input
+@click.option(
+    "--model",
+    type=choice(*_MODELS),
+    default="clads2",
+    help="clads0 has no extinction; the last two have one rate for all lineages.",
+)
+@click.option(
+    "--method",
+    type=choice("auto", "quadrature", "augmentation"),
+    default="auto",
+    help="Both engines draw from the same posterior.",
+)
+@click.option("--time-slices", "n_time_slices", default=50, help="Steps of the curves in time.")
+@click.option(
+    "--burn-in",
+    type=options.count_or_share,
+    metavar="N|SHARE",
+    help="Fit a set of trees, without the first N, or a share such as 0.25 or 25%. 0 keeps all.",
+)
+@click.option("--thin", default=1, help="Then keep one tree in this many.")
+@click.option(
+    "--summary-tree",
+    type=_index_or_path,
+    metavar="INDEX|FILE",
+    help="The tree to annotate; by default the set's maximum clade credibility tree.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Fit a set's trees on this Dask scheduler.")
+@options.sampler
+def clads(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
+    """Estimate a speciation rate for every branch of the dated tree in TREE.
+
+    TREE is Newick, Nexus, NeXML or a RevBayes trace, and may be compressed. With --burn-in, each
+    tree of the file is fitted and the results are pooled. The run saves itself as it goes; the
+    same command resumes it.
+
+    \b
+    Writes into DIR:
+      rates.nex         the annotated tree, for FigTree, ggtree and DendroPy
+      tip_rates.csv     present-day rates, beside the DR statistic
+      branch_rates.csv  the rate at the start of each branch
+      through_time.csv  lineages and their mean rate
+      trees.csv         for a set, each tree's own estimates
+      summary.csv, report.html, fit.nc, checkpoint
+
+    \b
+    Examples:
+      dendropy-diversification clads --example --out demo
+      dendropy-diversification clads primates.nex --sampling-fraction 0.635 --out rates
+      dendropy-diversification clads birds.tre -f taxonomy.csv --rank family --out birds
+      dendropy-diversification clads beast.trees --burn-in 25% --thin 10 --out pooled
+    """
+    options.one_input(tree, given["example"])
+    folder = Folder(out, (*COMMON_FILES, *_TABLES, "rates.nex"), overwrite)
+    settings = options.sampler_settings(given)
+    settings |= take(given, "model", "method", "prior", "condition", "n_time_slices")
+    facts = {"sampling_fraction": _fractions(given)}
+    trees = _open(tree, given)
+    is_set = given["burn_in"] is not None
+    if is_set:
+        if given["index"] is not None:
+            raise click.UsageError("Give either --index, for one tree, or --burn-in, for a set.")
+        facts |= take(given, "burn_in", "thin", "summary_tree")
+        if isinstance(facts["summary_tree"], Path):
+            facts["summary_tree"] = _open(facts["summary_tree"], given | {"column": None}).only()
+    elif given["thin"] != 1 or given["summary_tree"] is not None or given["scheduler"]:
+        raise click.UsageError(
+            "--thin, --summary-tree and --scheduler are for a set of trees, which needs --burn-in."
+        )
+    subject = trees if is_set else trees.only(given["index"])
+    with _workers(given["scheduler"]):
+        fit = folder.resuming(
+            lambda checkpoint: dd.ClaDSEstimator(checkpoint=checkpoint, **settings).fit(
+                subject, **facts
+            )
+        )
+    tables = [fit.tip_rates(), fit.branch_rates(), fit.through_time()]
+    tables += [fit.trees_] if is_set else []
+    publish(fit, folder, {"rates.nex": fit._annotated()}, dict(zip(_TABLES, tables, strict=False)))
+    if is_set and fit.failed_trees_:
+        stop(Exit.TREES_LEFT_OUT, f"LEFT OUT: the trees at index {name_some(fit.failed_trees_)}.")
+
+
+@click.command(cls=Command, short_help="Rank models of a dated tree by their evidence.")
+@click.argument("tree", type=FILE, required=False)
+@options.output
+@_tree_input
+@click.option(
+    "--model",
+    "models",
+    type=choice(*_MODELS),
+    multiple=True,
+    help="A model to include; may be repeated. By default all four.",
+)
+@options.sampler
+def compare(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
+    """Fit several models to the dated tree in TREE, and rank them by Bayes factors.
+
+    Does the tree support rates that vary between lineages (clads2, clads0), and extinction
+    (clads2, birth_death)? --max-time applies to each model.
+
+    \b
+    Writes into DIR:
+      comparison.csv  log evidence, log Bayes factor and probability of each model
+      MODEL.nc        each model's fit
+      report.html, checkpoint.MODEL
+
+    \b
+    Examples:
+      dendropy-diversification compare --example --out models
+      dendropy-diversification compare tree.nex -f 0.635 --model clads2 --model yule --out two
+    """
+    options.one_input(tree, given["example"])
+    files = ("comparison.csv", "report.html", *(f"{model}.nc" for model in _MODELS))
+    folder = Folder(out, files, overwrite)
+    settings = options.sampler_settings(given) | take(given, "prior", "condition")
+    fractions = _fractions(given)
+    subject = _open(tree, given).only(given["index"])
+    if settings["prior"] == "maliet2020":
+        raise InputError("The prior maliet2020 is improper, so it gives no evidence to compare.")
+
+    def fit_model(model: str) -> Any:
+        fit = folder.resuming(
+            lambda path: dd.ClaDSEstimator(model=model, checkpoint=path, **settings).fit(
+                subject, fractions
+            ),
+            f"checkpoint.{model}",
+        )
+        settings["random_state"] = fit.seed_  # so that all resolve any polytomies alike
+        return fit
+
+    fits = {model: fit_model(model) for model in dict.fromkeys(given["models"] or _MODELS)}
+    table = dd.compare(fits)
+    print_notes(dict.fromkeys(note for fit in fits.values() for note in fit.notes_))
+    print_table(table)
+    folder.write(
+        {
+            **{f"{model}.nc": fit.save for model, fit in fits.items()},
+            **table_writers({"comparison.csv": table}),
+        }
+    )
+    if problems := [f"{model}: {why}" for model, fit in fits.items() for why in fit.problems_]:
+        stop_unconverged(problems)
+    click.echo(f"Converged, with --seed {settings['random_state']}.")
+
+
+def _fractions(given: dict[str, Any]) -> Any:
+    fraction = given["sampling_fraction"]
+    if isinstance(fraction, Path):
+        reader = {name: given[name] for name in ("rank", "sheet", "encoding")}
+        return dd.read_sampling_fractions(fraction, **reader)
+    if given["rank"] or given["sheet"]:
+        raise click.UsageError("--rank and --sheet need a file as --sampling-fraction.")
+    if fraction is not None:
+        return fraction
+    if given["example"]:
+        return dd.datasets.TREE_SAMPLING_FRACTION
+    print_notes(["Without --sampling-fraction, the tree is taken to hold every living species."])
+    return 1.0
+
+
+def _open(path: Path | None, given: dict[str, Any]) -> Any:
+    """The file's trees, each repaired as asked when it is read."""
+    from dendropy_diversification.trees.flat import FlatTree, flatten
+    from dendropy_diversification.trees.reading import TreeFile
+
+    if given["prune_fossils"] and given["extend_tips"]:
+        raise click.UsageError("Give either --prune-fossils or --extend-tips.")
+
+    class Repaired(TreeFile):
+        def __getitem__(self, index: int) -> FlatTree:
+            tree = super().__getitem__(index)
+            if given["prune_fossils"]:
+                return flatten(dd.prune_fossils(tree))
+            return flatten(dd.extend_tips(tree)) if given["extend_tips"] else tree
+
+    path = path or dd.datasets.example_path("tree")
+    return Repaired.open(path, column=given["column"], encoding=given["encoding"])
+
+
+@contextmanager
+def _workers(scheduler: str | None) -> Iterator[None]:
+    if scheduler is None:
+        yield
+        return
+    import joblib
+
+    try:
+        from distributed import Client
+
+        client = Client(scheduler)
+    except ImportError:
+        raise InputError(
+            "--scheduler needs Dask: pip install 'dendropy-diversification[cluster]'."
+        ) from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from None
+    # Workers from a batch queue may take days to start.
+    with client, joblib.parallel_config(backend="dask", wait_for_workers_timeout=0):
+        yield

@@ -1,0 +1,161 @@
+"""The ``fbd`` command."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import dendropy_diversification as dd
+from dendropy_diversification.cli import options
+from dendropy_diversification.cli.folder import Folder
+from dendropy_diversification.cli.messages import Command
+from dendropy_diversification.cli.options import FILE, choice, number_or_word, take
+from dendropy_diversification.cli.results import COMMON_FILES, publish
+
+_FILES = (*COMMON_FILES, "ranges.nex", "rates.nex", "rates.csv", "taxa.csv", "diversity.csv")
+_RANKS = ("auto", "species", "genus", "family", "order", "class", "phylum", "none")
+_READER_OPTIONS = ("rank", "extant", "bins", "columns", "drop_invalid", "sheet", "decimal")
+
+
+def _intervals(text: str) -> str | list[float] | Path | None:
+    if text.lower() in ("auto", "stages", "epochs", "periods"):
+        return text.lower()
+    if text.lower() in ("none", "constant"):
+        return None
+    if Path(text).expanduser().is_file():
+        return Path(text)
+    try:
+        return options.numbers(text)
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is not auto, stages, epochs, periods, none, a list of ages or a file."
+        ) from None
+
+
+def _role_and_heading(text: str) -> tuple[str, str | None]:
+    role, equals, heading = text.partition("=")
+    if not equals:
+        raise ValueError(f"{text!r} is not ROLE=HEADING, such as taxon=Species.")
+    return role, heading or None
+
+
+@click.command(cls=Command, short_help="Rates through time from a fossil record.")
+@click.argument("file", type=FILE, required=False)
+@options.output
+@click.option("--example", is_flag=True, help="Use the bundled simulated record.")
+@click.option(
+    "--intervals",
+    type=_intervals,
+    default="auto",
+    metavar="NAME|AGES|FILE",
+    help="auto, stages, epochs, periods, none (constant rates), boundary ages such as 66,23.03, "
+    "or a file of them, such as PyRate's epoch file.",
+)
+@click.option(
+    "--sampling",
+    type=choice("auto", "occurrences", "ranges", "presence"),
+    default="auto",
+    help="Use every fossil, first and last appearances, or presence in bins. Where a table has "
+    "one row a taxon, this also says what its two ages mean.",
+)
+@click.option(
+    "--extant-sampling",
+    type=number_or_word,
+    default="auto",
+    metavar="P|with_fossils",
+    help="The chance that a living species is listed as alive.",
+)
+@click.option(
+    "--start-age",
+    type=number_or_word,
+    default="auto",
+    metavar="AGE|none",
+    help="The old limit of the search for fossils; none follows the clade from its origin.",
+)
+@click.option(
+    "--end-age", type=number_or_word, default="auto", metavar="AGE", help="The young limit."
+)
+@click.option(
+    "--condition",
+    type=choice("sampling", "none"),
+    default="sampling",
+    help="Whether to condition on the clade leaving a sample.",
+)
+@click.option("--tree", "is_tree", is_flag=True, help="FILE is a dated tree with fossil tips.")
+@click.option("--rank", type=choice(*_RANKS), default="auto", help="The rank of the taxa.")
+@click.option("--extant", type=FILE, metavar="FILE|none", help="The living taxa, one on each line.")
+@click.option("--bins", type=FILE, help="A table of name, max_age and min_age for named intervals.")
+@click.option(
+    "--column",
+    "columns",
+    type=_role_and_heading,
+    multiple=True,
+    metavar="ROLE=HEADING",
+    help="A heading that is not recognised, such as taxon=Art. May be repeated.",
+)
+@click.option("--drop-invalid", is_flag=True, help="Leave out faulty rows rather than stop.")
+@click.option("--decimal", type=choice(".", ","), help="The decimal mark, if it is unclear.")
+@options.spreadsheet
+@options.sampler
+def fbd(file: Path | None, out: Path, overwrite: bool, example: bool, **given: Any) -> None:
+    """Speciation, extinction and fossilisation rates through time, from the fossils in FILE.
+
+    FILE is a Paleobiology Database download, a PyRate or RevBayes table, or your own table or
+    workbook with the columns taxon, min_age and max_age. The run saves itself as it goes; the
+    same command resumes it.
+
+    \b
+    Writes into DIR:
+      rates.csv      the rates by interval, beside the classical estimates
+      taxa.csv       each taxon's attachment and extinction age
+      diversity.csv  the number of species through time
+      ranges.nex     the ranges as an annotated tree (rates.nex with --tree)
+      summary.csv, report.html, fit.nc, checkpoint
+
+    \b
+    Examples:
+      dendropy-diversification fbd --example --out demo
+      dendropy-diversification fbd pbdb_data.csv --intervals stages --rank genus --out skyline
+      dendropy-diversification fbd ranges.xlsx --sampling ranges --intervals 66,23.03 --out three
+    """
+    options.one_input(file, example)
+    folder = Folder(out, _FILES, overwrite)
+    is_tree = given.pop("is_tree")
+    record = _read(file or dd.datasets.example_path("fossils"), is_tree, given)
+    settings = options.sampler_settings(given) | take(given, "intervals", "sampling", "condition")
+    if isinstance(settings["intervals"], Path):
+        settings["intervals"] = dd.read_intervals(settings["intervals"])
+    fit = folder.resuming(
+        lambda checkpoint: dd.FBDRangeEstimator(checkpoint=checkpoint, **settings).fit(
+            record, **given
+        )
+    )
+    tables = {"rates.csv": fit.rates(), "diversity.csv": fit.diversity()}
+    if not is_tree:
+        tables["taxa.csv"] = fit.taxa()
+    publish(fit, folder, {"rates.nex" if is_tree else "ranges.nex": fit.predict()}, tables)
+
+
+def _read(file: Path, is_tree: bool, given: dict[str, Any]) -> Any:
+    from dendropy_diversification.fossils.assembly import UnsettledSampling
+
+    encoding, reader = given.pop("encoding"), take(given, *_READER_OPTIONS)
+    if is_tree:
+        if any(value and value != "auto" for value in reader.values()):
+            raise click.UsageError("Options for reading a table cannot go with --tree.")
+        return dd.read_tree(file, output="flat", encoding=encoding)
+    reader |= {"columns": dict(reader["columns"]), "encoding": encoding}
+    if reader["rank"] == "none":
+        reader["rank"] = None
+    if reader["extant"] == Path("none"):
+        reader["extant"] = []
+    try:
+        record = dd.read_fossils(file, **reader)
+    except UnsettledSampling:
+        if given["sampling"] == "auto":
+            raise
+        record = None
+    # A matrix of 0 and 1 is read as presences, unless the user says that they are counts.
+    if record is None or (record.sampling, given["sampling"]) == ("presence", "occurrences"):
+        record = dd.read_fossils(file, sampling=given["sampling"], **reader)
+    return record

@@ -1,0 +1,97 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+FILE = click.Path(path_type=Path)  # the readers check it, and say more than click would
+SAMPLER_SETTINGS = ("min_ess", "max_rhat", "max_time", "n_chains", "n_jobs", "random_state")
+
+
+def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Several options as one decorator."""
+
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def choice(*values: str) -> click.Choice[str]:
+    return click.Choice(values, case_sensitive=False)
+
+
+def take(given: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Remove the named options, and return them."""
+    return {name: given.pop(name) for name in names}
+
+
+def one_input(file: Path | None, example: bool) -> None:
+    if example == (file is not None):
+        raise click.UsageError("Give either a file or --example.")
+
+
+def number_or_word(text: str) -> float | str | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None if text.lower() == "none" else text.lower()
+
+
+def number_or_path(text: str) -> float | Path:
+    try:
+        return float(text)
+    except ValueError:
+        return Path(text)
+
+
+def numbers(text: str) -> list[float]:
+    """Numbers between commas or spaces."""
+    try:
+        return [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise ValueError(f"{text!r} is not a list of numbers, such as 66,23.03.") from None
+
+
+def count_or_share(text: str) -> float:
+    if text.endswith("%"):
+        return float(text[:-1]) / 100
+    return int(text) if text.isdigit() else float(text)
+
+
+seed = click.option(
+    "--seed",
+    "random_state",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The same seed gives the same result.",
+)
+output = options(
+    click.option("-o", "--out", type=FILE, required=True, metavar="DIR", help="Where to write."),
+    click.option("--overwrite", is_flag=True, help="Replace results that are already there."),
+)
+sampler = options(
+    seed,
+    click.option("--min-ess", default=400.0, help="Effective sample size to reach."),
+    click.option("--max-rhat", default=1.01, help="R-hat to get below."),
+    click.option(
+        "--max-time", type=float, metavar="SECONDS", help="Stop then, and write what there is."
+    ),
+    click.option("--chains", "n_chains", default=4, help="Number of chains."),
+    click.option("-j", "--jobs", "n_jobs", default=-1, help="Cores to use; -1 is all."),
+    click.option("--progress/--no-progress", default=None, help="By default, on a terminal."),
+)
+spreadsheet = options(
+    click.option("--sheet", help="The worksheet, in a workbook with several."),
+    click.option("--encoding", help="Of text files that are not UTF-8, such as cp1252."),
+)
+
+
+def sampler_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options of `sampler`, and return them as an estimator's settings."""
+    progress = given.pop("progress")
+    return take(given, *SAMPLER_SETTINGS) | {"progress": "auto" if progress is None else progress}

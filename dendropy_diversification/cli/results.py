@@ -1,0 +1,45 @@
+"""How a command that fits a model ends."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dendropy_diversification.cli.folder import Folder, table_writers
+from dendropy_diversification.cli.messages import Exit, as_options, print_notes, print_table, stop
+
+COMMON_FILES = ("fit.nc", "summary.csv", "report.html")
+
+
+def write_report(subject: Any, path: Path) -> None:
+    from dendropy_diversification import report
+
+    report.write_report(subject, path)
+
+
+def publish(fit: Any, folder: Folder, trees: dict[str, Any], tables: dict[str, Any]) -> None:
+    """Print and write a fit, and exit with its own code if it has not converged."""
+    from dendropy_diversification.trees.nexus import write_nexus
+
+    print_notes(fit.notes_)
+    summary = fit.summary()
+    print_table(summary)
+    folder.write(
+        {
+            "fit.nc": fit.save,
+            **{name: partial(write_nexus, tree) for name, tree in trees.items()},
+            **table_writers({"summary.csv": summary, **tables}),
+        }
+    )
+    if not fit.converged_:
+        stop_unconverged(fit.problems_)
+    click.echo(f"Converged, with --seed {fit.seed_}.")
+
+
+def stop_unconverged(problems: list[str]) -> None:
+    stop(
+        Exit.NOT_CONVERGED,
+        f"NOT CONVERGED: {as_options('; '.join(problems))}. Do not rely on these results. "
+        "To go on from the checkpoint, repeat the command with --overwrite.",
+    )

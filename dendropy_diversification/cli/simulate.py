@@ -1,0 +1,136 @@
+"""The ``simulate`` commands."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+import dendropy_diversification as dd
+from dendropy_diversification.cli import options
+from dendropy_diversification.cli.folder import Folder, table_writers
+from dendropy_diversification.cli.messages import Command
+from dendropy_diversification.cli.options import choice, number_or_word, numbers
+
+
+def _with_seed(given: dict[str, Any]) -> dict[str, Any]:
+    from dendropy_diversification.inference.streams import resolve_seed
+
+    return given | {"random_state": resolve_seed(given["random_state"])}
+
+
+def _rates(text: str) -> float | list[float]:
+    rates = numbers(text)
+    return rates[0] if len(rates) == 1 else rates
+
+
+def _bins(text: str) -> str | list[float]:
+    return text.lower() if text.isalpha() else numbers(text)
+
+
+@click.group(short_help="Simulate a tree or a fossil record with known rates.")
+def simulate() -> None:
+    """Simulate data with known rates, to learn what a fit can recover.
+
+    \b
+    Examples:
+      dendropy-diversification simulate clads --tips 200 --out simulated
+      dendropy-diversification simulate fbd --start-age 50 --kappa 20 --out simulated
+    """
+
+
+@simulate.command(cls=Command, short_help="A dated tree under ClaDS.")
+@options.output
+@click.option("--tips", "n_tips", type=int, help="The number of sampled tips.")
+@click.option("--age", type=float, help="Or the crown age.")
+@click.option("--lambda0", default=0.2, help="The speciation rate at the crown.")
+@click.option("--sigma", default=0.2, help="Standard deviation of a daughter's log rate.")
+@click.option("--alpha", default=0.9, help="A daughter's median rate over its parent's.")
+@click.option("--epsilon", default=0.1, help="Extinction rate over speciation rate.")
+@click.option("-f", "--sampling-fraction", default=1.0, help="A species' chance to be sampled.")
+@options.seed
+def clads(out: Path, overwrite: bool, **given: Any) -> None:
+    """Simulate a dated tree under ClaDS, to a number of tips or to a crown age.
+
+    \b
+    Writes into DIR:
+      tree.nex           the sampled tips, with true_rate and true_tip_rate
+      complete_tree.nex  with the extinct and unsampled lineages too
+
+    \b
+    Example:
+      dendropy-diversification simulate clads --tips 200 --sigma 0.3 -f 0.8 --seed 1 --out sim
+      dendropy-diversification clads sim/tree.nex -f 0.8 --out sim/fit
+    """
+    if (given["n_tips"] is None) == (given["age"] is None):
+        raise click.UsageError("Give either --tips or --age.")
+    files = ("complete_tree.nex", "tree.nex")
+    folder = Folder(out, files, overwrite)
+    given = _with_seed(given)
+    trees = dd.simulate_clads(**given)
+    for tree in trees:
+        for name in ("lambda0", "sigma", "alpha", "epsilon", "sampling_fraction"):
+            tree.annotations.add_new(f"true_{name}", given[name])
+        tree.annotations.add_new("seed", str(given["random_state"]))
+    folder.write(
+        {name: partial(dd.write_nexus, tree) for name, tree in zip(files, trees, strict=True)}
+    )
+    n_tips = len(trees.reconstructed.taxon_namespace)
+    click.echo(f"Simulated {n_tips:,} sampled tips, with --seed {given['random_state']}.")
+
+
+@simulate.command(cls=Command, short_help="A fossil record under the birth–death model.")
+@options.output
+@click.option("--start-age", type=float, required=True, help="When the process starts.")
+@click.option("--end-age", default=0.0, help="When it stops.")
+@click.option("--kappa", type=float, help="Mean number of species at the start; else there is one.")
+@click.option("--speciation", type=_rates, default="0.2", metavar="RATES", help="Per species.")
+@click.option("--extinction", type=_rates, default="0.15", metavar="RATES", help="Per species.")
+@click.option("--fossil", type=_rates, default="0.3", metavar="RATES", help="Finds per species.")
+@click.option("--intervals", type=numbers, metavar="AGES", help="Ages at which the rates change.")
+@click.option("--fossil-variation", default=0.0, help="Spread of species' log fossil rates.")
+@click.option(
+    "--extant-sampling",
+    type=number_or_word,
+    default="with_fossils",
+    metavar="P|with_fossils",
+    help="The chance that a living species is listed as alive.",
+)
+@click.option(
+    "--bins",
+    type=_bins,
+    metavar="NAME|AGES",
+    help="Date fossils only to stages, epochs, periods or the bins between these ages.",
+)
+@click.option(
+    "--sampling",
+    type=choice("occurrences", "ranges", "presence"),
+    default="occurrences",
+    help="What the record keeps. Give the same to the fbd command.",
+)
+@click.option("--min-taxa", default=10, help="Start again until the record has this many taxa.")
+@options.seed
+def fbd(out: Path, overwrite: bool, **given: Any) -> None:
+    """Simulate a fossil record under the fossilized birth–death model.
+
+    RATES is one rate, or one for each interval, oldest first, between commas.
+
+    \b
+    Writes into DIR:
+      fossils.csv  the record, one row a fossil
+      history.csv  every species, sampled or not, with its true ages
+
+    \b
+    Example, with a mass extinction from 38 to 34 Ma:
+      dendropy-diversification simulate fbd --start-age 56 --kappa 30 \\
+          --extinction 0.1,0.5,0.1 --intervals 38,34 --bins stages --seed 1 --out sim
+      dendropy-diversification fbd sim/fossils.csv --start-age 56 --out sim/fit
+    """
+    folder = Folder(out, ("fossils.csv", "history.csv"), overwrite)
+    given = _with_seed(given)
+    record, history = dd.simulate_fossils(**given)
+    folder.write(table_writers({"fossils.csv": record.occurrences, "history.csv": history}))
+    click.echo(
+        f"Simulated {len(history):,} species, of which {history['sampled'].sum():,} are in the "
+        f"record, with --seed {given['random_state']}."
+    )
