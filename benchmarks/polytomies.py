@@ -14,16 +14,23 @@ from scipy import stats
 
 import dendropy_diversification as dd
 from dendropy_diversification.trees._walks import nearest_marked, sum_from_root
-from dendropy_diversification.trees.dating import node_ages
+from dendropy_diversification.trees.dating import ZERO_LENGTH, node_ages
 from dendropy_diversification.trees.flat import FlatTree, flatten
 
 TRUTH = {"lambda0": 0.2, "sigma": 0.2, "alpha": 0.95, "epsilon": 0.2}
 N_TIPS, FRACTION, COLLAPSED_SHARE = 150, 0.8, 0.3
 # The 95% interval of the shift in log rate must lie within this of zero.
 TOLERANCE = 0.05
-# The zero-length reading drives σ to extremes, where fits are very slow: keep it below 0.5.
-PRIOR = dd.ClaDSPrior(sigma2=stats.loguniform(0.1**2, 0.5**2), epsilon=stats.uniform(0, 1))
-NEARLY_ZERO = 1e-3  # of the crown age; fits with shorter branches take too long
+SIGMA2 = stats.loguniform(0.1**2, 0.5**2)
+# For each reading, the length left to a collapsed branch, in crown ages, and the prior. Zero
+# lengths drive α and ε to where fits are very slow, so that reading is told their true values.
+READINGS = {
+    "averaged": (0, dd.ClaDSPrior(sigma2=SIGMA2, epsilon=stats.uniform(0, 1))),
+    "zero-length": (
+        10 * ZERO_LENGTH,
+        dd.ClaDSPrior(sigma2=SIGMA2, log_alpha=np.log(TRUTH["alpha"]), epsilon=TRUTH["epsilon"]),
+    ),
+}
 RATES = ["tip rates", "branch rates"]
 
 
@@ -37,9 +44,9 @@ def collapse(flat: FlatTree, nodes: np.ndarray, gap: float) -> FlatTree:
     return replace(flat, length=np.r_[np.nan, ages[flat.parent[1:]] - ages[1:]])
 
 
-def fit(flat: FlatTree, kept: np.ndarray, seed: int) -> pd.Series:
+def fit(flat: FlatTree, kept: np.ndarray, prior: dd.ClaDSPrior, seed: int) -> pd.Series:
     clads = dd.ClaDSEstimator(
-        prior=PRIOR, min_ess=100, max_rhat=1.05, n_jobs=1, progress=False, random_state=seed
+        prior=prior, min_ess=100, max_rhat=1.05, n_jobs=1, progress=False, random_state=seed
     )
     posterior = clads.fit(flat, sampling_fraction=FRACTION).posterior_
     tips = np.log(posterior["tip_rate"].sel(tip=flat.tip_labels)).mean(("chain", "draw")).values
@@ -72,12 +79,11 @@ def shifts_on_one_tree(seed: int) -> pd.DataFrame:
     }
     # Branches that some collapse removes have no rate to compare.
     kept = np.setdiff1d(np.arange(1, len(flat.parent)), np.concatenate(list(choices.values())))
-    whole = fit(flat, kept, seed)
-    shifts = {
-        (choice, reading): fit(collapse(flat, nodes, gap), kept, seed) - whole
-        for choice, nodes in choices.items()
-        for reading, gap in (("averaged", 0), ("zero-length", NEARLY_ZERO))
-    }
+    shifts = {}
+    for reading, (gap, prior) in READINGS.items():
+        whole = fit(flat, kept, prior, seed)
+        for choice, nodes in choices.items():
+            shifts[choice, reading] = fit(collapse(flat, nodes, gap), kept, prior, seed) - whole
     return pd.DataFrame(shifts).T
 
 

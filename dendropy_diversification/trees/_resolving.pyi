@@ -13,7 +13,7 @@ class Polytomies:
         age: _Floats,
         fraction: _Floats,
         n_cells: int,
-        youngest: _Floats,
+        entry: _Floats,
     ) -> None: ...
     def log_likelihoods(self, nodes: _Nodes, rates: _Floats, turnover: float) -> _Floats: ...
     def resolve(

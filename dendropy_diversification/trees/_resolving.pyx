@@ -13,8 +13,8 @@ import numpy as np
 from libc.math cimport exp, expm1, lgamma, log, log1p
 from libc.stdlib cimport qsort
 
-# Terms this far below the largest, on the log scale, are lost to rounding anyway.
-cdef double NEGLIGIBLE = 36
+# Terms below this share of the largest are lost to rounding anyway.
+cdef double NEGLIGIBLE = 1e-13
 
 
 cdef inline double log_f(double age, double net, double scale) noexcept nogil:
@@ -38,17 +38,17 @@ cdef int ascending(const void* first, const void* second) noexcept nogil:
 cdef class Polytomies:
     """A tree of any degree in preorder. Each node's children are listed youngest first.
 
-    A node's missing splits are no younger than its entry in `youngest`.
+    A node can join its sisters from the age in `entry`, which rises with its own age.
     """
 
     cdef const int[::1] parent, first_child, children
-    cdef const double[::1] age, fraction, youngest
+    cdef const double[::1] age, fraction, entry
     cdef double[::1] log_factorial, log_histories
     cdef Py_ssize_t widest, n_cells
 
-    def __init__(self, parent, first_child, children, age, fraction, n_cells, youngest):
+    def __init__(self, parent, first_child, children, age, fraction, n_cells, entry):
         self.parent, self.first_child, self.children = parent, first_child, children
-        self.age, self.fraction, self.n_cells, self.youngest = age, fraction, n_cells, youngest
+        self.age, self.fraction, self.n_cells, self.entry = age, fraction, n_cells, entry
         self.widest = np.diff(first_child).max()
         self.log_factorial = np.zeros(self.widest + 1)
         self.log_histories = np.zeros(self.widest + 1)
@@ -165,6 +165,8 @@ cdef class Intervals:
     cdef Py_ssize_t count, width, peak
     cdef int[::1] joining, joined
     cdef double[::1] start, level, share, log_mass
+    # For the selected step: a term's ratio to the one before, times its number of merges.
+    cdef double[::1] rise
     # weight[step * width + n]: log of h(n) times the weight of starting `step` with n lineages.
     cdef double[::1] weight
 
@@ -172,6 +174,7 @@ cdef class Intervals:
         self.tree = tree
         self.joining, self.joined = np.empty((2, tree.widest), dtype=np.int32)
         self.start, self.level, self.share, self.log_mass = np.empty((4, tree.widest + 1))
+        self.rise = np.empty(tree.widest + 1)
         self.weight = np.empty(tree.n_cells)
 
     cdef void fill(self, int node, double oldest, double net, double scale) noexcept:
@@ -180,7 +183,7 @@ cdef class Intervals:
         self.count = 0
         self.width = self.tree.first_child[node + 1] - self.tree.first_child[node] + 1
         for place in range(self.tree.first_child[node], self.tree.first_child[node + 1]):
-            age = max(self.tree.age[self.tree.children[place]], self.tree.youngest[node])
+            age = self.tree.entry[self.tree.children[place]]
             if self.count == 0 or age > self.start[self.count - 1]:
                 self.start[self.count], self.joining[self.count] = age, 0
                 self.count += 1
@@ -196,14 +199,22 @@ cdef class Intervals:
         self.weight[self.joined[0]] = self.tree.log_histories[self.joined[0]]
         for step in range(1, self.count):
             new = self.joining[step]
-            self.peak = 0
+            self.select(step - 1)
             for n in range(1, self.joined[step - 1] + 1):
                 self.weight[step * self.width + n + new] = (
                     self.log_total(step - 1, n)
                     + self.tree.log_histories[n + new]
                     - self.tree.log_histories[n]
                 )
+        self.select(self.count - 1)
+
+    cdef void select(self, Py_ssize_t step) noexcept:
+        """Prepare for `log_total` on `step`, with `n_end` rising from call to call."""
+        cdef Py_ssize_t n
+        cdef double* weight = &self.weight[step * self.width]
         self.peak = 0
+        for n in range(self.fewest(step, 1) + 1, self.joined[step] + 1):
+            self.rise[n] = exp(weight[n] - weight[n - 1] + self.log_mass[step])
 
     cdef inline Py_ssize_t fewest(self, Py_ssize_t step, Py_ssize_t n_end) noexcept:
         """The fewest lineages with which `step` can start and end with `n_end`."""
@@ -222,26 +233,25 @@ cdef class Intervals:
         The terms are log-concave, and their peak moves up with `n_end`, so few need a visit.
         """
         cdef Py_ssize_t low = self.fewest(step, n_end), high = self.joined[step], n
-        cdef double top, gap, total = 1
+        cdef double term = 1, total = 1
         self.peak = max(self.peak, low)
-        top = self.term(step, self.peak, n_end)
-        while self.peak < high and self.term(step, self.peak + 1, n_end) > top:
+        while self.peak < high and self.rise[self.peak + 1] > self.peak + 1 - n_end:
             self.peak += 1
-            top = self.term(step, self.peak, n_end)
         for n in range(self.peak + 1, high + 1):
-            gap = self.term(step, n, n_end) - top
-            if gap < -NEGLIGIBLE:
+            term *= self.rise[n] / (n - n_end)
+            total += term
+            if term < NEGLIGIBLE:
                 break
-            total += exp(gap)
-        for n in range(self.peak - 1, low - 1, -1):
-            gap = self.term(step, n, n_end) - top
-            if gap < -NEGLIGIBLE:
+        term = 1
+        for n in range(self.peak, low, -1):
+            term *= (n - n_end) / self.rise[n]
+            total += term
+            if term < NEGLIGIBLE:
                 break
-            total += exp(gap)
-        return top + log(total)
+        return self.term(step, self.peak, n_end) + log(total)
 
     cdef Py_ssize_t draw_merges(self, Py_ssize_t step, Py_ssize_t n_end, double uniform) noexcept:
-        self.peak = 0
+        self.select(step)
         cdef double total = self.log_total(step, n_end)
         cdef Py_ssize_t n
         for n in range(self.fewest(step, n_end), self.joined[step] + 1):

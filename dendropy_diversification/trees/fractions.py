@@ -67,4 +67,4 @@ def tip_fractions(sampling_fraction: Any, flat: FlatTree) -> SamplingFractions:
 
 def is_fraction(values: Any) -> Any:
     """Say which values are in (0, 1], and not so small that their inverse would overflow."""
-    return (values > 1e-300) & (values <= 1)
+    return (values > 1e-100) & (values <= 1)

@@ -22,6 +22,9 @@ _STEP_SDS = (0.03, 0.1, 0.2, 0.35, 0.6)
 _LIMIT_QUANTILES = (0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.7)
 _EVIDENCE_FOR_LIMIT = 2.0
 _MOST_REFITS = 3
+# Rates need hundreds of likelihoods, so for them a vast polytomy's children are binned by age.
+_MOST_CELLS_FOR_RATES = 3000
+_N_AGE_BINS = 10
 
 
 class _RateFit(NamedTuple):
@@ -96,6 +99,12 @@ class PolytomySampler:
             )
         self._arrays = (parent, first_child, children, age, fraction, int(cells.max()))
 
+        self._binned_age = age.copy()
+        for node in np.flatnonzero((cells > _MOST_CELLS_FOR_RATES) & (n_ages > _N_AGE_BINS)):
+            own = children[first_child[node] : first_child[node + 1]]
+            for group in np.array_split(own[age[own] > 0], _N_AGE_BINS):
+                self._binned_age[group] = age[group].mean()
+
         self._left, self._right = np.full((2, 2 * self._n_tips - 1), -1, dtype=np.int32)
         self._left[self._splits] = children[first_child[self._splits]]
         self._right[self._splits] = children[first_child[self._splits] + 1]
@@ -109,11 +118,12 @@ class PolytomySampler:
         self._resolved_lengths = np.sort(age[parent[dated]] - age[dated])
         _, self.limit, self.turnover, self.rate_posterior = self._fit()
 
-    def kernel(self, limit: float) -> _resolving.Polytomies:
+    def kernel(self, limit: float, binned: bool = False) -> _resolving.Polytomies:
         """The tree, with no unresolved branch longer than `limit`."""
         youngest = np.zeros(len(self._age))
         youngest[self._wide] = self._age[self._wide] - limit * self._depths
-        return _resolving.Polytomies(*self._arrays, youngest)
+        entry = np.maximum(self._binned_age if binned else self._age, youngest[self._parent])
+        return _resolving.Polytomies(*self._arrays, entry)
 
     def _log_chance_of_gaps(self, limit: float) -> float:
         """How likely it is that, of the branches below `limit`, just these are unresolved."""
@@ -143,7 +153,9 @@ class PolytomySampler:
         """The log evidence for a limit, up to a constant, with other nodes' rates as in `fit`."""
 
         def log_likelihoods(limit: float) -> NDArray[np.float64]:
-            return self.kernel(limit).log_likelihoods(self.nodes, self.rates, fit.turnover)
+            return self.kernel(limit, binned=True).log_likelihoods(
+                self.nodes, self.rates, fit.turnover
+            )
 
         with np.errstate(divide="ignore"):
             from_neighbours = np.log(fit.posterior) - log_likelihoods(fit.limit)
@@ -155,7 +167,7 @@ class PolytomySampler:
         return score
 
     def _fit_rates(self, limit: float) -> _RateFit:
-        kernel = self.kernel(limit)
+        kernel = self.kernel(limit, binned=True)
         row_of = np.searchsorted(self._splits, np.arange(len(self._parent))).astype(np.int32)
         above = row_of[self._parent[self._splits]]
         walks = [_random_walk(sd) for sd in _STEP_SDS]
