@@ -33,6 +33,7 @@ _MODULE_OF = {
     "read_trees": "trees.reading",
     "simulate_clads": "clads.simulation",
     "write_nexus": "trees.nexus",
+    "write_report": "report",
 }
 _SUBPACKAGES = ("datasets", "plot")
 

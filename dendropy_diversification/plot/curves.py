@@ -1,0 +1,106 @@
+"""Mean rate and diversity through time."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from dendropy_diversification.clads.estimator import ClaDSEstimator
+from dendropy_diversification.errors import check_count
+from dendropy_diversification.fbd.estimator import FBDRangeEstimator
+from dendropy_diversification.inference.summaries import describe
+from dendropy_diversification.plot import style
+from dendropy_diversification.plot.fossils import range_table
+from dendropy_diversification.plot.timescale import age_axis
+from dendropy_diversification.trees.dating import node_ages
+from dendropy_diversification.trees.flat import flatten
+
+
+def rate_through_time(
+    fit: ClaDSEstimator, *, ax: Axes | None = None, n_draws: int = 0, time_unit: str | None = None
+) -> Axes:
+    """Draw the mean speciation rate of all lineages, hidden ones included, with its 95% HPD band.
+
+    Parameters
+    ----------
+    fit : ClaDSEstimator
+    ax : matplotlib.axes.Axes, optional
+    n_draws : int
+        How many single posterior draws to add as thin lines.
+    time_unit : str, optional
+    """
+    style.check_fit(fit, ClaDSEstimator)
+    ax, unit = style.new_axes(ax), style.unit_of(fit, time_unit)
+    _curve(ax, fit.posterior_["mean_rate"], "mean", n_draws, unit)
+    ax.set_ylim(0, ax.get_ylim()[1] * 1.2)
+    ax.set_ylabel(style.rate_label("Mean rate", unit))
+    style.legend(ax, loc="upper right")
+    return ax
+
+
+def diversity_through_time(
+    fit: ClaDSEstimator | FBDRangeEstimator,
+    *,
+    ax: Axes | None = None,
+    n_draws: int = 0,
+    log: bool | None = None,
+    time_unit: str | None = None,
+) -> Axes:
+    """Draw the number of lineages, hidden ones included, over the number that the data show.
+
+    That is the lineages-through-time curve of a tree, or the taxa whose ranges span each age
+    (as drawn by `ranges`).
+
+    Parameters
+    ----------
+    fit : ClaDSEstimator or FBDRangeEstimator
+    ax : matplotlib.axes.Axes, optional
+    n_draws : int
+        How many single posterior draws to add as thin lines.
+    log : bool, optional
+        Whether the count is on a logarithmic scale; by default it is for ClaDS.
+    time_unit : str, optional
+    """
+    style.check_fit(fit, ClaDSEstimator, FBDRangeEstimator)
+    ax, unit = style.new_axes(ax), style.unit_of(fit, time_unit)
+    is_clads = isinstance(fit, ClaDSEstimator)
+    _curve(ax, fit.posterior_["n_lineages"], "mean" if is_clads else "median", n_draws, unit)
+    ages, counts, label = _observed(fit)
+    ax.plot(ages, counts, color=style.INK, lw=1.1, drawstyle="steps-post", label=label)
+    if is_clads if log is None else log:
+        ax.set_yscale("log", nonpositive="mask")
+        style.plain_log_ticks(ax.yaxis)
+    else:
+        ax.set_ylim(bottom=0)
+    ax.set_ylabel("Number of lineages")
+    style.legend(ax, loc="upper left" if is_clads else "best")
+    return ax
+
+
+def _curve(ax: Axes, draws: xr.DataArray, centre: str, n_draws: int, unit: str | None) -> None:
+    ages, found = draws["age"].values, describe(draws.values)
+    if check_count("n_draws", n_draws, minimum=0):
+        pooled = draws.values.reshape(-1, len(ages))
+        chosen = np.unique(np.linspace(0, len(pooled) - 1, n_draws).astype(int))
+        ax.plot(ages, pooled[chosen].T, color=style.BLUE, lw=0.3, alpha=0.25, scaley=False)
+    ax.plot(ages, getattr(found, centre), color=style.BLUE, lw=1.8, label=f"Posterior {centre}")
+    ax.fill_between(
+        ages, found.hpd_low, found.hpd_high, color=style.SKY, alpha=0.35, lw=0, label="95% HPD"
+    )
+    age_axis(ax, ages.max(), ages.min(), unit)
+
+
+def _observed(fit: ClaDSEstimator | FBDRangeEstimator) -> tuple[np.ndarray, np.ndarray, str]:
+    """Ages, oldest first, the count from each of them on, and what is counted."""
+    if isinstance(fit, ClaDSEstimator):
+        flat, ages = fit._tree.flat, fit._tree.ages
+        old, young, label = ages[flat.parent[1:]], ages[1:], "Reconstructed tree"
+    elif fit.record_ is None:
+        flat = flatten(fit._source)
+        ages = node_ages(flat) + fit.window_.end
+        old, young, label = ages[flat.parent[1:]], ages[1:], "Sampled tree"
+    else:
+        old, young = range_table(fit)[["first", "last"]].to_numpy().T
+        label = "Observed ranges"
+    steps = np.unique(np.r_[old, young])[::-1]
+    counts = np.searchsorted(np.sort(young), steps) - np.searchsorted(np.sort(old), steps)
+    return steps, np.r_[counts[:-1], counts[:-1][-1:]] if len(steps) > 1 else counts, label

@@ -1,0 +1,193 @@
+"""Posteriors, predictive checks, tip rates and Bayes factors."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from scipy.ndimage import gaussian_filter1d
+
+from dendropy_diversification.clads.estimator import ClaDSEstimator
+from dendropy_diversification.errors import InputError, check_choice
+from dendropy_diversification.fbd.estimator import FBDRangeEstimator
+from dendropy_diversification.inference.summaries import describe
+from dendropy_diversification.plot import style
+
+Fit = ClaDSEstimator | FBDRangeEstimator
+
+_PRIOR_VALUES = 200_000
+_PRIOR_BINS = 100
+_SIGNED = ("net_diversification",)
+_MOST_ERROR_BARS = 300
+
+
+def posterior(
+    fit: Fit,
+    name: str,
+    *,
+    ax: Axes | None = None,
+    interval: str | None = None,
+    legend: bool = True,
+    time_unit: str | None = None,
+) -> Axes:
+    """Draw a parameter's posterior over its prior, with its mode and 95% HPD interval.
+
+    Both are densities on one scale, so a prior much wider than the posterior lies near zero. A
+    flat prior is not drawn. ``lambda0`` is shown on the log scale, where its mode is taken.
+
+    Parameters
+    ----------
+    fit : ClaDSEstimator or FBDRangeEstimator
+    name : str
+        A parameter, such as "sigma" or "extinction_rate".
+    ax : matplotlib.axes.Axes, optional
+    interval : str, optional
+        For a rate that changes through time, the name of the interval.
+    legend : bool
+    time_unit : str, optional
+    """
+    style.check_fit(fit, ClaDSEstimator, FBDRangeEstimator)
+    n_intervals = fit.posterior_.sizes.get("interval", 1)
+    priors: Any = fit.sample_prior(_PRIOR_VALUES // min(n_intervals, 50))
+    check_choice("name", name, list(priors))
+    draws, prior = fit.posterior_[name], priors[name]
+    label = style.label_of(name, style.unit_of(fit, time_unit))
+    if "interval" in draws.dims:
+        names = draws["interval"].values.tolist()
+        interval = names[0] if interval is None and n_intervals == 1 else interval
+        check_choice("interval", interval, names)
+        draws, prior = draws.sel(interval=interval), prior.sel(interval=interval)
+        label += f"\n{interval}" if n_intervals > 1 else ""
+
+    ax = style.new_axes(ax, 4, 3)
+    ax.set(xlabel=label, ylabel="Density", yticks=[])
+    if np.ptp(draws.values) == 0:
+        ax.text(0.5, 0.5, f"Fixed at {draws.values.flat[0]:g}", ha="center", transform=ax.transAxes)
+        ax.set_xticks([])
+        return ax
+    is_log = name in fit._log_mode
+    _densities(ax, draws.values.ravel(), np.asarray(prior), is_log, name in _SIGNED)
+    found = describe(draws.values, log_mode=is_log)
+    ax.axvline(found.mode[0], color=style.VERMILION, lw=1.4, label="Mode")
+    bar = [found.hpd_low[0], found.hpd_high[0]]
+    ax.plot(bar, [0, 0], color=style.INK, lw=3.5, solid_capstyle="butt", label="95% HPD")
+    ax.lines[-1].set(clip_on=False, zorder=5)
+    if legend:
+        style.legend_above(ax, 4, handlelength=1.1)
+    return ax
+
+
+def _densities(ax: Axes, draws: np.ndarray, prior: np.ndarray, is_log: bool, signed: bool) -> None:
+    scale, unscale = (np.log, np.exp) if is_log else (np.asarray, np.asarray)
+    values, prior = scale(draws.astype(float)), scale(prior)
+    low, high = np.quantile(values, [0.002, 0.99])
+    low, high = low - 0.3 * (high - low), high + 0.3 * (high - low)
+    if not (is_log or signed):
+        low = max(low, 0)
+    n_bins = int(np.clip(1.2 * np.sqrt(len(values)), 10, 45))
+    counts, edges = np.histogram(values, n_bins, (low, high))
+    density = counts / (len(values) * np.diff(edges))
+    ax.stairs(density, unscale(edges), fill=True, color=style.SKY, label="Posterior")
+    if not np.isnan(prior).any():
+        counts, edges = np.histogram(prior, _PRIOR_BINS, (low, high))
+        # Smoothed more where fewer of the prior's draws fall in view.
+        width = np.clip(300 / np.sqrt(counts.sum() + 1), 1, 15)
+        density = gaussian_filter1d(counts / (len(prior) * np.diff(edges)), width)
+        middles = unscale((edges[1:] + edges[:-1]) / 2)
+        ax.plot(middles, density, color=style.INK, lw=1.1, ls="--", label="Prior")
+    if is_log:
+        ax.set_xscale("log")
+        style.plain_log_ticks(ax.xaxis)
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 4, 5, 10]))
+    ax.set(xlim=(unscale(low), unscale(high)), ylim=(0, None))
+
+
+def predictive_check(fit: Fit, name: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Draw a statistic of the data against its values in data simulated from the posterior.
+
+    P is the share of simulations above the observed value. Near 0 or 1, the model misfits.
+
+    Parameters
+    ----------
+    fit : ClaDSEstimator or FBDRangeEstimator
+    name : str, optional
+        A key of ``fit.predictive_checks()``; by default the first.
+    ax : matplotlib.axes.Axes, optional
+    """
+    names = check_names(fit)
+    name = names[0] if name is None else name
+    check_choice("name", name, names)
+    check = fit.predictive_checks()[name]
+    ax = style.new_axes(ax, 4, 3)
+    ax.hist(check.replicated, bins=20, color=style.SKY, label="Simulated")
+    observed = f"Observed (P = {check.p_value:.2f})"
+    ax.axvline(check.observed, color=style.VERMILION, lw=1.8, label=observed)
+    label = style.label_of(name, None).replace("sd ", "SD ")
+    ax.set(xlabel=label[0].upper() + label[1:], ylabel="Simulations")
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    ax.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    style.legend_above(ax, 2)
+    return ax
+
+
+def check_names(fit: Fit) -> list[str]:
+    style.check_fit(fit, ClaDSEstimator, FBDRangeEstimator)
+    if not (names := list(fit.predictive_checks())):
+        raise InputError(
+            "This fit has no predictive checks: the data are too few, or of a kind that has none, "
+            "or too few of the simulations reached their size."
+        )
+    return names
+
+
+def tip_rates(fit: ClaDSEstimator, *, ax: Axes | None = None, time_unit: str | None = None) -> Axes:
+    """Draw each tip's rate against its DR statistic, with 95% HPD bars for up to 300 tips.
+
+    Parameters
+    ----------
+    fit : ClaDSEstimator
+    ax : matplotlib.axes.Axes, optional
+    time_unit : str, optional
+    """
+    style.check_fit(fit, ClaDSEstimator)
+    tips, unit = fit.tip_rates(), style.unit_of(fit, time_unit)
+    ax = style.new_axes(ax, 4.5, 4.3)
+    ax.set(xscale="log", yscale="log")
+    few = len(tips) <= _MOST_ERROR_BARS
+    marks: dict[str, Any] = {"s": 12, "alpha": 0.8} if few else {"s": 4, "alpha": 0.3}
+    ax.scatter(tips["dr"], tips["tip_rate"], c=style.BLUE, lw=0, zorder=3, label="Tip", **marks)
+    ax.collections[-1].set_rasterized(not few)
+    if few:
+        bars = tips["dr"], tips["hpd_low"], tips["hpd_high"]
+        ax.vlines(*bars, colors=style.SKY, lw=0.6, alpha=0.5, label="95% HPD")
+    limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
+    ax.plot(limits["xlim"], limits["xlim"], color=style.INK, lw=0.9, ls="--", label="Equality")
+    ax.set(xlabel=style.rate_label("DR", unit), ylabel=style.rate_label("Tip rate", unit), **limits)
+    style.plain_log_ticks(ax.xaxis)
+    style.plain_log_ticks(ax.yaxis)
+    style.legend_above(ax, 3)
+    return ax
+
+
+def model_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Draw each model's log Bayes factor against the best, with two standard errors.
+
+    Parameters
+    ----------
+    table : pandas.DataFrame
+        The result of `compare`.
+    ax : matplotlib.axes.Axes, optional
+    """
+    if not (isinstance(table, pd.DataFrame) and {"log_bayes_factor", "error"} <= set(table)):
+        raise InputError("This plot needs the table that compare returns.")
+    ax = style.new_axes(ax, 5.5, 1.2 + 0.35 * len(table))
+    rows, factors = np.arange(len(table)), table["log_bayes_factor"]
+    errors = np.hypot(table["error"], table["error"].iloc[factors.argmax()]) * (factors < 0)
+    ax.hlines(rows, factors, 0, colors=style.SKY, lw=3)
+    ax.errorbar(factors, rows, xerr=2 * errors, fmt="o", color=style.BLUE, ecolor=style.INK)
+    ax.axvline(0, color=style.GREY, lw=0.8, zorder=0)
+    ax.set_yticks(rows, [style.literal(name) for name in table.index])
+    ax.set(ylim=(len(table) - 0.5, -0.5), xlabel="Natural log Bayes factor against the best model")
+    return ax

@@ -1,0 +1,199 @@
+"""Skyline rates, range charts and finds per taxon."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from dendropy_diversification.errors import InputError, check_choice, name_some
+from dendropy_diversification.fbd.estimator import FBDRangeEstimator
+from dendropy_diversification.fbd.terms import appearances
+from dendropy_diversification.fossils.record import FossilRecord
+from dendropy_diversification.plot import style
+from dendropy_diversification.plot.timescale import age_axis
+
+_COLORS = {
+    "speciation_rate": style.BLUE,
+    "extinction_rate": style.VERMILION,
+    "fossil_rate": style.GREEN,
+    "net_diversification": style.INK,
+    "turnover": style.INK,
+}
+_CLASSICAL = {"per_capita": ("o", "Per capita"), "three_timer": ("^", "Three-timer")}
+_SMALLEST_FONT = 4.5
+_MOST_VECTOR_RANGES = 1000
+
+
+def skyline(
+    fit: FBDRangeEstimator,
+    rate: str = "speciation_rate",
+    *,
+    ax: Axes | None = None,
+    classical: bool = False,
+    log: bool = False,
+    legend: bool = True,
+    time_unit: str | None = None,
+) -> Axes:
+    """Draw one rate by interval, as its median and 95% HPD band, over the geological time scale.
+
+    Intervals in which the data say next to nothing about the rate are hatched.
+
+    Parameters
+    ----------
+    fit : FBDRangeEstimator
+    rate : {"speciation_rate", "extinction_rate", "fossil_rate", "net_diversification", "turnover"}
+    ax : matplotlib.axes.Axes, optional
+    classical : bool
+        Add the per-capita and three-timer rates, where the record gives them.
+    log : bool
+        Use a logarithmic scale for the rate.
+    legend : bool
+    time_unit : str, optional
+    """
+    style.check_fit(fit, FBDRangeEstimator)
+    check_choice("rate", rate, _COLORS)
+    if log and rate == "net_diversification":
+        raise InputError("net_diversification can be negative, so it has no logarithmic scale.")
+    table, unit, color = fit.rates(), style.unit_of(fit, time_unit), _COLORS[rate]
+    ax = style.new_axes(ax, 7, 3.2)
+    edges = np.r_[table["max_age"].iloc[0], table["min_age"]]
+    low, high = (table[f"{rate}_{side}"].to_numpy() for side in ("low", "high"))
+    ax.stairs(table[rate], edges, baseline=None, color=color, lw=1.6, zorder=3, label="Median")
+    ax.stairs(high, edges, baseline=low, fill=True, color=color, alpha=0.22, lw=0, label="95% HPD")
+
+    sources = rate if rate.endswith("_rate") else "speciation_rate|extinction_rate"
+    visible = -np.diff(edges) > np.ptp(edges) / 1000
+    if (weak := table["repeats_prior"].str.contains(sources).to_numpy() & visible).any():
+        bars = edges[1:][weak], (high - low)[weak], -np.diff(edges)[weak], low[weak]
+        hatching: dict[str, Any] = {"fill": False, "hatch": "////", "edgecolor": style.GREY}
+        ax.bar(*bars, align="edge", lw=0, label="Set by the prior", **hatching)
+    for method, (marker, label) in _CLASSICAL.items() if classical else ():
+        column = f"{method}_{rate.removesuffix('_rate')}"
+        if column in table and table[column].notna().any():
+            middles = (edges[1:] + edges[:-1]) / 2
+            ax.plot(middles, table[column], marker, color=style.INK, mfc="w", ms=3.5, label=label)
+
+    ax.use_sticky_edges = False
+    if log:
+        ax.set_yscale("log", nonpositive="mask")
+        style.plain_log_ticks(ax.yaxis)
+    elif rate == "net_diversification":
+        ax.axhline(0, color=style.GREY, lw=0.7)
+    elif ax.dataLim.y0 >= 0:
+        ax.set_ylim(0, 1.05 * ax.dataLim.y1)
+    ax.set_ylabel(style.label_of(rate, unit).replace(" (", "\n("))
+    age_axis(ax, edges[0], edges[-1], unit)
+    if legend:
+        style.legend_above(ax, 5)
+    return ax
+
+
+def ranges(
+    subject: FBDRangeEstimator | FossilRecord,
+    *,
+    ax: Axes | None = None,
+    taxa: Any = None,
+    time_unit: str | None = None,
+) -> Axes:
+    """Draw the taxa's ranges in order of first appearance, with the extensions that a fit infers.
+
+    An observed range runs between the midpoints of the bounds on its first and last fossils. The
+    older extension ends where the lineage attaches to the sampled tree, which can be before the
+    taxon's own origin; the younger ends at its extinction. Taxa are named if there is room.
+
+    Parameters
+    ----------
+    subject : FBDRangeEstimator or FossilRecord
+    ax : matplotlib.axes.Axes, optional
+    taxa : sequence of str, optional
+        The taxa to show; by default all.
+    time_unit : str, optional
+    """
+    table = range_table(subject, taxa)
+    unit, rows = style.unit_of(subject, time_unit), np.arange(len(table))
+    ax = style.new_axes(ax, *ranges_size(len(table)))
+    room = ax.bbox.height * 72 / ax.figure.dpi / len(table)
+    width = float(np.clip(0.75 * room, 0.2, 4))
+
+    def draw(old: Any, young: Any, color: str, label: str) -> None:
+        lines = ax.hlines(rows, old, young, colors=color, lw=width, label=label)
+        lines.set_rasterized(len(table) > _MOST_VECTOR_RANGES)
+
+    first, last = table["first"], table["last"]
+    if "attachment_age" in table:
+        draw(table["attachment_age_high"], table["extinction_age_low"], "#D0D0D0", "95% HPD")
+        draw(np.maximum(table["attachment_age"], first), first, style.BLUE, "To attachment")
+        draw(last, np.minimum(table["extinction_age"], last), style.ORANGE, "To extinction")
+    else:
+        draw(table["first_max_age"], np.minimum(table["last_min_age"], last), "#D0D0D0", "Bounds")
+    draw(first, last, style.INK, "Observed")
+    single = (first == last).to_numpy()
+    ax.plot(first[single], rows[single], "s", color=style.INK, ms=max(width, 1), mew=0)
+
+    old, young = ax.dataLim.x1, ax.dataLim.x0
+    age_axis(ax, old + 0.01 * (old - young or old), young, unit)
+    margin = 0.5 + 0.01 * len(table)
+    ax.set_ylim(-margin, len(table) - 1 + margin)
+    if room >= _SMALLEST_FONT:
+        names = [style.taxon_label(name) for name in table.index]
+        ax.set_yticks(rows, names, size=min(0.95 * room, 9), style="italic")
+        ax.tick_params(axis="y", length=0)
+        ax.grid(axis="y", color="#EEEEEE", lw=0.4)
+        ax.set_axisbelow(True)
+    else:
+        ax.set_ylabel("Taxa, in order of first appearance")
+    style.legend_above(ax, 4)
+    for key in getattr(ax.get_legend(), "legend_handles", ()):
+        key.set_linewidth(3)
+    return ax
+
+
+def ranges_size(n_taxa: int) -> tuple[float, float]:
+    """Inches that leave room for the names of up to about a hundred taxa."""
+    return 7, float(np.clip(1.8 + 0.11 * n_taxa, 3, 9))
+
+
+def range_table(subject: FBDRangeEstimator | FossilRecord, taxa: Any = None) -> pd.DataFrame:
+    """The taxa, oldest first, with the midpoints of their ``first`` and ``last`` appearances."""
+    if isinstance(subject, FossilRecord):
+        rows = subject.occurrences
+        table = appearances(rows.assign(extant=rows.get("extant", False)))
+    else:
+        style.check_fit(subject, FBDRangeEstimator)
+        table = subject.taxa()
+    if taxa is not None:
+        names = [taxa] if isinstance(taxa, str) else list(taxa)
+        if (unknown := [name for name in names if name not in table.index]) or not names:
+            raise InputError(
+                f"taxa must name taxa of the record, not {name_some(unknown) or '[]'}."
+            )
+        table = table[table.index.isin(names)]
+    first = (table["first_max_age"] + table["first_min_age"]) / 2
+    last = ((table["last_max_age"] + table["last_min_age"]) / 2).mask(table["extant"], 0)
+    return table.assign(first=first, last=last).sort_values(["first", "last"], ascending=False)
+
+
+def finds_per_taxon(fit: FBDRangeEstimator, *, ax: Axes | None = None) -> Axes:
+    """Draw the share of taxa with 1, 2, 3 to 4, ... finds, against the model's prediction.
+
+    Parameters
+    ----------
+    fit : FBDRangeEstimator
+    ax : matplotlib.axes.Axes, optional
+    """
+    style.check_fit(fit, FBDRangeEstimator)
+    table = fit.finds_per_taxon()
+    ax, places, least = style.new_axes(ax), np.arange(len(table)), table.index.tolist()
+    spread = table["high"] - table["low"]
+    ax.bar(places, spread, 0.6, table["low"], color=style.SKY, label="Simulated, 95%")
+    ax.plot(places, table["observed"], "o", color=style.VERMILION, ms=4, label="Observed")
+    names = [
+        str(low) if above == low + 1 else f"{low}–{above - 1}" for low, above in pairwise(least)
+    ]
+    ax.set_xticks(places, [*names, f"{least[-1]}+"], rotation=45 * (len(least) > 6))
+    ax.set(xlabel="Finds per taxon", ylabel="Share of taxa")
+    ax.set_ylim(-0.02 * ax.dataLim.y1, 1.05 * ax.dataLim.y1)
+    style.legend_above(ax, 2)
+    return ax

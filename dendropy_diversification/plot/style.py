@@ -1,0 +1,145 @@
+"""What the plots share: colours, units, labels and ticks. No global setting is changed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, Locator, LogLocator, MaxNLocator, NullLocator
+from sklearn.utils.validation import check_is_fitted
+
+from dendropy_diversification.errors import InputError
+from dendropy_diversification.fbd.estimator import FBDRangeEstimator
+from dendropy_diversification.fossils.record import FossilRecord
+from dendropy_diversification.fossils.timescale import interval_bounds
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+BLUE, SKY, ORANGE, VERMILION, GREEN = "#0072B2", "#56B4E9", "#E69F00", "#D55E00", "#009E73"
+INK, GREY = "#222222", "#8C8C8C"
+# Without the palest yellow, which is lost on white paper.
+RATE_COLORS = ListedColormap(matplotlib.colormaps["plasma"](np.linspace(0, 0.9, 256)), "rates")
+
+_NAMES = {
+    "sigma": "Heterogeneity σ",
+    "alpha": "Trend α",
+    "epsilon": "Turnover ε",
+    "m": "Mean change m",
+    "turnover": "Turnover μ/λ",
+    "fossil_variation": "SD of log fossilisation rate",
+    "kappa": "Lineages entering, κ",
+    "imbalance": "Colless's imbalance",
+    "gamma": "Pybus and Harvey's γ",
+}
+_RATE_NAMES = {
+    "rate": "Speciation rate",
+    "rate_mean": "Speciation rate",
+    "rate_median": "Speciation rate",
+    "true_rate": "True speciation rate",
+    "lambda0": "Initial rate λ₀",
+    "speciation_rate": "Speciation rate",
+    "extinction_rate": "Extinction rate",
+    "fossil_rate": "Fossilisation rate",
+    "net_diversification": "Net diversification",
+}
+_AGE_UNITS = {"Myr": "Ma", "kyr": "ka", "Gyr": "Ga"}
+_AGE_OF_EARTH = 4600
+_LONGEST_LABEL = 40
+
+
+def new_figure(figure: Figure | None, width: float, height: float) -> Figure:
+    """A pyplot figure of this size in inches, unless the caller has one."""
+    if figure is not None:
+        return figure
+    # Imported here, so that drawing on a given figure never starts a window system.
+    import matplotlib.pyplot as plt
+
+    return plt.figure(figsize=(width, height), layout="constrained")
+
+
+def new_axes(ax: Axes | None, width: float = 5.5, height: float = 3.6) -> Axes:
+    if ax is None:
+        ax = new_figure(None, width, height).add_subplot()
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def check_fit(fit: object, *kinds: type) -> None:
+    if not isinstance(fit, kinds):
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise InputError(f"This plot needs a fitted {wanted}, not a {type(fit).__name__}.")
+    check_is_fitted(fit)
+
+
+def unit_of(subject: object, time_unit: str | None) -> str | None:
+    """The unit given; else Myr for fossils and for a fit in units of the geological chart."""
+    if time_unit is not None:
+        return {age: unit for unit, age in _AGE_UNITS.items()}.get(time_unit, time_unit)
+    if isinstance(subject, FBDRangeEstimator):
+        if interval_bounds(str(subject.posterior_["interval"].values[0])):
+            return "Myr"
+        subject = subject.record_
+    if isinstance(subject, FossilRecord) and subject.occurrences["max_age"].max() < _AGE_OF_EARTH:
+        return "Myr"
+    return None
+
+
+def age_label(unit: str | None, what: str = "Age") -> str:
+    return f"{what} ({literal(_AGE_UNITS.get(unit or '', unit or 'time units'))})"
+
+
+def rate_label(what: str, unit: str | None) -> str:
+    return f"{what} (per {literal(unit or 'time unit')})"
+
+
+def label_of(name: str, unit: str | None) -> str:
+    """The axis label of a parameter, annotation or statistic."""
+    if name in _RATE_NAMES:
+        return rate_label(_RATE_NAMES[name], unit)
+    if name == "origin":
+        return age_label(unit, "Origin")
+    return _NAMES.get(name, literal(name))
+
+
+def literal(text: object) -> str:
+    """A user's text on one line of bounded length, which Matplotlib will not read as a formula."""
+    line = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    if len(line) > _LONGEST_LABEL:
+        line = line[: _LONGEST_LABEL - 1] + "…"
+    return line.replace("$", r"\$")
+
+
+def taxon_label(name: object) -> str:
+    return literal(name).replace("_", " ")
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    ax.legend(**{"frameon": False, "fontsize": "small", "handlelength": 1.5} | options)
+
+
+def legend_above(ax: Axes, n_columns: int, **options: Any) -> None:
+    """Outside the panel, where no data can lie under it."""
+    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.1}
+    legend(ax, ncols=n_columns, columnspacing=1.2, **place, **options)
+
+
+class _RoundLogLocator(Locator):
+    """Round numbers on a logarithmic axis, whether it spans a tenth of a decade or twenty."""
+
+    def __call__(self) -> Sequence[float]:
+        assert self.axis is not None
+        low, high = sorted(self.axis.get_view_interval())
+        decades = np.log10(high / low)
+        if decades < 0.8:
+            return MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high)
+        steps = (1, 2, 5) if decades < 1.7 else (1, 3) if decades < 3 else (1,)
+        return LogLocator(subs=steps, numticks=7).tick_values(low, high)
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    axis.set_major_locator(_RoundLogLocator())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_minor_locator(NullLocator())

@@ -1,0 +1,129 @@
+"""Axes of age, and the geological time scale along them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+from matplotlib.text import Text
+from matplotlib.transforms import IdentityTransform
+
+from dendropy_diversification.fossils.timescale import ics_intervals
+from dendropy_diversification.plot.style import INK, age_label
+
+_ROW_POINTS = 11
+_FONT_POINTS = 7
+_SHADES = ("#F4F4F4", "#DCDCDC")
+_READABLE_POINTS = 17  # the narrowest box that holds a recognisable name
+_QUALIFIERS = {"Lower": "Early", "Middle": "Middle", "Upper": "Late"}
+_SYMBOLS = {
+    "Quaternary": "Q",
+    "Neogene": "Ng",
+    "Paleogene": "Pg",
+    "Cretaceous": "K",
+    "Jurassic": "J",
+    "Triassic": "Tr",
+    "Permian": "P",
+    "Carboniferous": "C",
+    "Devonian": "D",
+    "Silurian": "S",
+    "Ordovician": "O",
+    "Cambrian": "Cm",
+}
+
+
+def _spellings(name: str) -> list[str]:
+    """Ways to write a unit's name, longest first."""
+    first, _, rest = name.partition(" ")
+    if first in _QUALIFIERS:
+        word = _QUALIFIERS[first]
+        return [f"{word} {rest}", f"{word[0]}. {rest}", f"{word[0]}. {rest[:4]}.", word, word[0]]
+    if rest:
+        return [name, rest, rest.split()[-1]]
+    shortened = [f"{name[:length]}." for length in (6, 4) if length < len(name) - 1]
+    return [name, *shortened, _SYMBOLS.get(name, name[:3])]
+
+
+def _within(rank: str, young: float, old: float) -> pd.DataFrame:
+    units = ics_intervals(rank)
+    return units[(units["min_age"] < old) & (units["max_age"] > young)]
+
+
+def _is_readable(rank: str, young: float, old: float, points: float) -> bool:
+    """Whether most of an axis this long would lie in boxes that have room for a name."""
+    shares = _within(rank, young, old).eval("max_age - min_age") / (old - young)
+    return bool(shares[shares * points < _READABLE_POINTS].sum() < 0.25)
+
+
+class _Strip(Artist):
+    """Rows of named units under an Axes, laid out when drawn so that each name fits its box."""
+
+    def __init__(self, ranks: Sequence[str]) -> None:
+        super().__init__()
+        self.ranks = ranks
+        self.set_in_layout(False)
+
+    def parts(self, renderer: Any) -> list[Artist]:
+        ax: Any = self.axes
+        young, old = sorted(ax.get_xlim())
+        height = renderer.points_to_pixels(_ROW_POINTS)
+        parts: list[Artist] = []
+        for row, rank in enumerate(self.ranks, 1):
+            bottom = ax.bbox.y0 - row * height
+            for index, name, base, top in _within(rank, young, old).itertuples():
+                ends = [(min(base, old), 0), (max(top, young), 0)]
+                left, right = sorted(ax.get_xaxis_transform().transform(ends)[:, 0])
+                box = Rectangle((left, bottom), right - left, height, linewidth=0.4)
+                box.set(facecolor=_SHADES[index % 2], edgecolor=INK, transform=IdentityTransform())
+                text = Text((left + right) / 2, bottom + 0.28 * height, color=INK, ha="center")
+                text.set(fontsize=_FONT_POINTS, transform=IdentityTransform(), figure=ax.figure)
+                parts.append(box)
+                for spelling in _spellings(name):
+                    text.set_text(spelling)
+                    if text.get_window_extent(renderer).width < right - left - 0.15 * height:
+                        parts.append(text)
+                        break
+        return parts
+
+    def draw(self, renderer: Any) -> None:
+        if self.get_visible():
+            for part in self.parts(renderer):
+                part.draw(renderer)
+
+
+def geological_axis(ax: Axes, ranks: Sequence[str] | None = None) -> Axes:
+    """Put the geological time scale under an Axes whose x axis is age in Ma.
+
+    The units are those of the International Chronostratigraphic Chart. A name is shortened to
+    fit its box, and left out if nothing fits.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+    ranks : sequence of {"stages", "epochs", "periods"}, optional
+        The rows, from the top; empty to remove the scale. By default, two that suit the limits
+        and the width of `ax`.
+    """
+    young, old = sorted(ax.get_xlim())
+    if ranks is None:
+        points = ax.bbox.width * 72 / ax.figure.dpi
+        fitting = [rank for rank in ("stages", "epochs") if _is_readable(rank, young, old, points)]
+        ranks = [*fitting, "periods"][:2]
+    elif isinstance(ranks, str):
+        ranks = [ranks]
+    ranks = [rank for rank in ranks if len(_within(rank, young, old))]
+    for earlier in ax.findobj(_Strip):
+        earlier.remove()
+    ax.add_artist(_Strip(ranks))
+    ax.spines["bottom"].set_position(("outward", _ROW_POINTS * len(ranks)))
+    return ax
+
+
+def age_axis(ax: Axes, old: float, young: float, unit: str | None) -> None:
+    """Let time run from left to right, over the geological scale if ages are in Ma."""
+    ax.set_xlim(old, young)
+    ax.set_xlabel(age_label(unit))
+    if unit == "Myr":
+        geological_axis(ax)

@@ -1,0 +1,136 @@
+"""The report of a ClaDS fit, and of a comparison of models."""
+
+from functools import partial
+
+import pandas as pd
+
+from dendropy_diversification import plot
+from dendropy_diversification.clads.estimator import ClaDSEstimator
+from dendropy_diversification.plot.trees import tree_size
+from dendropy_diversification.report import fits, markup, methods
+from dendropy_diversification.report.figures import panel
+
+_MOST_RECTANGULAR_TIPS = 120
+_PANEL = (6.5, 3.6)
+
+
+def data_facts(fit: ClaDSEstimator) -> dict[str, object]:
+    data = fit._tree
+    return {
+        "Tips": len(data.flat.tips),
+        "Crown age": markup.cell(data.crown_age, 4),
+        "Sampling fraction": methods.sampling_fraction(fit),
+        "Model": methods.MODELS[fit.settings_["model"]],
+        "Method": fit.method_,
+    }
+
+
+def evidence(fit: ClaDSEstimator) -> str:
+    if pd.isna(fit.log_evidence_):
+        return ""
+    return markup.paragraph(
+        f"Log evidence: {fit.log_evidence_:.2f}, with standard error {fit.log_evidence_error_:.2f}."
+    )
+
+
+def fit_sections(fit: ClaDSEstimator, unit: str | None) -> list[str]:
+    summary = fit.summary()
+    return [
+        fits.verdict(fit),
+        fits.misfits(summary),
+        markup.section(
+            "What was read and assumed",
+            markup.facts(data_facts(fit)),
+            markup.bullets(
+                [f"Rates are per lineage and per {unit or 'unit of branch length'}.", *fit.notes_]
+            ),
+        ),
+        markup.section(
+            "Parameters",
+            markup.paragraph(
+                "At a split, each daughter's log rate changes by log alpha on average, with "
+                "standard deviation sigma, so its rate is m times its parent's on average. epsilon "
+                "is extinction over speciation, and lambda0 the rate just before the crown split."
+            ),
+            fits.parameter_table(summary),
+            evidence(fit),
+            fits.posteriors(fit, unit),
+        ),
+        markup.section("Rates on the tree", _tree(fit, unit)),
+        markup.section("Through time", *_curves(fit, unit)),
+        markup.section("Tip rates", *_tips(fit, unit)),
+        fits.checks(fit, summary),
+        methods.section(methods.clads(fit)),
+        fits.settings(fit),
+    ]
+
+
+def _tree(fit: ClaDSEstimator, unit: str | None) -> str:
+    n_tips = len(fit._tree.flat.tips)
+    layout = "rectangular" if n_tips <= _MOST_RECTANGULAR_TIPS else "fan"
+    return panel(
+        partial(plot.tree, fit, layout=layout, time_unit=unit),
+        tree_size(n_tips, layout),
+        "Speciation rate at the start of each branch. It is the posterior mode on the log scale.",
+    )
+
+
+def _curves(fit: ClaDSEstimator, unit: str | None) -> list[str]:
+    return [
+        panel(
+            partial(plot.rate_through_time, fit, time_unit=unit),
+            _PANEL,
+            "Mean speciation rate of all lineages, extinct and unsampled ones included.",
+        ),
+        panel(
+            partial(plot.diversity_through_time, fit, time_unit=unit),
+            _PANEL,
+            "Number of lineages. The estimate includes extinct and unsampled ones, and so depends "
+            "on the turnover, which a tree of living species determines poorly.",
+        ),
+        markup.folded("Table of both curves", markup.table(fit.through_time())),
+    ]
+
+
+def _tips(fit: ClaDSEstimator, unit: str | None) -> list[str]:
+    tips = fit.tip_rates().sort_values("tip_rate", ascending=False)
+    return [
+        panel(
+            partial(plot.tip_rates, fit, time_unit=unit),
+            (4.8, 4.4),
+            "Present-day speciation rates against the DR statistic. DR makes no allowance for "
+            "missing species or for extinction.",
+        ),
+        markup.folded("Table of tips, fastest first", markup.table(fits.titled(tips))),
+    ]
+
+
+def comparison_sections(table: pd.DataFrame) -> list[str]:
+    failed = [str(name) for name in table.index[~table["converged"].astype(bool)]]
+    verdict = markup.banner(True, "Converged.", "Every fit met its targets.")
+    if failed:
+        detail = f"Do not rely on the evidence of: {', '.join(failed)}."
+        verdict = markup.banner(False, "Not converged.", detail)
+    logs = ("log_evidence", "error", "log_bayes_factor")
+    shown = table.assign(**{name: table[name].map("{:.2f}".format) for name in logs})
+    return [
+        verdict,
+        markup.section(
+            "Evidence",
+            markup.table(shown.rename(columns=lambda name: name.replace("_", " "))),
+            markup.bullets(
+                f"{name}: {methods.MODELS[name]}." for name in table.index if name in methods.MODELS
+            ),
+            panel(
+                partial(plot.model_comparison, table),
+                (6, 1.2 + 0.35 * len(table)),
+                "Log Bayes factors, with two standard errors. A value of −2.3 means that the tree "
+                "is ten times less probable than under the best model.",
+            ),
+            markup.paragraph(
+                "The probabilities assume that the models were equally likely beforehand. Evidence "
+                "depends on the priors, and the best of these models can still fit badly."
+            ),
+        ),
+        methods.section(methods.comparison(table)),
+    ]

@@ -1,0 +1,127 @@
+"""The parts of a report that both models have."""
+
+import dataclasses
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from dendropy_diversification import plot
+from dendropy_diversification.errors import InputError
+from dendropy_diversification.inference.densities import is_distribution
+from dendropy_diversification.plot.distributions import Fit
+from dendropy_diversification.plot.panels import free_parameters, grid_size
+from dendropy_diversification.report import markup
+from dendropy_diversification.report.figures import figure
+
+_HEADINGS = {
+    "hpd_low": "95% HPD from",
+    "hpd_high": "to",
+    "ess": "ESS",
+    "r_hat": "R-hat",
+    "p_value": "P",
+}
+_WITHOUT_EFFECT = ("n_jobs", "progress", "checkpoint")
+
+
+def checked(subject: object) -> Fit:
+    if not isinstance(subject, Fit):
+        raise InputError(
+            "A report needs a fitted estimator, the table from compare or a simulation's result, "
+            f"not a {type(subject).__name__}."
+        )
+    check_is_fitted(subject)
+    return subject
+
+
+def count_draws(fit: Fit) -> int:
+    return fit.posterior_.sizes["chain"] * fit.posterior_.sizes["draw"]
+
+
+def verdict(fit: Fit) -> str:
+    if not fit.converged_:
+        problems = f"Do not rely on these results: {'; '.join(fit.problems_)}."
+        return markup.banner(False, "Not converged.", problems)
+    settings = fit.settings_
+    return markup.banner(
+        True,
+        "Converged.",
+        f"The {count_draws(fit):,} draws met the targets of an effective sample size of "
+        f"{settings['min_ess']:g} and an R-hat of {settings['max_rhat']:g}.",
+    )
+
+
+def misfits(summary: pd.DataFrame) -> str:
+    names = [name.removeprefix("check: ") for name in summary.index[summary["note"] == "misfit"]]
+    detail = f"The data differ from simulations of the fitted model in: {'; '.join(names)}."
+    return markup.banner(False, "Misfit.", detail) if names else ""
+
+
+def titled(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.rename(columns=_HEADINGS)
+
+
+def parameter_table(summary: pd.DataFrame) -> str:
+    rows = summary[~summary.index.str.startswith("check: ")]
+    rows = rows.drop(columns=["observed", "p_value"], errors="ignore")
+    if not rows["note"].str.len().any():
+        rows = rows.drop(columns="note")
+    r_hat = rows["r_hat"].map("{:.3f}".format, na_action="ignore")
+    return markup.table(titled(rows.assign(r_hat=r_hat)))
+
+
+def posteriors(fit: Fit, unit: str | None) -> str:
+    if not (names := free_parameters(fit)):
+        return ""
+    return figure(
+        partial(plot.posteriors, fit, names, time_unit=unit),
+        grid_size(len(names)),
+        "Posteriors over their priors. Where the two are alike, the data say little.",
+    )
+
+
+def checks(fit: Fit, summary: pd.DataFrame, *more: str) -> str:
+    rows = summary[summary.index.str.startswith("check: ")]
+    if rows.empty:
+        return markup.section("Does the model fit?", markup.paragraph("No check could be made."))
+    rows = rows.rename(lambda name: name.removeprefix("check: ")).rename_axis("statistic")
+    rows = rows[["observed", "median", "hpd_low", "hpd_high", "p_value", "note"]]
+    return markup.section(
+        "Does the model fit?",
+        figure(
+            partial(plot.predictive_checks, fit),
+            grid_size(len(rows)),
+            "Posterior predictive checks. P is the share of simulated data sets above the observed "
+            "value; one near 0 or 1 shows something that the model does not reproduce.",
+        ),
+        markup.table(titled(rows.rename(columns={"median": "simulated median"}))),
+        *more,
+    )
+
+
+def settings(fit: Fit) -> str:
+    chosen = {name: value for name, value in fit.settings_.items() if name not in _WITHOUT_EFFECT}
+    figures = {
+        name: value for name, value in fit.info_.items() if not isinstance(value, list | dict)
+    }
+    return markup.section(
+        "Settings",
+        markup.facts({name: as_code(value) for name, value in chosen.items()}),
+        markup.folded("The sampler's own figures", markup.facts(figures)),
+    )
+
+
+def as_code(value: Any) -> str:
+    """A setting much as one would type it."""
+    if is_distribution(value):
+        named = (f"{name}={as_code(item)}" for name, item in value.kwds.items())
+        return f"{value.dist.name}({', '.join([*map(as_code, value.args), *named])})"
+    if dataclasses.is_dataclass(value):
+        given = (
+            f"{field.name}={as_code(getattr(value, field.name))}"
+            for field in dataclasses.fields(value)
+            if getattr(value, field.name) != field.default
+        )
+        return f"{type(value).__name__}({', '.join(given)})"
+    return f"{value:g}" if isinstance(value, float) else str(value)

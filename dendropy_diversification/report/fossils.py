@@ -1,0 +1,125 @@
+"""The report of a fossilized birth–death fit."""
+
+from functools import partial
+
+import pandas as pd
+
+from dendropy_diversification import plot
+from dendropy_diversification.fbd.estimator import FBDRangeEstimator
+from dendropy_diversification.plot.fossils import ranges_size
+from dendropy_diversification.plot.trees import tree_size
+from dendropy_diversification.report import fits, markup, methods
+from dendropy_diversification.report.figures import figure, panel
+from dendropy_diversification.trees.flat import flatten
+
+_RATES = {
+    "speciation_rate": "speciation",
+    "extinction_rate": "extinction",
+    "fossil_rate": "fossilisation",
+    "net_diversification": "net diversification",
+}
+
+
+def data_facts(fit: FBDRangeEstimator) -> dict[str, object]:
+    window = fit.window_
+    if fit.record_ is None:
+        found: dict[str, object] = {"Tips": len(flatten(fit._source).tips)}
+    else:
+        taxa = fit.taxa()
+        found = {
+            "Taxa used": len(taxa),
+            "Known to be alive": taxa["extant"].sum(),
+            "Data used": methods.fossil_data(fit),
+        }
+    start = "the clade's origin" if window.start is None else f"{window.start:g}"
+    return found | {
+        "Time covered": f"{start} to {window.end:g}",
+        "Intervals": fit.posterior_.sizes["interval"],
+    }
+
+
+def rate_table(fit: FBDRangeEstimator) -> str:
+    rates = fit.rates()
+    spans = rates[["max_age", "min_age"]].to_numpy()
+    columns = {"age": [f"{old:g} to {young:g}" for old, young in spans]}
+    columns |= {title: markup.with_interval(rates, name) for name, title in _RATES.items()}
+    if rates["repeats_prior"].str.len().any():
+        columns["set by the prior"] = rates["repeats_prior"].replace(_RATES, regex=True).tolist()
+    return markup.paragraph("Posterior medians, with 95% HPD intervals.") + markup.table(
+        pd.DataFrame(columns, rates.index)
+    )
+
+
+def fit_sections(fit: FBDRangeEstimator, unit: str | None) -> list[str]:
+    summary = fit.summary()
+    units = f"Ages are taken to be in {unit}, and rates are per lineage and per {unit}."
+    return [
+        fits.verdict(fit),
+        fits.misfits(summary),
+        markup.section(
+            "What was read and assumed",
+            markup.facts(data_facts(fit)),
+            markup.bullets([*([units] if unit else []), *fit.notes_]),
+        ),
+        markup.section(
+            "Rates",
+            figure(
+                partial(plot.skylines, fit, list(_RATES), time_unit=unit),
+                (8, 8.6),
+                "Rates by interval. Any hatched ones come from the prior or from neighbouring "
+                "intervals, not from their own fossils.",
+            ),
+            rate_table(fit),
+        ),
+        markup.section(
+            "Diversity",
+            panel(
+                partial(plot.diversity_through_time, fit, time_unit=unit),
+                (8, 3.8),
+                "Number of lineages, those never sampled included.",
+            ),
+            markup.folded("Table of diversity", markup.table(fit.diversity())),
+        ),
+        _tree(fit, unit) if fit.record_ is None else _ranges(fit, unit),
+        markup.section(
+            "Parameters",
+            fits.posteriors(fit, unit),
+            markup.folded("Every parameter, with ESS and R-hat", fits.parameter_table(summary)),
+        ),
+        fits.checks(fit, summary, _finds(fit)),
+        methods.section(methods.fbd(fit, unit)),
+        fits.settings(fit),
+    ]
+
+
+def _tree(fit: FBDRangeEstimator, unit: str | None) -> str:
+    size = tree_size(len(flatten(fit._source).tips), "rectangular")
+    caption = "The tree, with the speciation rate averaged along each branch."
+    return markup.section("Tree", panel(partial(plot.tree, fit, time_unit=unit), size, caption))
+
+
+def _ranges(fit: FBDRangeEstimator, unit: str | None) -> str:
+    taxa = fit.taxa()
+    shown = taxa.head(markup.MOST_ROWS)
+    ages = {
+        name.replace("_", " "): pd.Series(markup.with_interval(shown, name, 4), shown.index)
+        for name in ("attachment_age", "extinction_age")
+    }
+    table = taxa[["extant"]].assign(**ages, **{"chance of survival": taxa["survival_probability"]})
+    return markup.section(
+        "Ranges",
+        panel(
+            partial(plot.ranges, fit, time_unit=unit),
+            ranges_size(len(taxa)),
+            "Observed ranges and their inferred extensions. Fossils are drawn at the midpoints of "
+            "their age bounds. A lineage can attach to the sampled tree before its taxon arose.",
+        ),
+        markup.folded("Table of taxa", markup.table(table)),
+    )
+
+
+def _finds(fit: FBDRangeEstimator) -> str:
+    if methods.fossil_scheme(fit) not in ("occurrences", "presence"):
+        return ""
+    caption = "Finds per taxon, in the record and in records simulated from the posterior."
+    return panel(partial(plot.finds_per_taxon, fit), (5.5, 3.4), caption)
