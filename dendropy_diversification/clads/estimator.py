@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
-from dendropy_diversification.clads import fixed, outputs
+from dendropy_diversification.clads import fixed, outputs, pooling
 from dendropy_diversification.clads.augmentation import Augmentation
 from dendropy_diversification.clads.checks import check_tree_shape
 from dendropy_diversification.clads.data import TreeData
@@ -21,6 +21,8 @@ from dendropy_diversification.clads.draws import (
 from dendropy_diversification.clads.importance import ImportanceSampling
 from dendropy_diversification.clads.parameters import CONDITIONS, LARGEST_SIGMA, PARAMETERS
 from dendropy_diversification.clads.priors import ClaDSPrior, Prior, prepare_prior
+from dendropy_diversification.clads.tree_set_runs import SetRun, own_time_slices
+from dendropy_diversification.clads.tree_sets import TreeSet, tree_or_set
 from dendropy_diversification.errors import InputError, check_choice, check_count
 from dendropy_diversification.inference.estimator import (
     BayesianEstimator,
@@ -64,7 +66,7 @@ class ClaDSEstimator(BayesianEstimator):
     n_chains : int
         Quadrature's draws are independent, and are only cut into this many chains.
     n_jobs : int
-        Threads; -1 is one a core. The result does not depend on it.
+        Threads, or processes for a set of trees; -1 is one a core. It never changes the result.
     random_state : int or numpy.random.Generator, optional
     progress : bool or "auto"
     checkpoint : path, optional
@@ -82,7 +84,11 @@ class ClaDSEstimator(BayesianEstimator):
         The engine that ran.
     log_evidence_, log_evidence_error_ : float
         The log marginal likelihood of the oriented, unlabelled tree, and its standard error.
-        NaN after augmentation and under flat priors.
+        NaN after augmentation, under flat priors and for a set of trees.
+    trees_ : pandas.DataFrame or None
+        For a set of trees: each one's posterior means, evidence and convergence, by index.
+    failed_trees_ : dict of int to str
+        Why each tree that was left out of a set could not be fitted.
 
     Examples
     --------
@@ -127,20 +133,52 @@ class ClaDSEstimator(BayesianEstimator):
         self.progress = progress
         self.checkpoint = checkpoint
 
-    def fit(self, tree: Any, sampling_fraction: Any = 1.0) -> Self:
+    def fit(
+        self,
+        tree: Any,
+        sampling_fraction: Any = 1.0,
+        *,
+        burn_in: float | None = None,
+        thin: int = 1,
+        summary_tree: Any = None,
+    ) -> Self:
         """Draw from the posterior.
 
         Parameters
         ----------
-        tree : dendropy.Tree, skbio.TreeNode or path
-            A dated tree of living species. It is not changed.
+        tree : dendropy.Tree, skbio.TreeNode or path; or a TreeList or list of them
+            A dated tree of living species. It is not changed. The trees of a set are fitted one
+            by one, on joblib's backend, and pooled with equal weight by tip name and by clade.
         sampling_fraction : float, mapping, pandas.Series or path
             The share of living species that are in the tree: one number, or one by tip name.
+        burn_in : int or float, optional
+            The number or share of a set's trees to drop from its start. A file of several trees
+            needs it, if only as 0.
+        thin : int
+            Fit one in this many of the rest.
+        summary_tree : int, tree or path, optional
+            The tree that carries a set's pooled rates, or its index from 0, the burn-in counted.
+            By default, the set's maximum clade credibility tree.
         """
         self._check_settings()
-        data = TreeData.checked(tree, sampling_fraction)
-        _prior_for(data, self.get_params(deep=False))
-        return self._fit(data.to_arrays())
+        given = tree_or_set(tree, burn_in)
+        if isinstance(given, FlatTree):
+            if burn_in is not None or thin != 1 or summary_tree is not None:
+                raise InputError(
+                    "burn_in, thin and summary_tree are for a set of trees: a list, or a file "
+                    "with a burn_in."
+                )
+            data = TreeData.checked(given, sampling_fraction)
+            _prior_for(data, self.get_params(deep=False))
+            return self._fit(data.to_arrays())
+        trees = TreeSet(given, sampling_fraction, burn_in or 0, thin, summary_tree)
+        _prior_for(trees.summary, self.get_params(deep=False))
+        single = type(self)(**self.get_params(deep=False))
+        single.set_params(n_time_slices=own_time_slices(self.n_time_slices))
+        return self._fit(
+            trees.summary.to_arrays() | {"set.fingerprint": trees.fingerprint},
+            lambda run: SetRun(trees, single._sample, self.n_time_slices, run).fit(),
+        )
 
     def predict(
         self, tree: Any = None, sampling_fraction: Any = 1.0, output: str = "dendropy"
@@ -150,6 +188,8 @@ class ClaDSEstimator(BayesianEstimator):
         Every node has ``rate`` (at its branch's start: the mode on the log scale), ``rate_mean``,
         ``rate_median``, ``rate_95%_HPD``, ``extinction_rate`` (``rate`` times the median ε) and
         ``branch``; tips also have ``tip_rate`` and ``tip_rate_95%_HPD``. The root's rate is λ0.
+        After a set of trees this is the summary tree, and nodes also have ``clade_support``: the
+        share of trees with that clade, which are those that its rate comes from.
 
         Parameters
         ----------
@@ -173,14 +213,24 @@ class ClaDSEstimator(BayesianEstimator):
         )
 
     def tip_rates(self) -> pd.DataFrame:
-        """By tip: ``tip_rate`` (the log-scale mode), mean, median, 95% HPD and the DR statistic."""
+        """By tip: ``tip_rate`` (the log-scale mode), mean, median, 95% HPD and the DR statistic.
+
+        For a set of trees, DR is their mean, and ``between_tree_sd`` is the standard deviation of
+        their posterior means.
+        """
         check_is_fitted(self)
-        return outputs.tip_table(self.posterior_, self._tree)
+        table = outputs.tip_table(self.posterior_, self._tree)
+        return table.assign(**self._across_trees(dr="dr", between_tree_sd="tip_between_tree_sd"))
 
     def branch_rates(self) -> pd.DataFrame:
-        """By branch: ``rate`` (the log-scale mode), mean, median and 95% HPD."""
+        """By branch: ``rate`` (the log-scale mode), mean, median and 95% HPD.
+
+        For a set of trees, also ``clade_support`` and ``between_tree_sd``.
+        """
         check_is_fitted(self)
-        return outputs.rate_table(self.posterior_["branch_rate"], "rate")
+        table = outputs.rate_table(self.posterior_["branch_rate"], "rate")
+        columns = {"clade_support": "clade_support", "between_tree_sd": "branch_between_tree_sd"}
+        return table.assign(**self._across_trees(**columns))
 
     def through_time(self) -> pd.DataFrame:
         """By age: all lineages and their mean rate, with 95% HPD, and the lineages in the tree."""
@@ -198,6 +248,11 @@ class ClaDSEstimator(BayesianEstimator):
         """
         check_is_fitted(self)
         check_choice("output", output, OUTPUTS)
+        if self.trees_ is not None:
+            raise InputError(
+                "A fit to a set of trees keeps only the summary tree, so it cannot draw complete "
+                "trees. Fit one tree of the set alone, and sample from that fit."
+            )
         seed = self.seed_ if random_state is None else resolve_seed(random_state)
         draws = parameter_draws(self.posterior_)
         chosen = stream(seed).choice(len(draws), check_count("n", n), replace=n > len(draws))
@@ -237,9 +292,20 @@ class ClaDSEstimator(BayesianEstimator):
         self.method_: str = self.info_["method"]
         self.log_evidence_: float = self.info_.get("log_evidence", np.nan)
         self.log_evidence_error_: float = self.info_.get("log_evidence_error", np.nan)
+        self.trees_ = pooling.tree_table(self.info_["trees"]) if "trees" in self.info_ else None
+        failures = self.info_.get("failed_trees", {})
+        self.failed_trees_: dict[int, str] = {int(index): why for index, why in failures.items()}
+
+    def _across_trees(self, **coordinates: str) -> dict[str, np.ndarray]:
+        """Coordinates of a pooled posterior, renamed; nothing for one tree."""
+        if self.trees_ is None:
+            return {}
+        return {name: self.posterior_[source].values for name, source in coordinates.items()}
 
     def _parameter_table(self) -> pd.DataFrame:
         table = self._summarize(PARAMETERS)
+        if self.trees_ is not None:
+            return pooling.with_spread(table, self.info_["trees"], self.posterior_["sigma"].size)
         return table.assign(ess=table["ess"].clip(upper=self.info_.get("effective_size")))
 
     def _simulate_checks(self, rng: np.random.Generator) -> dict[str, PredictiveCheck]:
@@ -260,7 +326,13 @@ class ClaDSEstimator(BayesianEstimator):
             "clads_seed": str(self.seed_),
             "clads_converged": str(self.converged_).lower(),
         }
-        return annotate(data.flat, outputs.node_annotations(posterior, data), provenance)
+        annotations = outputs.node_annotations(posterior, data)
+        if self.trees_ is not None:
+            provenance["clads_n_trees"] = str(len(self.trees_))
+        if "clade_support" in posterior.coords:
+            support = posterior["clade_support"].values
+            annotations["clade_support"] = np.r_[np.ones(data.branches[0]), support]
+        return annotate(data.flat, annotations, provenance)
 
     def _rates_of(self, data: TreeData) -> xr.Dataset:
         draws = parameter_draws(self.posterior_)

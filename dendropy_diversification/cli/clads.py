@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,12 @@ from dendropy_diversification.cli import options
 from dendropy_diversification.cli.folder import Folder, table_writers
 from dendropy_diversification.cli.messages import Command, Exit, print_notes, print_table, stop
 from dendropy_diversification.cli.options import FILE, choice, take
-from dendropy_diversification.cli.results import COMMON_FILES, publish, stop_unconverged
+from dendropy_diversification.cli.results import (
+    COMMON_FILES,
+    publish,
+    stop_unconverged,
+    write_report,
+)
 from dendropy_diversification.errors import InputError, name_some
 
 _MODELS = ("clads2", "clads0", "birth_death", "yule")
@@ -125,7 +131,7 @@ def clads(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
         raise click.UsageError(
             "--thin, --summary-tree and --scheduler are for a set of trees, which needs --burn-in."
         )
-    subject = trees if is_set else trees.only(given["index"])
+    subject = trees if given["index"] is None else trees.only(given["index"])
     with _workers(given["scheduler"]):
         fit = folder.resuming(
             lambda checkpoint: dd.ClaDSEstimator(checkpoint=checkpoint, **settings).fit(
@@ -195,6 +201,7 @@ def compare(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None
         {
             **{f"{model}.nc": fit.save for model, fit in fits.items()},
             **table_writers({"comparison.csv": table}),
+            "report.html": partial(write_report, table),
         }
     )
     if problems := [f"{model}: {why}" for model, fit in fits.items() for why in fit.problems_]:
@@ -253,6 +260,5 @@ def _workers(scheduler: str | None) -> Iterator[None]:
         ) from None
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from None
-    # Workers from a batch queue may take days to start.
-    with client, joblib.parallel_config(backend="dask", wait_for_workers_timeout=0):
+    with client, joblib.parallel_config(backend="dask"):
         yield

@@ -12,10 +12,19 @@ from dendropy_diversification.cli.messages import Exit, as_options, print_notes,
 COMMON_FILES = ("fit.nc", "summary.csv", "report.html")
 
 
-def write_report(subject: Any, path: Path) -> None:
+def write_report(subject: Any, path: Path, facts: dict[str, object] | None = None) -> None:
     from dendropy_diversification import report
 
-    report.write_report(subject, path)
+    # Names without their folders: a report is passed on to other people.
+    given = click.get_current_context().params
+    details: dict[str, object] = {
+        name.replace("_", " ").capitalize(): value.name
+        for name, value in given.items()
+        if isinstance(value, Path) and name != "out"
+    }
+    if given.get("example"):
+        details["Data"] = "the bundled simulated example"
+    report.write_report(subject, path, details=details | (facts or {}))
 
 
 def publish(fit: Any, folder: Folder, trees: dict[str, Any], tables: dict[str, Any]) -> None:
@@ -30,6 +39,7 @@ def publish(fit: Any, folder: Folder, trees: dict[str, Any], tables: dict[str, A
             "fit.nc": fit.save,
             **{name: partial(write_nexus, tree) for name, tree in trees.items()},
             **table_writers({"summary.csv": summary, **tables}),
+            "report.html": partial(write_report, fit),
         }
     )
     if not fit.converged_:
@@ -38,8 +48,8 @@ def publish(fit: Any, folder: Folder, trees: dict[str, Any], tables: dict[str, A
 
 
 def stop_unconverged(problems: list[str]) -> None:
-    stop(
-        Exit.NOT_CONVERGED,
-        f"NOT CONVERGED: {as_options('; '.join(problems))}. Do not rely on these results. "
-        "To go on from the checkpoint, repeat the command with --overwrite.",
-    )
+    causes = "; ".join(problems)
+    message = f"NOT CONVERGED: {as_options(causes)}. Do not rely on these results."
+    if "ran out" in causes:
+        message += " To go on from the checkpoint, repeat the command with --overwrite."
+    stop(Exit.NOT_CONVERGED, message)

@@ -8,9 +8,15 @@ import click
 
 import dendropy_diversification as dd
 from dendropy_diversification.cli import options
-from dendropy_diversification.cli.folder import Folder, table_writers
+from dendropy_diversification.cli.folder import Folder, Writers, table_writers
 from dendropy_diversification.cli.messages import Command
 from dendropy_diversification.cli.options import choice, number_or_word, numbers
+from dendropy_diversification.cli.results import write_report
+
+
+def _report(simulated: Any, given: dict[str, Any]) -> Writers:
+    facts = {name: value for name, value in given.items() if value is not None}
+    return {"report.html": partial(write_report, simulated, facts=facts)}
 
 
 def _with_seed(given: dict[str, Any]) -> dict[str, Any]:
@@ -56,6 +62,7 @@ def clads(out: Path, overwrite: bool, **given: Any) -> None:
     Writes into DIR:
       tree.nex           the sampled tips, with true_rate and true_tip_rate
       complete_tree.nex  with the extinct and unsampled lineages too
+      report.html
 
     \b
     Example:
@@ -64,8 +71,7 @@ def clads(out: Path, overwrite: bool, **given: Any) -> None:
     """
     if (given["n_tips"] is None) == (given["age"] is None):
         raise click.UsageError("Give either --tips or --age.")
-    files = ("complete_tree.nex", "tree.nex")
-    folder = Folder(out, files, overwrite)
+    folder = Folder(out, ("tree.nex", "complete_tree.nex", "report.html"), overwrite)
     given = _with_seed(given)
     trees = dd.simulate_clads(**given)
     for tree in trees:
@@ -73,7 +79,11 @@ def clads(out: Path, overwrite: bool, **given: Any) -> None:
             tree.annotations.add_new(f"true_{name}", given[name])
         tree.annotations.add_new("seed", str(given["random_state"]))
     folder.write(
-        {name: partial(dd.write_nexus, tree) for name, tree in zip(files, trees, strict=True)}
+        {
+            "tree.nex": partial(dd.write_nexus, trees.reconstructed),
+            "complete_tree.nex": partial(dd.write_nexus, trees.complete),
+            **_report(trees, given),
+        }
     )
     n_tips = len(trees.reconstructed.taxon_namespace)
     click.echo(f"Simulated {n_tips:,} sampled tips, with --seed {given['random_state']}.")
@@ -119,6 +129,7 @@ def fbd(out: Path, overwrite: bool, **given: Any) -> None:
     Writes into DIR:
       fossils.csv  the record, one row a fossil
       history.csv  every species, sampled or not, with its true ages
+      report.html
 
     \b
     Example, with a mass extinction from 38 to 34 Ma:
@@ -126,10 +137,11 @@ def fbd(out: Path, overwrite: bool, **given: Any) -> None:
           --extinction 0.1,0.5,0.1 --intervals 38,34 --bins stages --seed 1 --out sim
       dendropy-diversification fbd sim/fossils.csv --start-age 56 --out sim/fit
     """
-    folder = Folder(out, ("fossils.csv", "history.csv"), overwrite)
+    folder = Folder(out, ("fossils.csv", "history.csv", "report.html"), overwrite)
     given = _with_seed(given)
-    record, history = dd.simulate_fossils(**given)
-    folder.write(table_writers({"fossils.csv": record.occurrences, "history.csv": history}))
+    record, history = simulated = dd.simulate_fossils(**given)
+    tables = table_writers({"fossils.csv": record.occurrences, "history.csv": history})
+    folder.write({**tables, **_report(simulated, given)})
     click.echo(
         f"Simulated {len(history):,} species, of which {history['sampled'].sum():,} are in the "
         f"record, with --seed {given['random_state']}."

@@ -1,14 +1,16 @@
 """The state of a run in progress, in one file that is replaced atomically."""
 
+import glob
 import hashlib
 import json
 import os
 import time
 import warnings
-import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -17,7 +19,6 @@ from dendropy_diversification.errors import InputError
 
 State = dict[str, np.ndarray]
 
-CHECKPOINT_FORMAT = 1
 _SHORTEST_PAUSE = 2.0  # seconds between writes
 _PAUSE_PER_WRITE = 30  # times the last write's duration, which keeps writing under 5% of a run
 
@@ -39,7 +40,11 @@ class CheckpointError(InputError):
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only once it is whole and on disk."""
-    scratch = path.with_name(f".{path.name}.partial")
+    path = path.expanduser().resolve()
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a regular file.")
+    # Named apart, since a killed run's worker may still be writing while its successor starts.
+    scratch = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
     try:
         yield scratch
         with scratch.open("rb+") as written:
@@ -47,6 +52,15 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """JSON values as bytes, to go into a state."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def from_array(array: np.ndarray) -> Any:
+    return json.loads(array.tobytes())
 
 
 def nest(prefix: str, state: Mapping[str, np.ndarray]) -> State:
@@ -73,57 +87,77 @@ class Checkpoint:
     """A checkpoint file, bound to the data and settings in `identity`."""
 
     def __init__(self, path: str | os.PathLike[str], identity: Mapping[str, object]) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser().absolute()
         self._identity = json.loads(json.dumps(identity))
         self._next_write = 0.0
         self._has_warned = False
-        if not os.access(self.path.parent, os.W_OK) or self.path.is_dir():
-            raise InputError(f"checkpoint={str(path)!r} must name a file in a writable folder.")
+
+    def prepare(self) -> None:
+        """Check that the file can be written, and clear away what a killed run left half done."""
+        folder = self.path.parent
+        is_special = self.path.exists() and not self.path.is_file()
+        if is_special or not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(
+                f"checkpoint={str(self.path)!r} must name a file in a writable folder."
+            )
+        _clear_scratch(folder, glob.escape(self.path.name))
+
+    def make_folder(self, seed: int) -> Path:
+        """A folder beside the file, for the parts of this run and of no other."""
+        run = digest({"run": as_array([__version__, sorted(self._identity.items()), seed])})
+        folder = self.path.with_name(f"{self.path.name}.{run[:12]}")
+        with suppress(OSError):  # each write will warn
+            folder.mkdir(exist_ok=True)
+        _clear_scratch(folder, "*")
+        return folder
 
     def read(self, seed: int | None) -> tuple[int, State] | None:
         """The seed and state on file, if any. A `seed` that is given must be the file's."""
-        if not self.path.exists():
+        if not self.path.exists() or not self.path.stat().st_size:
             return None
         try:
             with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 state = dict(archive)
-            header = json.loads(state.pop("header").tobytes())
-            version, identity, saved_seed = header["format"], header["identity"], header["seed"]
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            header = from_array(state.pop("header"))
+            release, identity, saved_seed = header["version"], header["identity"], header["seed"]
+        except MemoryError:
+            raise
+        except Exception as error:  # damage shows as whatever the zip and NumPy readers trip on
             raise CheckpointError(self.path, "is damaged or is not a checkpoint") from error
-        if version > CHECKPOINT_FORMAT:
-            raise CheckpointError(
-                self.path, f"was written by a newer release ({header['version']})"
-            )
+        if release != __version__:
+            raise CheckpointError(self.path, f"can only be resumed by release {release}")
         changed = [name for name, value in self._identity.items() if identity.get(name) != value]
         if seed is not None and seed != saved_seed:
             changed.append("random_state")
         if changed:
-            raise CheckpointError(
-                self.path, f"belongs to a run that differs in: {', '.join(changed)}"
-            )
+            cause = f"belongs to a run that differs in: {', '.join(changed)}"
+            raise CheckpointError(self.path, cause)
         return saved_seed, state
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_write
 
-    def write(self, seed: int, state: State) -> None:
-        """Replace the file. If the disk refuses, the last file stays and the run goes on."""
+    def write(self, seed: int, get_state: Callable[[], State]) -> bool:
+        """Replace the file. If the disk refuses, the last file stays, and the result is False."""
         started = time.monotonic()
-        header = {
-            "format": CHECKPOINT_FORMAT,
-            "version": __version__,
-            "identity": self._identity,
-            "seed": seed,
-        }
-        arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **state}
+        header = {"version": __version__, "identity": self._identity, "seed": seed}
+        arrays = {"header": as_array(header), **get_state()}
         try:
             with replacing(self.path) as scratch, scratch.open("wb") as file:
                 np.savez(file, allow_pickle=False, **arrays)
         except OSError as error:
             if not self._has_warned:
                 self._has_warned = True
-                message = f"Could not write the checkpoint {self.path}: {error}. Sampling goes on."
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
-        now = time.monotonic()
-        self._next_write = now + max(_SHORTEST_PAUSE, _PAUSE_PER_WRITE * (now - started))
+                message = f"Could not write a checkpoint in {self.path.parent}: {error.strerror}."
+                warnings.warn(f"{message} Sampling goes on.", RuntimeWarning, stacklevel=2)
+            return False
+        finally:
+            now = time.monotonic()
+            self._next_write = now + max(_SHORTEST_PAUSE, _PAUSE_PER_WRITE * (now - started))
+        return True
+
+
+def _clear_scratch(folder: Path, name_pattern: str) -> None:
+    for scratch in folder.glob(f".{name_pattern}.????????.partial"):
+        with suppress(OSError):
+            scratch.unlink()

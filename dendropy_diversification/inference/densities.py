@@ -12,6 +12,7 @@ Distribution = Any  # a frozen scipy.stats distribution; SciPy exports no type f
 _N_CELLS = 8192
 _WIDEST = 60.0  # a table spans at most ±60, which on the log scale is 1e-26 to 1e26
 _DEPTH = 400.0  # and ends where the log density is this far below its peak
+_MOST_QUARTILE_RANGES = 200  # or this far out in a heavy tail, so that cells still resolve the peak
 
 
 def is_distribution(value: object) -> bool:
@@ -50,6 +51,10 @@ def tabulate(distribution: Distribution, *, log: bool, high: float = _WIDEST) ->
         support = np.log(distribution.support()) if log else distribution.support()
         # Stay just inside the support, at whose ends a density may be 0 or infinite.
         low, high = max(support[0], -_WIDEST) + 1e-12, min(support[1], high) - 1e-12
+        quartiles = distribution.ppf([0.25, 0.75])
+        first, third = np.log(quartiles) if log else quartiles
+        if 0 < (reach := _MOST_QUARTILE_RANGES * (third - first)) < np.inf:
+            low, high = max(low, first - reach), min(high, third + reach)
         if low >= high:
             raise InputError(f"The prior {distribution.dist.name} lies outside the usable range.")
         for _ in range(8):

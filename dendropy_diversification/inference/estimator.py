@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import joblib
@@ -153,12 +154,14 @@ class BayesianEstimator(BaseEstimator):
     def _summarize(self, names: Collection[str]) -> pd.DataFrame:
         return summary_table(self.posterior_, names, self._log_mode)
 
-    def _fit(self, data: Data) -> Self:
-        settings = encode(self.get_params(deep=False) | {"random_state": None})
+    def _fit(self, data: Data, sample: Callable[[Run], Fitted | None] | None = None) -> Self:
+        """Draw with `_sample`, or with `sample` in its place, and keep the result."""
+        # A saved fit goes to other people, whose refit must not write to a path of ours.
+        settings = encode(self.get_params(deep=False) | {"random_state": None, "checkpoint": None})
         run = self._prepare_run(data, settings)
         settings["random_state"] = run.seed
         with run.active():
-            fitted = self._sample(data, run)
+            fitted = sample(run) if sample else self._sample(data, run)
             if fitted is not None:
                 self._keep(settings, data, fitted)
         if fitted is None:
@@ -212,11 +215,11 @@ class BayesianEstimator(BaseEstimator):
     def _prepare_run(self, data: Data, settings: dict[str, Any]) -> Run:
         if self.progress not in ("auto", True, False):
             raise InputError(f"progress={self.progress!r} is not one of 'auto', True, False.")
-        if self.n_jobs is not None and (self.n_jobs == 0 or not isinstance(self.n_jobs, int)):
+        if self.n_jobs is not None and (self.n_jobs == 0 or not isinstance(self.n_jobs, Integral)):
             raise InputError(f"n_jobs={self.n_jobs!r} must be a count of cores, or -1 for all.")
         if self.max_time is not None:
             check_number("max_time", self.max_time, strict=True)
-        n_jobs = self.n_jobs or 1
+        n_jobs = int(self.n_jobs or 1)
         run = Run(
             seed=resolve_seed(self.random_state),
             min_ess=check_number("min_ess", self.min_ess, minimum=1),
@@ -228,8 +231,11 @@ class BayesianEstimator(BaseEstimator):
             progress=shows_progress(self.progress),
         )
         if self.checkpoint is not None:
+            if not isinstance(self.checkpoint, str | os.PathLike):
+                raise InputError(f"checkpoint={self.checkpoint!r} must be the path of a file.")
             identity = {name: value for name, value in settings.items() if name not in _RESUMABLE}
             run.checkpoint = Checkpoint(self.checkpoint, {"data": digest(data), **identity})
+            run.checkpoint.prepare()
             resumed = run.checkpoint.read(None if self.random_state is None else run.seed)
             if resumed is not None:
                 run.seed, run.saved = resumed

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dendropy_diversification.inference.checkpoints import State, nest
 from dendropy_diversification.inference.run import Run
 
-_SLICE_SECONDS = 0.25
+_SLICE_SECONDS = 0.5  # between looks at the checkpoint; at its end, threads wait for each other
 
 
 class Stopped(Exception):
@@ -38,7 +38,7 @@ class Journal:
         waiting = [key for key in reversed(list(tasks)) if key not in self.results]
 
         def work(deadline: float) -> None:
-            while time.monotonic() < deadline:
+            while time.monotonic() < deadline and not run.must_stop:
                 try:
                     key = waiting.pop()
                 except IndexError:

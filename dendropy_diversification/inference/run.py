@@ -20,7 +20,38 @@ from dendropy_diversification.inference.diagnostics import Mixing
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-_BLAS = ThreadpoolController()
+_INSISTENT_SECONDS = 1.0  # wrappers such as timeout and srun deliver one signal twice, at once
+
+
+class Aborted(BaseException):
+    """A signal has ended a wait. See `Run.abortable`."""
+
+
+class _SingleThreadedBlas:
+    """BLAS threads would oversubscribe the cores, and their number can change roundings.
+
+    The limit is the whole process's, so it holds until the last of any concurrent runs ends.
+    """
+
+    def __init__(self) -> None:
+        self._controller = ThreadpoolController()
+        self._lock = threading.Lock()
+        self._n_runs = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_runs:
+                self._limit = self._controller.limit(limits=1)
+            self._n_runs += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._n_runs -= 1
+            if not self._n_runs:
+                self._limit.restore_original_limits()
+
+
+_BLAS = _SingleThreadedBlas()
 
 
 def shows_progress(progress: bool | str) -> bool:
@@ -51,6 +82,8 @@ class Run:
     def __post_init__(self) -> None:
         self._deadline = time.monotonic() + (self.max_time or float("inf"))
         self._signal: int | None = None
+        self._signal_time = 0.0
+        self._is_abortable = False
         self._handlers: dict[int, Any] = {}
         self._pool: ThreadPoolExecutor | None = None
         self._bar: tqdm | None = None
@@ -64,14 +97,28 @@ class Run:
                 for number in (signal.SIGINT, signal.SIGTERM):
                     if signal.getsignal(number) not in (None, signal.SIG_IGN):
                         self._handlers[number] = signal.signal(number, self._hold_signal)
-            # BLAS threads would oversubscribe the cores, and their number can change roundings.
-            stack.enter_context(_BLAS.limit(limits=1))
+            stack.enter_context(_BLAS)
             if self.n_threads > 1:
                 self._pool = stack.enter_context(ThreadPoolExecutor(self.n_threads))
             if self.progress:
                 layout = "{percentage:3.0f}%|{bar:24}| {elapsed} {desc}"
                 self._bar = stack.enter_context(tqdm(total=1.0, bar_format=layout, miniters=0))
             yield
+
+    @contextmanager
+    def abortable(self) -> Iterator[None]:
+        """For a wait that cannot look at `must_stop`: a signal ends it by raising `Aborted`."""
+        self._is_abortable = True
+        try:
+            if self.interrupted:
+                raise Aborted
+            yield
+        finally:
+            self._is_abortable = False
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
 
     @property
     def targets(self) -> Mixing:
@@ -83,11 +130,13 @@ class Run:
 
     @property
     def must_stop(self) -> bool:
-        return self.interrupted or time.monotonic() >= self._deadline
+        return self.interrupted or self.seconds_left <= 0
 
     @property
     def stop_reason(self) -> str:
-        return "it was interrupted" if self.interrupted else f"max_time={self.max_time} ran out"
+        if self.interrupted or self.max_time is None:
+            return "it was interrupted"
+        return f"max_time={self.max_time:g} ran out"
 
     def map(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
         """Do `work` on each item, on the run's threads."""
@@ -102,11 +151,15 @@ class Run:
     def save(self, get_state: Callable[[], State], *, now: bool = False) -> None:
         """Write the checkpoint if there is one and it is due, or `now`."""
         if self.checkpoint is not None and (now or self.checkpoint.is_due()):
-            self.checkpoint.write(self.seed, get_state())
+            self.checkpoint.write(self.seed, get_state)
 
     def _hold_signal(self, number: int, frame: FrameType | None) -> None:
-        self._signal = number
-        signal.signal(number, self._handlers[number])  # so that a second one acts at once
+        if self._signal is None:
+            self._signal, self._signal_time = number, time.monotonic()
+            if self._is_abortable:
+                raise Aborted
+        elif number == signal.SIGINT and time.monotonic() > self._signal_time + _INSISTENT_SECONDS:
+            raise KeyboardInterrupt
 
     def _pass_signal_on(self) -> None:
         for number, handler in self._handlers.items():

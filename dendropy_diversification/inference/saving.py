@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 import dendropy_diversification
-from dendropy_diversification.errors import InputError
+from dendropy_diversification.errors import InputError, name_some
 from dendropy_diversification.inference.checkpoints import replacing
 
 FORMAT_VERSION = 1
@@ -49,23 +49,46 @@ def write_fit(fit: SavedFit, path: str | os.PathLike[str]) -> None:
         "posterior": fit.posterior,
         "constant_data": xr.Dataset(data),
     }
+    # With checksums, a damaged file cannot load as other numbers.
+    encoding = {
+        f"/{group}": {
+            name: {"fletcher32": True}
+            for name, values in groups[group].data_vars.items()
+            if values.ndim and values.size
+        }
+        for group in ("posterior", "constant_data")
+    }
+    contents = xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf", encoding=encoding)
     # Through a Python file, a full disk is an ordinary OSError rather than a failure inside HDF5.
     with replacing(Path(path)) as scratch:
-        scratch.write_bytes(xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf"))
+        scratch.write_bytes(contents)
 
 
 def read_fit(path: str | os.PathLike[str]) -> SavedFit:
-    if not Path(path).is_file():
+    path = Path(path).expanduser()
+    if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:
-        with xr.open_datatree(path, engine="h5netcdf") as file:
+        with xr.open_datatree(path, engine="h5netcdf", phony_dims="sort") as file:
+            _check_origin(path, file.attrs)
             saved = file.load()
+        return SavedFit(
+            saved.attrs["estimator"],
+            json.loads(saved.attrs["settings"]),
+            {str(name): array.values for name, array in saved["constant_data"].data_vars.items()},
+            saved["posterior"].to_dataset().drop_encoding(),
+            json.loads(saved.attrs["results"]),
+        )
+    except (InputError, PermissionError):
+        raise
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         raise InputError(
             f"{path} is not a whole netCDF file: it is truncated, damaged or of another kind. "
             "Give a file written by an estimator's save()."
         ) from error
-    attributes = saved.attrs
+
+
+def _check_origin(path: Path, attributes: dict[Any, Any]) -> None:
     if attributes.get("inference_library") != _LIBRARY or "format_version" not in attributes:
         raise InputError(f"{path} is a netCDF file, but not one written by an estimator's save().")
     if attributes["format_version"] > FORMAT_VERSION or attributes["estimator"] not in _ESTIMATORS:
@@ -73,16 +96,15 @@ def read_fit(path: str | os.PathLike[str]) -> SavedFit:
             f"{path} was saved by a newer release ({attributes['inference_library_version']}) in "
             f"format {attributes['format_version']}. Upgrade {_LIBRARY} to open it."
         )
-    return SavedFit(
-        attributes["estimator"],
-        json.loads(attributes["settings"]),
-        {str(name): array.values for name, array in saved["constant_data"].data_vars.items()},
-        saved["posterior"].to_dataset(),
-        json.loads(attributes["results"]),
-    )
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a file written by an estimator's ``save``, and return the fitted estimator."""
     fit = read_fit(path)
-    return getattr(dendropy_diversification, fit.estimator)._from_saved(fit)
+    estimator = getattr(dendropy_diversification, fit.estimator)
+    if unknown := fit.settings.keys() - estimator().get_params().keys():
+        raise InputError(
+            f"{path} was saved by a newer release, with the setting {name_some(sorted(unknown))}. "
+            f"Upgrade {_LIBRARY} to open it."
+        )
+    return estimator._from_saved(fit)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,10 @@ def encode(value: Any) -> Any:
         return {"prior": encode(fields)}
     if isinstance(value, Mapping):
         return {str(name): encode(item) for name, item in value.items()}
+    if isinstance(value, Iterator):  # reading it here would leave it empty for the sampler
+        raise InputError(f"{value!r} can be read only once. Give a list as the setting.")
+    if isinstance(value, np.ndarray):
+        return encode(value.tolist())
     if isinstance(value, Iterable):
         return [encode(item) for item in value]
     raise InputError(f"{value!r} cannot be used as a setting.")

@@ -29,26 +29,34 @@ def describe(draws: np.ndarray, *, log_mode: bool = False) -> Description:
     """Summarise draws of shape (chain, draw) or (chain, draw, variable), as 1-D arrays.
 
     The mode is the peak of a kernel density estimate; with `log_mode`, that of the logarithms.
+    NaN marks a draw that a variable lacks, as when a clade is missing from one tree of a set.
     """
     pooled = draws.reshape(draws.shape[0] * draws.shape[1], -1)
     n_draws, n_variables = pooled.shape
-    columns = np.empty((5, n_variables))
+    columns = np.full((5, n_variables), np.nan)
     block = max(1, _BLOCK_VALUES // n_draws)
     for first in range(0, n_variables, block):
         ordered = np.array(pooled[:, first : first + block].T, order="C")
         ordered.sort(axis=1)
-        ordered = ordered.astype(float)
-        if log_mode:
-            mode = np.exp(_density_peak(np.log(np.maximum(ordered, np.finfo(float).tiny))))
-        else:
-            mode = _density_peak(ordered)
-        columns[:, first : first + block] = (
-            ordered.mean(axis=1),
-            (ordered[:, (n_draws - 1) // 2] + ordered[:, n_draws // 2]) / 2,
-            np.clip(mode, ordered[:, 0], ordered[:, -1]),
-            *_shortest_interval(ordered, HPD_MASS),
-        )
+        counts = n_draws - np.isnan(ordered).sum(axis=1)  # NaN sorts last
+        for count in np.unique(counts[counts > 0]):
+            rows = np.flatnonzero(counts == count)
+            columns[:, first + rows] = _describe_rows(ordered[rows, :count].astype(float), log_mode)
     return Description(*columns)
+
+
+def _describe_rows(ordered: np.ndarray, log_mode: bool) -> Description:
+    n_draws = ordered.shape[1]
+    if log_mode:
+        mode = np.exp(_density_peak(np.log(np.maximum(ordered, np.finfo(float).tiny))))
+    else:
+        mode = _density_peak(ordered)
+    return Description(
+        ordered.mean(axis=1),
+        (ordered[:, (n_draws - 1) // 2] + ordered[:, n_draws // 2]) / 2,
+        np.clip(mode, ordered[:, 0], ordered[:, -1]),
+        *_shortest_interval(ordered, HPD_MASS),
+    )
 
 
 def _shortest_interval(ordered: np.ndarray, mass: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,64 @@
+"""Independent tasks on joblib's active backend: local processes, or a Dask cluster."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import joblib
+
+Task = Callable[[], Any]
+
+_FEWEST_CLUSTER_SLOTS = 128
+
+
+def _attempt(key: int, task: Task) -> tuple[int, Any]:
+    try:
+        return key, task()
+    except Exception as error:
+        return key, error
+
+
+def _for_cluster(backend: Any) -> Any:
+    """Joblib's Dask backend, made fit for workers that come and go with a batch queue."""
+
+    class Cluster(type(backend)):  # type: ignore[misc]
+        def effective_n_jobs(self, n_jobs: int) -> int:
+            # Joblib counts workers once. With none it would fail, and with one it would do the
+            # work itself, on what may be a login node.
+            return max(sum(self.client.nthreads().values()), _FEWEST_CLUSTER_SLOTS)
+
+        def submit(self, func: Any, callback: Any = None) -> Any:
+            # Dask gives up on a task that keeps killing workers. Joblib would wait for it for ever.
+            def report(future: Any) -> None:
+                if future.exception() is not None:
+                    callback([(call.args[0], future.exception()) for call, _, _ in func.items])
+
+            future = super().submit(func, callback)
+            future.add_done_callback(report)
+            return future
+
+    return Cluster(client=backend.client, **backend.submit_kwargs)
+
+
+def on_cluster() -> bool:
+    return hasattr(joblib.parallel.get_active_backend()[0], "client")
+
+
+@contextmanager
+def outcomes(tasks: Iterable[tuple[int, Task]], n_jobs: int) -> Iterator[Iterator[tuple[int, Any]]]:
+    """Each task's key with its result or exception, as they finish. Leaving cancels the rest.
+
+    Tasks are taken from `tasks` only as workers come free. `n_jobs` counts local processes.
+    """
+    backend = _for_cluster(joblib.parallel.get_active_backend()[0]) if on_cluster() else None
+    parallel = joblib.Parallel(n_jobs, backend, return_as="generator_unordered", batch_size=1)
+    # Arguments would be scattered to one Dask worker and die with it; a callable is sent whole.
+    results = parallel((partial(_attempt, key, task), (), {}) for key, task in tasks)
+    try:
+        yield results
+    finally:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # that unfinished tasks were cancelled
+            results.close()
