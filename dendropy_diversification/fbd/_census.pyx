@@ -8,6 +8,7 @@ from numpy.random cimport bitgen_t
 
 from dendropy_diversification.fbd._history cimport Ghost, History, Species
 from dendropy_diversification.fbd._skyline cimport (
+    DEATH,
     HIDDEN,
     Cell,
     Moment,
@@ -45,7 +46,7 @@ cdef class Census:
 
     def of_history(self, History history, double kappa):
         """Youngest age first. `kappa` is 0 without a window."""
-        cdef int i, k
+        cdef int i, k, _
         cdef Species* one
         cdef Ghost* ghost
         cdef Moment top = locate(self.sky, self.sky.top)
@@ -54,7 +55,7 @@ cdef class Census:
         )
         self.begin(history.n)
         with nogil:
-            for i in range(n_entering):
+            for _ in range(n_entering):
                 self.live_unsampled(top, self.sky.draw_class(top.cell, self.rng), 1)
             for i in range(history.n):
                 one = history.species + i
@@ -125,7 +126,7 @@ cdef class Census:
         cdef Cell* cell = birth.cell
         cdef double age = birth.age, wait = exponential(self.rng), rate
         while True:
-            rate = cell.extinction / self.sky.steps[cell.index].mean[kind]
+            rate = cell.rate[DEATH] / self.sky.steps[cell.index].mean[kind]
             if wait < rate * (age - cell.start):
                 age -= wait / rate
                 break

@@ -35,9 +35,11 @@ cdef class Finds:
     # By species, as last drawn by `count`: fossils, and their expected number at multiplier 1.
     cdef double* n_fossils
     cdef double* expected
+    cdef double* slack  # by species: the length of time that all its bins share
 
     cdef double oldest(self, int i) noexcept nogil
     cdef double youngest(self, int i) noexcept nogil
+    cdef double limit(self, int i, bint of_birth) noexcept nogil
     cdef double log_weight(
         self, int i, double birth, double death, double multiplier
     ) noexcept nogil

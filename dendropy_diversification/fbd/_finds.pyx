@@ -25,6 +25,7 @@ cdef struct Overlap:
 cdef class Finds:
     def __init__(self, History history, terms):
         cdef int t, i, n = history.n, n_terms = len(terms.kind)
+        cdef double least, most
         cdef const double[::1] young = terms.young, old = terms.old
         cdef const Py_ssize_t[::1] kind = terms.kind, count = terms.n_fossils
         cdef const Py_ssize_t[::1] offsets = terms.offsets
@@ -34,8 +35,8 @@ cdef class Finds:
         self.terms = <Term*> allocate(self.memory, n_terms * sizeof(Term))
         self.offsets = <int*> allocate(self.memory, (3 * n + 1) * sizeof(int))
         self.n_loose = self.offsets + 2 * n + 1
-        self.n_fossils = <double*> allocate(self.memory, 2 * n * sizeof(double))
-        self.expected = self.n_fossils + n
+        self.n_fossils = <double*> allocate(self.memory, 3 * n * sizeof(double))
+        self.expected, self.slack = self.n_fossils + n, self.n_fossils + 2 * n
         for i in range(2 * n + 1):
             self.offsets[i] = offsets[i]
         for t in range(n_terms):
@@ -51,8 +52,12 @@ cdef class Finds:
             if old[t] > young[t] and old[t] == self.sky.bounds[self.terms[t].old_interval]:
                 self.terms[t].old_interval -= 1
         for i in range(n):
+            least, most = self.sky.end, self.sky.top
             for t in range(offsets[2 * i], offsets[2 * i + 1]):
                 self.n_loose[i] += count[t] if kind[t] == COUNTED else 0
+                if kind[t] != UNWATCHED:
+                    least, most = max(least, young[t]), min(most, old[t])
+            self.slack[i] = 0 if self.species[i].extant else max(most - least, 0.0)
 
     cdef double oldest(self, int i) noexcept nogil:
         """Draw the age of a species' oldest fossil; the end of its life if it has none."""
@@ -88,6 +93,16 @@ cdef class Finds:
             offset = depth(self, term, &part, one)
             if offset < INFINITY:
                 age = min(age, age_at(self.sky, &part, offset))
+        return age
+
+    cdef double limit(self, int i, bint of_birth) noexcept nogil:
+        """The youngest birth, or else the oldest death, that the record and the other end allow."""
+        cdef Species* one = self.species + i
+        cdef double age = one.death if of_birth else one.birth
+        cdef int t
+        for t in range(self.offsets[2 * i + one.reading], self.offsets[2 * i + one.reading + 1]):
+            if self.terms[t].kind != UNWATCHED:
+                age = max(age, self.terms[t].young) if of_birth else min(age, self.terms[t].old)
         return age
 
     cdef double log_weight(

@@ -3,10 +3,6 @@ from numpy.random cimport bitgen_t
 from dendropy_diversification.fbd._skyline cimport Skyline
 
 
-cdef enum:
-    NOBODY = -1
-
-
 # A sampled species, and the stem of unsampled ancestors that joins it to the sampled tree.
 cdef struct Species:
     double attachment
@@ -18,10 +14,6 @@ cdef struct Species:
     int n_ghosts
     int reading  # which of the two readings of its record holds; see `terms.py`
     int extant
-    int parent
-    int first_child
-    int next_sibling
-    int founder_slot
 
 
 # An unsampled ancestor. It buds the next younger species of the stem at `handover`.
@@ -39,41 +31,14 @@ cdef class History:
     cdef int n
     cdef bint windowed, conditioned
     cdef double unseen_alive  # 1 − ρ_fossil
+    cdef double* kappa  # 0 without a window
     cdef object pool, spare_pool
     cdef Ghost* ghosts
     cdef Ghost* spare
     cdef int n_ghosts, capacity
-    cdef int* order  # oldest attachment first
-    cdef int* founders
-    cdef int n_founders
-    cdef int* scratch
-    cdef int* buckets
-    cdef int* cell_offsets
 
     cdef int grow(self) except -1 nogil
     cdef void compact(self) noexcept nogil
-    cdef void sort(self) noexcept nogil
-    cdef void draw_parents(self) noexcept nogil
-    cdef void adopt(self, int child, int parent) noexcept nogil
-    cdef void orphan(self, int child) noexcept nogil
-
-
-cdef inline double oldest_child(History history, Species* one) noexcept nogil:
-    cdef double age = history.sky.end
-    cdef int child = one.first_child
-    while child != NOBODY:
-        age = max(age, history.species[child].attachment)
-        child = history.species[child].next_sibling
-    return age
-
-
-cdef inline double youngest_child(History history, Species* one) noexcept nogil:
-    cdef double age = history.sky.top
-    cdef int child = one.first_child
-    while child != NOBODY:
-        age = min(age, history.species[child].attachment)
-        child = history.species[child].next_sibling
-    return age
 
 
 cdef inline double ghost_birth(History history, Species* one, int which) noexcept nogil:

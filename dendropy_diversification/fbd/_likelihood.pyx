@@ -193,16 +193,14 @@ def count_parents(const double[:, ::1] attachment, const double[:, ::1] death):
     """γ: for each history and species, the lineages alive at its attachment."""
     cdef const double[:, ::1] births = np.sort(attachment), deaths = np.sort(death)
     cdef Py_ssize_t[:, ::1] out = np.empty((births.shape[0], births.shape[1]), np.intp)
-    cdef Py_ssize_t row, i, n = births.shape[1]
+    cdef Py_ssize_t row, i, count, n = births.shape[1]
     cdef double age
     with nogil:
         for row in range(births.shape[0]):
             for i in range(n):
                 age = attachment[row, i]
-                out[row, i] = max(
-                    n_below(&deaths[row, 0], n, age, False) - n_below(&births[row, 0], n, age, True),
-                    0,
-                )
+                count = n_below(&deaths[row, 0], n, age, False)
+                out[row, i] = max(count - n_below(&births[row, 0], n, age, True), 0)
     return np.asarray(out)
 
 

@@ -11,6 +11,13 @@ cdef enum:
     SMOOTHED = 2
 
 
+# The kinds of step from an interval to the next older one.
+cdef enum:
+    ORDINARY = 0
+    JUMP = 1
+    TIED = 2
+
+
 # The prior of one of the three rates, over all intervals.
 cdef struct Field:
     int kind
@@ -27,11 +34,11 @@ cdef class RateSampler:
     cdef bitgen_t* rng
     cdef int n
     cdef Field fields[3]
-    cdef double jump_chance, jump_sd, scale_centre, scale_spread
+    cdef double jump_chance, jump_sd, tied_sd, scale_centre, scale_spread
     cdef double* log_rates
     cdef double* variation
     cdef double* scales  # of each field's ordinary steps
-    cdef double* jumps  # 1 where the step to the next older interval is a jump
+    cdef double* step_kinds
     cdef double* tuning  # step sizes: the leapfrog's, then each field's scale's
     cdef double* n_updates
     cdef double* trial

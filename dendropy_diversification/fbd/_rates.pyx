@@ -40,12 +40,14 @@ cdef class RateSampler:
             if field.table is not None:
                 table = field.table
                 self.fields[f].table = &table[0]
-        self.jump_chance, self.jump_sd, self.scale_centre, self.scale_spread = smoothing
+        self.jump_chance, self.jump_sd, self.tied_sd = smoothing[:3]
+        self.scale_centre, self.scale_spread = smoothing[3:]
         self.state = {}
         self.log_rates = share_array(self.state, "log_rates", np.array(log_rates, float).ravel())
         self.variation = share_array(self.state, "variation", np.array([variation]))
         self.scales = share_array(self.state, "scales", np.full(3, exp(self.scale_centre)))
-        self.jumps = share_array(self.state, "jumps", np.zeros(3 * n))
+        kinds = np.concatenate([np.where(np.r_[field.tied, 0], TIED, 0.0) for field in fields])
+        self.step_kinds = share_array(self.state, "step_kinds", kinds)
         self.tuning = share_array(self.state, "tuning", np.full(4, 0.2))
         self.n_updates = share_array(self.state, "n_updates", np.zeros(1))
         self.trial = <double*> allocate(self.memory, 6 * 3 * n * sizeof(double))
@@ -106,7 +108,10 @@ cdef inline double mean(const double* x, int n) noexcept nogil:
 
 cdef inline double stiffness(RateSampler s, int field, int j) noexcept nogil:
     """The prior precision of the step from interval j to j + 1."""
-    return 1 / (s.jump_sd if s.jumps[field * s.n + j] else s.scales[field]) ** 2
+    cdef double kind = s.step_kinds[field * s.n + j]
+    if kind == ORDINARY:
+        return 1 / s.scales[field] ** 2
+    return 1 / (s.jump_sd if kind == JUMP else s.tied_sd) ** 2
 
 
 cdef inline double information(RateSampler s, int field, int j) noexcept nogil:
@@ -232,11 +237,14 @@ cdef inline double step_density(double step, double sd) noexcept nogil:
     return exp(-0.5 * (step / sd) ** 2) / sd
 
 
-cdef double scale_density(RateSampler s, const double* x, double scale) noexcept nogil:
+cdef double scale_density(RateSampler s, int field, double scale) noexcept nogil:
     """Of the log scale, with the jumps summed out."""
+    cdef const double* x = s.log_rates + field * s.n
     cdef double total = log_scale_prior(s, scale)
     cdef int j
     for j in range(s.n - 1):
+        if s.step_kinds[field * s.n + j] == TIED:
+            continue
         total += log(
             (1 - s.jump_chance) * step_density(x[j + 1] - x[j], scale)
             + s.jump_chance * step_density(x[j + 1] - x[j], s.jump_sd)
@@ -246,17 +254,21 @@ cdef double scale_density(RateSampler s, const double* x, double scale) noexcept
 
 cdef void draw_scale_and_jumps(RateSampler s, int field) noexcept nogil:
     cdef const double* x = s.log_rates + field * s.n
-    cdef double scale, density, jump, current = scale_density(s, x, s.scales[field])
-    cdef int j
-    for j in range(3):
+    cdef double scale, density, jump, current = scale_density(s, field, s.scales[field])
+    cdef int j, _
+    for _ in range(3):
         scale = s.scales[field] * exp(2 * normal(s.rng) / sqrt(s.n + 1))
-        density = scale_density(s, x, scale)
+        density = scale_density(s, field, scale)
         if accept(s.rng, density - current):
             s.scales[field], current = scale, density
     for j in range(s.n - 1):
+        if s.step_kinds[field * s.n + j] == TIED:
+            continue
         jump = s.jump_chance * step_density(x[j + 1] - x[j], s.jump_sd)
         density = (1 - s.jump_chance) * step_density(x[j + 1] - x[j], s.scales[field])
-        s.jumps[field * s.n + j] = uniform(s.rng) * (jump + density) <= jump
+        s.step_kinds[field * s.n + j] = (
+            JUMP if uniform(s.rng) * (jump + density) <= jump else ORDINARY
+        )
 
 
 cdef void stretch(RateSampler s, int field) noexcept nogil:
@@ -268,7 +280,9 @@ cdef void stretch(RateSampler s, int field) noexcept nogil:
     cdef int j
     memcpy(s.trial, s.log_rates, 3 * s.n * sizeof(double))
     for j in range(s.n - 1):
-        y[j + 1] = y[j] + (x[j + 1] - x[j]) * (1 if s.jumps[field * s.n + j] else factor)
+        y[j + 1] = y[j] + (x[j + 1] - x[j]) * (
+            factor if s.step_kinds[field * s.n + j] == ORDINARY else 1
+        )
     for j in range(s.n):
         shift += information(s, field, j) * (x[j] - y[j])
         weight += information(s, field, j)

@@ -1,28 +1,43 @@
 # Time runs from the window's young end backwards: cell 0 and interval 0 are the youngest.
 
-from libc.math cimport floor
+from libc.math cimport exp, floor
 from numpy.random cimport bitgen_t
 
-from dendropy_diversification.inference._random cimport exponential
+from dendropy_diversification.inference._random cimport exponential, uniform
+
+
+# A function of this type also gets an AVX2 copy where the loader can choose. It does not fuse
+# multiplications with additions, so both copies give the same bits.
+cdef extern from *:
+    """
+    #if defined(__x86_64__) && defined(__GLIBC__) && defined(__GNUC__) && !defined(__clang__)
+    #define WIDE_VOID __attribute__((target_clones("avx2", "default"), flatten)) void
+    #else
+    #define WIDE_VOID void
+    #endif
+    """
+    ctypedef void wide_void "WIDE_VOID"
 
 
 cdef enum:
-    MAX_CLASSES = 8
+    MAX_CLASSES = 12
 
 # Rates whose integrals over time the moves use. p is the chance of leaving no sample.
 cdef enum:
     FOSSIL = 0  # ψ
     LIFE = 1  # λ + μ − λp
     HIDDEN = 2  # λp, at which a lineage buds clades that are never sampled
-    STEM = 3  # near λ + μ + ψ − 2λp but always positive; only proposals use it
+    DEATH = 3  # μ
+    STEM = 4  # at which attachments are proposed
+    N_CLOCKS = 5
 
 
 cdef struct Cell:
     double start
-    double rate[4]
-    double total[4]
+    double rate[N_CLOCKS]
+    double total[N_CLOCKS]
     double speciation
-    double extinction
+    double scarcity  # near 1 where the sampled tree has few lineages, and γ is erratic
     int index
     int interval
 
@@ -64,6 +79,7 @@ cdef class Skyline:
 
     cdef void solve(self, const double* log_rates, double variation) noexcept nogil
     cdef void wind_clocks(self) noexcept nogil
+    cdef void wind_stem_clock(self, const double* crowd, double kappa) noexcept nogil
     cdef double sampled_chance(self, double age) noexcept nogil
     cdef int draw_class(self, Cell* cell, bitgen_t* rng) noexcept nogil
 
@@ -94,8 +110,13 @@ cdef inline double life_clock(Moment moment, double multiplier) noexcept nogil:
     return clock(moment, LIFE) + multiplier * clock(moment, FOSSIL)
 
 
-cdef inline double life_rate(Cell* cell, double multiplier) noexcept nogil:
-    return cell.rate[LIFE] + multiplier * cell.rate[FOSSIL]
+cdef inline double own_clock(Moment moment, double multiplier) noexcept nogil:
+    """The life clock less what a longer life gains, on average, as a possible parent."""
+    return clock(moment, DEATH) + multiplier * clock(moment, FOSSIL)
+
+
+cdef inline double own_rate(Cell* cell, double multiplier) noexcept nogil:
+    return cell.rate[DEATH] + multiplier * cell.rate[FOSSIL]
 
 
 cdef inline Moment when(
@@ -119,3 +140,12 @@ cdef inline double exponential_below(bitgen_t* rng, double limit) noexcept nogil
     """A truncated exponential: having no memory, it may be wrapped around."""
     cdef double wait = exponential(rng)
     return wait if wait < limit else wait - limit * floor(wait / limit)
+
+
+cdef inline bint runs_out(bitgen_t* rng, double limit, double boost) noexcept nogil:
+    """Whether an exponential wait passes `limit`, with the odds of that multiplied by `boost`."""
+    cdef double beyond
+    if boost == 0 or limit > 700:
+        return False
+    beyond = exp(-limit)
+    return uniform(rng) * (boost * beyond + 1 - beyond) < boost * beyond

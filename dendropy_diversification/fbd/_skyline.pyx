@@ -8,12 +8,15 @@ stable for any width, exact at equilibrium and otherwise of second order.
 import numpy as np
 
 cimport cython
-from libc.math cimport exp, fabs, sqrt
+from libc.math cimport exp, fabs, log
 
 from dendropy_diversification.inference._random cimport uniform
 
 # The trapezoid rule for a standard normal; the integrands are smooth, so it converges fast.
-CLASS_SCORES = 0.9 * (np.arange(MAX_CLASSES) - (MAX_CLASSES - 1) / 2)
+# It reaches farther up than down because in a sparse record the finds come from the upper tail.
+CLASS_SCORES = 0.7 * np.arange(MAX_CLASSES) - 3
+CLASS_SHARES = 0.7 * np.exp(-0.5 * CLASS_SCORES**2) / np.sqrt(2 * np.pi)
+CLASS_SHARES[0] += 1 - CLASS_SHARES.sum()
 
 
 @cython.final
@@ -37,10 +40,9 @@ cdef class Skyline:
         for c, interval in enumerate(np.searchsorted(bounds, nodes, side="right") - 1):
             self.cells[c].start, self.cells[c].interval, self.cells[c].index = nodes[c], interval, c
 
-        scores = CLASS_SCORES if classes else np.zeros(1)
-        shares = np.exp(-0.5 * scores**2)
+        scores, shares = (CLASS_SCORES, CLASS_SHARES) if classes else ([0], [1])
         for k in range(self.n_classes):
-            self.score[k], self.share[k] = scores[k], shares[k] / shares.sum()
+            self.score[k], self.share[k] = scores[k], shares[k]
 
         self.n_guides = 16 * self.n_cells
         self.guide_scale = self.n_guides / (self.top - self.end)
@@ -55,49 +57,61 @@ cdef class Skyline:
         return np.array([self.steps[c].young_unsampled for c in range(self.n_cells + 1)])
 
     cdef void solve(self, const double* log_rates, double variation) noexcept nogil:
-        cdef int c, k, j, n = self.n_intervals
-        cdef double width
+        cdef int k, j, n = self.n_intervals
         for j in range(3 * n):
             self.rates[j] = exp(log_rates[j])
         for k in range(self.n_classes):
             self.multiplier[k] = exp(variation * (self.score[k] - variation / 2))
             self.steps[0].young[k] = 1 - self.rho
         self.steps[0].young_unsampled = 1 - self.rho
-        for c in range(self.n_cells):
-            j = self.cells[c].interval
-            width = self.cells[c + 1].start - self.cells[c].start
-            # Constant counts let the compiler unroll and vectorise.
-            if self.n_classes == 1:
-                cross_cell(self, self.steps + c, 1, self.rates + j, width)
-            else:
-                cross_cell(self, self.steps + c, MAX_CLASSES, self.rates + j, width)
+        cross_cells(self)
 
     cdef void wind_clocks(self) noexcept nogil:
         """Tabulate the integrals of the rates last solved for."""
         cdef int c, k, j, n = self.n_intervals
-        cdef double birth, death, fossil, ghostly, equilibrium
         cdef Cell* cell
-        cdef Step* step
         for c in range(self.n_cells):
-            cell, step = self.cells + c, self.steps + c
+            cell = self.cells + c
             j = cell.interval
-            birth, death, fossil = self.rates[j], self.rates[n + j], self.rates[2 * n + j]
-            ghostly = 0
-            for k in range(self.n_classes):
-                ghostly += self.share[k] * step.mean[k] * self.multiplier[k]
-            ghostly *= fossil / step.unsampled
-            equilibrium = sqrt((birth - death - ghostly) ** 2 + 4 * birth * ghostly)
-            cell.speciation, cell.extinction = birth, death
-            cell.rate[FOSSIL] = fossil
-            cell.rate[HIDDEN] = birth * step.unsampled
-            cell.rate[LIFE] = death + birth * (1 - step.unsampled)
-            cell.rate[STEM] = max(cell.rate[LIFE] - cell.rate[HIDDEN] + ghostly, equilibrium / 4)
-            for k in range(4):
+            cell.speciation, cell.rate[DEATH] = self.rates[j], self.rates[n + j]
+            cell.rate[FOSSIL] = self.rates[2 * n + j]
+            cell.rate[HIDDEN] = cell.speciation * self.steps[c].unsampled
+            cell.rate[LIFE] = cell.rate[DEATH] + cell.speciation * (1 - self.steps[c].unsampled)
+            for k in range(STEM):
                 cell[1].total[k] = cell.total[k] + cell.rate[k] * (cell[1].start - cell.start)
         for j in range(n):
             self.fossil_total[j + 1] = self.fossil_total[j] + self.rates[2 * n + j] * (
                 self.bounds[j + 1] - self.bounds[j]
             )
+
+    cdef void wind_stem_clock(self, const double* crowd, double kappa) noexcept nogil:
+        """The hazard of attaching, were each cell to hold `crowd` lineages of the sampled tree.
+
+        `worth` is the total weight of all the ways in which a stem can go on back from a node.
+        """
+        cdef Cell* cell = self.cells + self.n_cells - 1
+        cdef double worth = kappa, width, ghostly, decay, growth, gain
+        cdef int c, k
+        if kappa == 0:
+            worth = 0.2 * cell.speciation * min(cell[1].start - cell.start, 1 / cell.rate[LIFE])
+        for c in range(self.n_cells - 1, -1, -1):
+            cell, ghostly = self.cells + c, 0
+            width = cell[1].start - cell.start
+            cell.scarcity = 0.02 + 3 / (3 + crowd[c])
+            for k in range(self.n_classes):
+                ghostly += self.share[k] * self.steps[c].mean[k] * self.multiplier[k]
+            decay = cell.rate[LIFE] - cell.rate[HIDDEN]
+            decay += cell.rate[FOSSIL] * ghostly / self.steps[c].unsampled
+            decay -= (cell.speciation - cell.rate[HIDDEN]) * min(crowd[c], 1.0)
+            decay = min(max(decay * width, -5.0), 30.0)
+            growth = exp(decay)
+            gain = cell.speciation * max(crowd[c], 1.0) * width
+            gain *= (growth - 1) / decay if fabs(decay) > 1e-6 else 1
+            cell.rate[STEM] = max(log(1 + gain / worth) / width, 1e-4 * cell.rate[LIFE])
+            worth = min((worth + gain) / growth, 1e12)
+        for c in range(self.n_cells):
+            cell = self.cells + c
+            cell[1].total[STEM] = cell.total[STEM] + cell.rate[STEM] * (cell[1].start - cell.start)
 
     cdef double sampled_chance(self, double age) noexcept nogil:
         """1 − p, interpolated between the nodes."""
@@ -121,13 +135,29 @@ cdef class Skyline:
         return MAX_CLASSES - 1
 
 
+cdef wide_void cross_cells(Skyline sky) noexcept nogil:
+    cdef int c, j
+    cdef double width, guess
+    cdef Step* step
+    for c in range(sky.n_cells):
+        j, step = sky.cells[c].interval, sky.steps + c
+        width, guess = sky.cells[c + 1].start - sky.cells[c].start, step.young_unsampled
+        if c and sky.cells[c - 1].interval == j:
+            guess = min(max(2 * guess - sky.steps[c - 1].unsampled, 0.0), 1.0)
+        # Constant counts let the compiler unroll and vectorise.
+        if sky.n_classes == 1:
+            cross_cell(sky, step, 1, sky.rates + j, width, guess)
+        else:
+            cross_cell(sky, step, MAX_CLASSES, sky.rates + j, width, guess)
+
+
 cdef inline void cross_cell(
-    Skyline sky, Step* step, int n_classes, const double* rates, double width
+    Skyline sky, Step* step, int n_classes, const double* rates, double width, double guess
 ) noexcept nogil:
     """Find the cell's average p by Newton's method, and p at its old end."""
     cdef double births = rates[0] * width, deaths = rates[sky.n_intervals] * width
     cdef double fossils = rates[2 * sky.n_intervals] * width
-    cdef double guess = step.young_unsampled, change = 0, mean, slope, z
+    cdef double change = 0, mean, slope, z
     cdef double p0, p1, p2, d0, d1, d2, decay, first, second, first_slope
     cdef double multiplier[MAX_CLASSES]
     cdef int k, _
@@ -166,7 +196,7 @@ cdef inline void cross_cell(
         step.damping = 1 / (1 - slope)
         change = (mean - guess) * step.damping
         guess = max(guess + change, 0.0)
-        if fabs(change) * births < 1e-4:
+        if fabs(change) * births < min(1e-3, 0.1 * (1 - guess)) + 1e-13:
             break
     step.unsampled = min(guess, 1.0)
     change *= births

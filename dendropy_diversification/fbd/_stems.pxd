@@ -1,7 +1,7 @@
 from dendropy_diversification.fbd._finds cimport Finds
 from dendropy_diversification.fbd._history cimport History
+from dendropy_diversification.fbd._ledger cimport Ledger
 
 
-cdef int regrow(History history, Finds finds, int i) except -1 nogil
-cdef int swap_founder(History history, Finds finds) except -1 nogil
-cdef int join_or_leave_founders(History history, Finds finds, int i, double kappa) except -1 nogil
+cdef int regrow(History history, Finds finds, Ledger ledger, int i) except -1 nogil
+cdef int swap_attachments(History history, Finds finds, int i, int j) except -1 nogil

@@ -6,15 +6,11 @@ law a stem has the weight exp(−∫(λ + μ − 2λp + gψ)), with g the multip
 moment. With a single class this is the ratio of q's, whatever the handovers.
 """
 
-from libc.math cimport exp, log
+from libc.math cimport exp
 
-from dendropy_diversification.fbd._history cimport (
-    NOBODY,
-    Ghost,
-    Species,
-    oldest_child,
-)
+from dendropy_diversification.fbd._history cimport Ghost, Species
 from dendropy_diversification.fbd._skyline cimport (
+    DEATH,
     FOSSIL,
     HIDDEN,
     LIFE,
@@ -22,36 +18,147 @@ from dendropy_diversification.fbd._skyline cimport (
     Moment,
     clock,
     exponential_below,
-    life_clock,
-    life_rate,
     locate,
+    own_clock,
+    own_rate,
+    runs_out,
     when,
 )
-from dendropy_diversification.inference._random cimport accept, exponential, uniform
+from dendropy_diversification.inference._random cimport accept, exponential, normal, uniform
 
 
-cdef int regrow(History history, Finds finds, int i) except -1 nogil:
-    """Redraw a species' birth, ghosts and attachment, keeping its parent and children."""
+# Density over proposal density, as factor × exp(exponent), to save logarithms.
+cdef struct Weight:
+    double factor
+    double exponent
+
+
+cdef int regrow(History history, Finds finds, Ledger ledger, int i) except -1 nogil:
+    """Redraw a species' birth, ghosts and attachment. It may join or leave the founders."""
     cdef Species* one = history.species + i
-    cdef Moment first = locate(history.sky, finds.oldest(i))
-    cdef double low = max(first.age, oldest_child(history, one)), high = history.sky.top
-    if one.parent != NOBODY:
-        low = max(low, history.species[one.parent].death)
-        high = history.species[one.parent].attachment
-        if history.sky.n_classes > 1 and (low == first.age or one.multiplier > 1):
-            return regrow_from_birth(history, one, first, low, high)
-    elif history.windowed:
-        return regrow_founder(history, one, first)
-    return regrow_from_attachment(history, one, first, low, high)
+    cdef Moment first = locate(history.sky, finds.oldest(i)), start = first, old
+    cdef Species new = bare(history, one, history.sky.top)
+    cdef Weight before, after
+    if first.age >= history.sky.top:
+        return 0
+    if uniform(history.rng) < first.cell.scarcity:
+        slide(history, ledger, one, first)
+        new = bare(history, one, history.sky.top)
+    if history.sky.n_classes > 1:
+        # The species' own fossilisation rate may be far from its ancestors', so it goes first.
+        old = start = draw_birth(history, first, one.multiplier)
+        if start.age < history.sky.top and uniform(history.rng) * (
+            start.cell.rate[STEM] + start.cell.rate[HIDDEN]
+        ) < start.cell.rate[HIDDEN]:
+            old = draw_attachment(history, start)
+            new.attachment = old.age
+            add_ghost(history, &new, start)
+    else:
+        old = draw_attachment(history, first)
+    if old.age <= first.age or (old.age == history.sky.top and not history.windowed):
+        return 0
+    if new.n_ghosts == 0:
+        new.attachment = new.birth = old.age
+    if old.age > start.age:
+        fill(history, &new, start, old)
+    before = importance(history, one, first, locate(history.sky, one.attachment))
+    after = importance(history, &new, first, old)
+    after.factor *= ledger.price_attachment(one.attachment, new.attachment)
+    if uniform(history.rng) * before.factor < after.factor * exp(after.exponent - before.exponent):
+        ledger.move_attachment()
+        keep(history, one, &new)
+    return 0
+
+
+cdef inline double resize(
+    History history, Species* one, Species* new, Moment first, double age
+) except? -1 nogil:
+    """Make `new` the stem cut or extended to `age`, and return the log ratio of their weights."""
+    cdef Moment old = locate(history.sky, one.attachment), moved = locate(history.sky, age)
+    cdef Ghost ghost
+    cdef int k
+    new[0] = bare(history, one, age)
+    for k in range(one.n_ghosts):
+        ghost = history.ghosts[one.first_ghost + k]
+        if ghost.handover < age:
+            append(history, new, ghost)
+    if age > old.age:
+        fill(history, new, old, moved)
+    return log_weight(history, new, first, moved) - log_weight(history, one, first, old)
+
+
+cdef int slide(History history, Ledger ledger, Species* one, Moment first) except -1 nogil:
+    """A small step, for when the others' ages hold an attachment in an unlikely place."""
+    cdef double age = one.attachment + 0.7 * normal(history.rng) / first.cell.rate[LIFE], ratio
+    cdef Species new
+    if first.age < age < history.sky.top and one.attachment < history.sky.top:
+        ratio = exp(resize(history, one, &new, first, age))
+        if uniform(history.rng) < ratio * ledger.price_attachment(one.attachment, age):
+            ledger.move_attachment()
+            keep(history, one, &new)
+    return 0
+
+
+cdef inline Moment draw_attachment(History history, Moment start) noexcept nogil:
+    """The top of the grid stands for joining the founders."""
+    cdef double reading = clock(start, STEM) + exponential(history.rng)
+    cdef Moment old = when(history.sky, start.cell, STEM, 0, reading)
+    old.age = min(max(old.age, start.age), history.sky.top)
+    return old
+
+
+cdef inline double entry_boost(Moment first, double multiplier) noexcept nogil:
+    """Roughly the weight of entering the window over that of a birth, per chance of each."""
+    return own_rate(first.cell, multiplier) / first.cell.speciation
+
+
+cdef inline Moment draw_birth(History history, Moment first, double multiplier) noexcept nogil:
+    cdef Moment top = Moment(history.sky.top, history.sky.cells + history.sky.n_cells - 1), birth
+    cdef double start = own_clock(first, multiplier), limit = own_clock(top, multiplier) - start
+    if history.windowed and runs_out(history.rng, limit, entry_boost(first, multiplier)):
+        return top
+    start += exponential_below(history.rng, limit)
+    birth = when(history.sky, first.cell, DEATH, multiplier, start)
+    birth.age = min(max(birth.age, first.age), top.age)
+    return birth
+
+
+cdef inline Weight importance(
+    History history, Species* one, Moment first, Moment old
+) noexcept nogil:
+    """Of a stem under `regrow`, without the factors that the ledger prices."""
+    cdef Weight weight = Weight(1, 0)
+    cdef Moment start = first
+    if history.sky.n_classes > 1:
+        start = locate(history.sky, one.birth)
+        weight.exponent = (
+            clock(start, DEATH) - clock(start, LIFE) - clock(first, DEATH) + clock(first, LIFE)
+        )
+        if start.age < history.sky.top:
+            weight.factor = start.cell.rate[STEM] + start.cell.rate[HIDDEN]
+            weight.factor /= own_rate(start.cell, one.multiplier)
+        else:
+            weight.factor /= entry_boost(first, one.multiplier)
+    # Without ghosts `start` is `old`, and this leaves one over the chance of attaching there.
+    if old.age < history.sky.top:
+        weight.factor /= old.cell.rate[STEM]
+    weight.exponent += log_weight(history, one, start, old) + clock(old, STEM) - clock(start, STEM)
+    return weight
 
 
 cdef inline int add_ghost(History history, Species* new, Moment handover) except -1 nogil:
+    return append(
+        history, new, Ghost(handover.age, history.sky.draw_class(handover.cell, history.rng))
+    )
+
+
+cdef inline int append(History history, Species* new, Ghost ghost) except -1 nogil:
     cdef int slot = new.first_ghost + new.n_ghosts
     if slot >= history.capacity:
         history.grow()
-    history.ghosts[slot] = Ghost(handover.age, history.sky.draw_class(handover.cell, history.rng))
+    history.ghosts[slot] = ghost
     if new.n_ghosts == 0:
-        new.birth = handover.age
+        new.birth = ghost.handover
     new.n_ghosts += 1
     return 0
 
@@ -101,190 +208,25 @@ cdef inline double log_weight(
     return total - multiplier * (clock(old, FOSSIL) - before)
 
 
-cdef inline Moment draw_attachment(History history, Moment low, Moment high) noexcept nogil:
-    cdef double start = clock(low, STEM)
-    return when(
-        history.sky,
-        low.cell,
-        STEM,
-        0,
-        start + exponential_below(history.rng, clock(high, STEM) - start),
-    )
-
-
-cdef inline double attachment_factor(History history, Species* one, Moment old) noexcept nogil:
-    """The density's factor at an attachment, over the rate at which it is proposed."""
-    if one.parent != NOBODY:
-        return old.cell.speciation / old.cell.rate[STEM]
-    if history.conditioned:
-        return 1 / (history.sky.sampled_chance(old.age) * old.cell.rate[STEM])
-    return 1 / old.cell.rate[STEM]
-
-
-cdef inline bint accept_times(History history, double factor, double log_ratio) noexcept nogil:
-    return uniform(history.rng) < factor * exp(log_ratio)
-
-
-cdef int regrow_from_attachment(
-    History history, Species* one, Moment first, double low, double high
-) except -1 nogil:
-    cdef Moment old = locate(history.sky, one.attachment)
-    cdef Moment moved = draw_attachment(
-        history, locate(history.sky, low), locate(history.sky, high)
-    )
-    cdef Species new = bare(history, one, moved.age)
-    if not low < moved.age < high:
-        return 0
-    fill(history, &new, first, moved)
-    if accept_times(
-        history,
-        attachment_factor(history, one, moved) / attachment_factor(history, one, old),
-        log_weight(history, &new, first, moved)
-        + clock(moved, STEM)
-        - log_weight(history, one, first, old)
-        - clock(old, STEM),
-    ):
-        keep(history, one, &new)
-    return 0
-
-
-cdef int regrow_founder(History history, Species* one, Moment first) except -1 nogil:
-    cdef Moment top = locate(history.sky, history.sky.top)
-    cdef Species new = bare(history, one, top.age)
-    fill(history, &new, first, top)
-    if accept(
-        history.rng, log_weight(history, &new, first, top) - log_weight(history, one, first, top)
-    ):
-        keep(history, one, &new)
-    return 0
-
-
-cdef inline double ghost_odds(Moment birth, Moment low, Moment high) noexcept nogil:
-    """Roughly the weight of having ghosts, where attaching at the birth has 1."""
-    cdef double start = clock(birth, STEM), reach = 1
-    if birth.age < low.age:
-        reach = exp(start - clock(low, STEM))
-    reach -= exp(start - clock(high, STEM))
-    return reach * birth.cell.rate[HIDDEN] / birth.cell.rate[STEM]
-
-
-cdef inline double importance(
-    History history, Species* one, Moment birth, double choices
-) noexcept nogil:
-    """The density over the proposal of `regrow_from_birth`, up to a constant."""
-    cdef double weight = choices / life_rate(birth.cell, one.multiplier)
-    cdef Moment old
-    if one.n_ghosts == 0:
-        return weight * birth.cell.speciation
-    old = locate(history.sky, one.attachment)
-    weight *= birth.cell.rate[STEM] * attachment_factor(history, one, old)
-    return weight * exp(log_weight(history, one, birth, old) + clock(old, STEM) - clock(birth, STEM))
-
-
-cdef int regrow_from_birth(
-    History history, Species* one, Moment first, double low_age, double high_age
-) except -1 nogil:
-    """Draw the birth first, at the species' own rate, which may be far from its ancestors'."""
-    cdef Moment low = locate(history.sky, low_age), high = locate(history.sky, high_age), moved
-    cdef double start = life_clock(first, one.multiplier)
-    cdef double wait = exponential_below(history.rng, life_clock(high, one.multiplier) - start)
-    cdef Moment birth = when(history.sky, first.cell, LIFE, one.multiplier, start + wait)
-    cdef Moment old_birth = locate(history.sky, one.birth)
-    cdef Species new = bare(history, one, birth.age)
-    cdef double odds, choices, old_choices
-    if not first.age < birth.age < high_age:
-        return 0
-    odds = ghost_odds(birth, low, high)
-    choices = odds + (birth.age > low_age)
-    if uniform(history.rng) * choices < odds:
-        moved = draw_attachment(history, low if birth.age < low_age else birth, high)
-        if not birth.age < moved.age < high_age:
-            return 0
-        new.attachment = moved.age
-        add_ghost(history, &new, birth)
-        fill(history, &new, birth, moved)
-    if new.attachment <= low_age:
-        return 0
-    old_choices = ghost_odds(old_birth, low, high) + (one.birth > low_age)
-    if uniform(history.rng) * importance(history, one, old_birth, old_choices) < importance(
-        history, &new, birth, choices
-    ):
-        keep(history, one, &new)
-    return 0
-
-
-cdef int swap_founder(History history, Finds finds) except -1 nogil:
-    """Exchange the origin with another early attachment, which leaves the product of γ as it is.
-
-    The species must be sorted. The parents are integrated out, and are to be drawn next.
-    """
-    cdef int rank = 1 + <int> (2 * exponential(history.rng)), side
-    cdef int pair[2]
-    cdef Species new[2]
-    cdef Species* one
-    cdef Moment first, old, moved
+cdef int swap_attachments(History history, Finds finds, int i, int j) except -1 nogil:
+    """This leaves the ledger as it is, and changes who is the founder or who bridges a gap."""
+    cdef Species* one = history.species + i
+    cdef Species* other = history.species + j
+    cdef Species new_one, new_other
     cdef int used = history.n_ghosts
-    cdef double log_ratio = 0
-    if rank >= history.n:
+    cdef double first = finds.oldest(i), other_first, log_ratio
+    if first >= other.attachment:
         return 0
-    pair[0], pair[1] = history.order[0], history.order[rank]
-    for side in range(2):
-        one = history.species + pair[side]
-        first = locate(history.sky, finds.oldest(pair[side]))
-        old = locate(history.sky, one.attachment)
-        moved = locate(history.sky, history.species[pair[1 - side]].attachment)
-        if moved.age <= first.age:
-            history.n_ghosts = used
-            return 0
-        new[side] = bare(history, one, moved.age)
-        fill(history, new + side, first, moved)
-        history.n_ghosts += new[side].n_ghosts
-        log_ratio += log_weight(history, new + side, first, moved)
-        log_ratio -= log_weight(history, one, first, old)
+    other_first = finds.oldest(j)
+    if other_first >= one.attachment:
+        return 0
+    log_ratio = resize(history, one, &new_one, locate(history.sky, first), other.attachment)
+    history.n_ghosts += new_one.n_ghosts
+    log_ratio += resize(
+        history, other, &new_other, locate(history.sky, other_first), one.attachment
+    )
     history.n_ghosts = used
     if accept(history.rng, log_ratio):
-        for side in range(2):
-            keep(history, history.species + pair[side], new + side)
-        history.order[0], history.order[rank] = pair[1], pair[0]
-    return 0
-
-
-cdef int join_or_leave_founders(History history, Finds finds, int i, double kappa) except -1 nogil:
-    """Turn a founder into the child of another founder, or such a child into a founder."""
-    cdef Species* one = history.species + i
-    cdef bint leaving = one.parent == NOBODY
-    cdef int parent = one.parent, slot, n_others = history.n_founders - leaving
-    cdef Moment first, low, inside, top
-    cdef Species new
-    cdef double log_ratio
-    if n_others == 0 or not (leaving or history.species[parent].parent == NOBODY):
-        return 0
-    if leaving:
-        slot = <int> (uniform(history.rng) * n_others)
-        parent = history.founders[slot + (slot >= one.founder_slot)]
-    first, top = locate(history.sky, finds.oldest(i)), locate(history.sky, history.sky.top)
-    low = locate(
-        history.sky, max(first.age, oldest_child(history, one), history.species[parent].death)
-    )
-    inside = draw_attachment(history, low, top) if leaving else locate(history.sky, one.attachment)
-    if not low.age < inside.age < top.age:
-        return 0
-    new = bare(history, one, inside.age if leaving else top.age)
-    fill(history, &new, first, inside if leaving else top)
-    log_ratio = (
-        log_weight(history, &new if leaving else one, first, inside)
-        - log_weight(history, one if leaving else &new, first, top)
-        + clock(inside, STEM)
-        - clock(low, STEM)
-        + log(
-            (1 - exp(clock(low, STEM) - clock(top, STEM)))
-            * n_others
-            * inside.cell.speciation
-            / (inside.cell.rate[STEM] * kappa)
-        )
-    )
-    if accept(history.rng, log_ratio if leaving else -log_ratio):
-        keep(history, one, &new)
-        history.orphan(i)
-        history.adopt(i, parent if leaving else NOBODY)
+        keep(history, one, &new_one)
+        keep(history, other, &new_other)
     return 0

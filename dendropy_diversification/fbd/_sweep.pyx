@@ -5,19 +5,22 @@ import numpy as np
 from libc.math cimport exp, expm1, log, sqrt
 
 from dendropy_diversification.fbd._finds cimport Finds
-from dendropy_diversification.fbd._history cimport NOBODY, Ghost, History, Species, ghost_birth
-from dendropy_diversification.fbd._lives cimport redraw_death, stretch_life
+from dendropy_diversification.fbd._history cimport Ghost, History, Species, ghost_birth
+from dendropy_diversification.fbd._ledger cimport Ledger
+from dendropy_diversification.fbd._lives cimport redraw_death, relocate, stretch_life, swap_deaths
 from dendropy_diversification.fbd._rates cimport RateSampler, share_array
 from dendropy_diversification.fbd._skyline cimport (
+    DEATH,
     FOSSIL,
     HIDDEN,
     LIFE,
+    Cell,
     Moment,
     Skyline,
     clock,
     locate,
 )
-from dendropy_diversification.fbd._stems cimport join_or_leave_founders, regrow, swap_founder
+from dendropy_diversification.fbd._stems cimport regrow, swap_attachments
 from dendropy_diversification.fbd._tally cimport (
     Tally,
     add_ghost_end,
@@ -31,6 +34,7 @@ from dendropy_diversification.inference._random cimport accept, normal, uniform
 
 # With fewer fossils than this in its bins, a species' ends move freely enough as they are.
 cdef int MANY_FOSSILS = 4
+cdef int FOCUSED_ROUNDS = 4
 
 
 cdef class Sweeper:
@@ -54,13 +58,14 @@ cdef class Sweeper:
         cdef int _
         with nogil:
             for _ in range(n_sweeps):
-                self.update_history()
-                self.rates.update()
-                self.rates.refresh()
+                self.advance()
 
-    cdef int update_history(self) except -1 nogil:
-        """Move the latent variables and tally them."""
+    cdef int advance(self) except -1 nogil:
         raise NotImplementedError
+
+    cdef void update_rates(self) noexcept nogil:
+        self.rates.update()
+        self.rates.refresh()
 
 
 cdef class RangeSweeper(Sweeper):
@@ -69,57 +74,129 @@ cdef class RangeSweeper(Sweeper):
     cdef History history
     cdef Finds finds
     cdef Variation variation
+    cdef Ledger ledger
     cdef double* kappa
+    cdef double* crowd  # by cell, the running average of the sampled tree's lineages
     cdef const double[::1] kappa_table
     cdef bint learns_kappa
+    cdef int n_focus
+    cdef const double[:, ::1] appearances
+    cdef const int[:, ::1] by_appearance
 
-    def __init__(self, rates, Finds finds, Variation variation, double kappa, kappa_table):
+    def __init__(self, rates, Finds finds, Variation variation, kappa_table, layout):
         super().__init__(rates)
+        appearances, self.n_focus = layout.appearances, layout.n_focus
+        self.appearances = np.ascontiguousarray(np.sort(appearances))
+        self.by_appearance = np.ascontiguousarray(np.argsort(appearances, kind="stable"), np.intc)
         self.history, self.finds, self.variation = finds.history, finds, variation
-        self.kappa = share_array(self.rates.state, "kappa", np.array([kappa]))
+        self.ledger, self.kappa = Ledger(self.history), self.history.kappa
+        self.crowd = share_array(self.rates.state, "crowd", np.zeros(self.sky.n_cells))
         self.kappa_table, self.learns_kappa = kappa_table, kappa_table is not None
 
-    cdef int update_history(self) except -1 nogil:
-        cdef int i
-        self.history.sort()
-        if not self.history.windowed:
-            swap_founder(self.history, self.finds)
-        self.history.draw_parents()
-        for i in range(self.history.n):
-            if self.history.windowed:
-                join_or_leave_founders(self.history, self.finds, i, self.kappa[0])
-            self.finds.choose_reading(i)
-            regrow(self.history, self.finds, i)
-            redraw_death(self.history, self.finds, i)
-            if self.finds.n_loose[i] >= MANY_FOSSILS:
-                stretch_life(self.history, self.finds, i, self.rates.variation[0])
+    cdef int advance(self) except -1 nogil:
+        cdef int _, n = self.history.n, n_focus = self.n_focus
+        self.swap_ends()
+        self.move_species(n)
         self.history.compact()
-        if self.learns_kappa:
-            self.update_kappa()
-        self.tally_history()
+        self.tally.clear()
+        self.tally_species(n_focus, n)
+        self.tally.store()
+        self.tally_focus()
+        self.average_crowd()
         if self.sky.n_classes > 1:
             self.variation.update()
-        for i in range(self.history.n):
-            self.finds.watch(i, self.tally)
-        self.tally.close_watch()
+        self.watch(n_focus, n)
+        self.tally.store_watch()
+        self.finish_round()
+        for _ in range(FOCUSED_ROUNDS if n_focus else 0):
+            self.move_species(n_focus)
+            self.tally.recall()
+            self.tally_focus()
+            if self.sky.n_classes > 1:
+                self.variation.redraw_multipliers(n_focus)
+            self.finish_round()
         return 0
 
-    cdef void tally_history(self) noexcept nogil:
+    cdef void finish_round(self) noexcept nogil:
+        self.watch(0, self.n_focus)
+        self.tally.close_watch()
+        self.update_rates()
+
+    cdef int move_species(self, int n) except -1 nogil:
+        """Of the first n species, all births and then all deaths, as the ledger needs."""
+        cdef int i
+        self.sky.wind_stem_clock(self.crowd, self.kappa[0])
+        self.ledger.rebuild()
+        for i in range(n):
+            self.finds.choose_reading(i)
+            regrow(self.history, self.finds, self.ledger, i)
+            self.stretch(i, True)
+            if self.finds.slack[i] > 0 and self.is_time_to_relocate(i):
+                relocate(self.history, self.finds, self.ledger, i)
+        for i in range(n):
+            redraw_death(self.history, self.finds, self.ledger, i)
+            self.stretch(i, False)
+        if self.learns_kappa:
+            self.update_kappa()
+        return 0
+
+    cdef bint is_time_to_relocate(self, int i) noexcept nogil:
+        """The more lifetimes a species' bins span, the longer it would take to creep across."""
+        cdef Cell* cell = locate(self.sky, self.appearances[0, i]).cell
+        cdef double lifetimes = self.finds.slack[i] * cell.rate[DEATH]
+        return uniform(self.rates.rng) * (12 + lifetimes) < lifetimes
+
+    cdef void stretch(self, int i, bint at_birth) noexcept nogil:
+        cdef int n_loose = self.finds.n_loose[i]
+        if n_loose >= MANY_FOSSILS and uniform(self.rates.rng) * (n_loose + 16) < n_loose:
+            stretch_life(
+                self.history, self.finds, self.ledger, i, at_birth, self.rates.variation[0]
+            )
+
+    cdef void watch(self, int first, int after) noexcept nogil:
+        cdef int i
+        for i in range(first, after):
+            self.finds.watch(i, self.tally)
+
+    cdef int swap_ends(self) except -1 nogil:
+        """Between species that appear, or disappear, at about the same time."""
+        cdef int side, rank, other, i, j, n = self.history.n
+        cdef double chance, u
+        for side in range(2):
+            for rank in range(n - 1):
+                chance = locate(self.sky, self.appearances[side, rank]).cell.scarcity / 2
+                u = uniform(self.rates.rng) / chance
+                other = rank + 1 + <int> (12 * u * u * u) if u < 1 else n
+                if other < n:
+                    i, j = self.by_appearance[side, rank], self.by_appearance[side, other]
+                    if side == 0:
+                        swap_attachments(self.history, self.finds, i, j)
+                    else:
+                        swap_deaths(self.history, self.finds, i, j)
+        return 0
+
+    cdef void tally_focus(self) noexcept nogil:
+        """Complete the tally, but for the watched time."""
+        cdef double* births = self.tally.events
+        cdef Moment origin = locate(self.sky, self.ledger.births[0])
+        self.tally_species(0, self.n_focus)
+        self.tally.kappa, self.tally.origin = self.kappa[0], origin.age
+        births[origin.cell.interval] -= self.ledger.n_founders() if self.history.windowed else 1
+        self.tally.close()
+
+    cdef void tally_species(self, int first, int after) noexcept nogil:
         cdef double* births = self.tally.events
         cdef double* deaths = births + self.sky.n_intervals
         cdef Species* one
         cdef Ghost* ghost
         cdef Moment old, young
         cdef int i, k
-        self.tally.clear()
-        self.tally.kappa = self.kappa[0]
-        self.tally.origin = self.history.species[self.history.founders[0]].attachment
-        for i in range(self.history.n):
+        for i in range(first, after):
             one = self.history.species + i
             old, young = locate(self.sky, one.attachment), locate(self.sky, one.death)
             add_lineage_end(self.tally, old, 1)
             add_lineage_end(self.tally, young, -1)
-            births[old.cell.interval] += one.parent != NOBODY
+            births[old.cell.interval] += 1
             deaths[young.cell.interval] += young.age > self.sky.end
             for k in range(one.n_ghosts):
                 ghost = self.history.ghosts + one.first_ghost + k
@@ -130,20 +207,27 @@ cdef class RangeSweeper(Sweeper):
                 add_ghost_end(self.tally, old, ghost.kind, 1)
                 add_ghost_end(self.tally, young, ghost.kind, -1)
             self.finds.count(i, self.tally)
-        self.tally.close()
+
+    cdef void average_crowd(self) noexcept nogil:
+        cdef double gain = 8 / (8 + self.rates.n_updates[0]), width
+        cdef int c
+        for c in range(self.sky.n_cells):
+            width = self.sky.cells[c + 1].start - self.sky.cells[c].start
+            self.crowd[c] += gain * (self.tally.shelter[c] / width - self.crowd[c])
 
     cdef double kappa_density(self, double kappa) noexcept nogil:
         cdef double entering = kappa * self.sky.sampled_chance(self.sky.top)
-        cdef double total = self.history.n_founders * log(kappa) - entering
+        cdef double total = self.ledger.n_founders() * log(kappa) - entering
         if self.tally.conditioned:
             total -= log(-expm1(-entering))
         return total + log_density(&self.kappa_table[0], log(kappa))
 
     cdef void update_kappa(self) noexcept nogil:
         cdef double kappa, density, current = self.kappa_density(self.kappa[0])
+        cdef double step = 2.4 / sqrt(self.ledger.n_founders())
         cdef int _
         for _ in range(3):
-            kappa = self.kappa[0] * exp(2.4 * normal(self.rates.rng) / sqrt(self.history.n_founders))
+            kappa = self.kappa[0] * exp(step * normal(self.rates.rng))
             density = self.kappa_density(kappa)
             if accept(self.rates.rng, density - current):
                 self.kappa[0], current = kappa, density
@@ -184,7 +268,7 @@ cdef class TreeSweeper(Sweeper):
         add_lineage_end(self.tally, moment, n_lineages)
         add_watched_end(self.tally, moment, n_lineages)
 
-    cdef int update_history(self) except -1 nogil:
+    cdef int advance(self) except -1 nogil:
         cdef double* births = self.tally.events
         cdef double* fossils = births + 2 * self.sky.n_intervals
         cdef double* shelter = self.tally.shelter
@@ -211,4 +295,5 @@ cdef class TreeSweeper(Sweeper):
         # A tree does not say which side of a split continues the species.
         for i in range(self.sky.n_cells):
             shelter[i] *= 2
+        self.update_rates()
         return 0

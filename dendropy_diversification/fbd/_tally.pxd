@@ -5,6 +5,7 @@ cdef class Tally:
     cdef list memory
     cdef Skyline sky
     cdef double* block
+    cdef double* stored  # a copy of the block before it was closed
     cdef Py_ssize_t block_size
     # By interval.
     cdef double* events  # births, deaths, fossils
@@ -24,6 +25,9 @@ cdef class Tally:
     cdef bint conditioned
 
     cdef void clear(self) noexcept nogil
+    cdef void store(self) noexcept nogil
+    cdef void store_watch(self) noexcept nogil
+    cdef void recall(self) noexcept nogil
     cdef void close(self) noexcept nogil
     cdef void close_watch(self) noexcept nogil
     cdef double log_likelihood(self, const double* log_rates) noexcept nogil

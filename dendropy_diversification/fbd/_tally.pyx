@@ -5,7 +5,7 @@ Once a history is tallied, the likelihood costs the same whatever the number of 
 
 cimport cython
 from libc.math cimport expm1, log
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from dendropy_diversification.fbd._skyline cimport MAX_CLASSES, Cell, Step, allocate, locate
 
@@ -17,7 +17,8 @@ cdef class Tally:
         self.memory = []
         self.sky, self.conditioned = sky, conditioned
         self.block_size = (7 + 2 * n_classes) * n + (2 + n_classes) * n_cells
-        self.block = <double*> allocate(self.memory, self.block_size * sizeof(double))
+        self.block = <double*> allocate(self.memory, 2 * self.block_size * sizeof(double))
+        self.stored = self.block + self.block_size
         self.events = self.block
         self.exposure = self.events + 3 * n
         self.watched = self.exposure + n
@@ -31,6 +32,16 @@ cdef class Tally:
 
     cdef void clear(self) noexcept nogil:
         memset(self.block, 0, self.block_size * sizeof(double))
+
+    cdef void store(self) noexcept nogil:
+        memcpy(self.stored, self.block, self.block_size * sizeof(double))
+
+    cdef void store_watch(self) noexcept nogil:
+        cdef double* stored = self.stored + (self.watched - self.block)
+        memcpy(stored, self.watched, 2 * self.sky.n_intervals * sizeof(double))
+
+    cdef void recall(self) noexcept nogil:
+        memcpy(self.block, self.stored, self.block_size * sizeof(double))
 
     cdef void close(self) noexcept nogil:
         cdef Cell* cells = self.sky.cells

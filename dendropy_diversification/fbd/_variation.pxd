@@ -17,3 +17,4 @@ cdef class Variation:
     cdef double current  # the multipliers' log density, in terms of the residuals
 
     cdef void update(self) noexcept nogil
+    cdef void redraw_multipliers(self, int n) noexcept nogil

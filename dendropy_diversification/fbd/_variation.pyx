@@ -38,15 +38,46 @@ cdef class Variation:
 
     cdef void update(self) noexcept nogil:
         """The tally must hold all but the sampled species' watched time."""
-        cdef double spread = self.rates.variation[0]
+        cdef double* spread = self.rates.variation
         cdef double* tuning = self.tuning
-        redraw_multipliers(self, spread)
+        cdef int _
+        self.redraw_multipliers(self.n)
         self.rates.current = self.rates.tally.log_likelihood(self.rates.log_rates)
-        if self.prior != NULL:
-            carry(self, fabs(spread + tuning[0] * stride(self)), 0, tuning)
-        if self.rates.fields[2].kind != FIXED:
-            carry(self, self.rates.variation[0], tuning[1] * stride(self), tuning + 1)
+        for _ in range(2 if self.n > 10 * self.rates.sky.n_cells else 1):
+            if self.prior != NULL:
+                carry(self, fabs(spread[0] + tuning[0] * stride(self)), 0, tuning)
+            if self.rates.fields[2].kind != FIXED:
+                carry(self, spread[0], tuning[1] * stride(self), tuning + 1)
         self.rates.sky.solve(self.rates.log_rates, self.rates.variation[0])
+
+    cdef void redraw_multipliers(self, int n) noexcept nogil:
+        """Those of the first n species, from Student's t on 2 degrees for its heavy tails."""
+        cdef double spread = self.rates.variation[0]
+        cdef double precision = 1 / spread**2, n_fossils, expected, u, x, multiplier
+        cdef double residual, new_residual, before, after, tails
+        cdef Species* one
+        cdef Normal near
+        cdef int i
+        self.current = 0
+        for i in range(n):
+            one = self.species + i
+            n_fossils, expected = self.finds.n_fossils[i], self.finds.expected[i]
+            near = approximate(n_fossils, expected, precision)
+            u = uniform(self.rates.rng)
+            residual = (one.log_multiplier - near.mean) / near.sd
+            new_residual = 0.85 * (2 * u - 1) / sqrt(2 * u * (1 - u))
+            x = near.mean + near.sd * new_residual
+            multiplier = exp(x)
+            before = log_conditional(
+                one.log_multiplier, one.multiplier, n_fossils, expected, precision
+            )
+            after = log_conditional(x, multiplier, n_fossils, expected, precision)
+            tails = (2 * 0.85**2 + new_residual**2) / (2 * 0.85**2 + residual**2)
+            if uniform(self.rates.rng) < exp(after - before) * tails * sqrt(tails):
+                one.log_multiplier, one.multiplier = x, multiplier
+                residual, before = new_residual, after
+            self.residuals[i] = residual
+            self.current += before + log(near.sd / spread)
 
 
 cdef inline double stride(Variation v) noexcept nogil:
@@ -66,32 +97,6 @@ cdef inline double log_conditional(
     double x, double multiplier, double n_fossils, double expected, double precision
 ) noexcept nogil:
     return n_fossils * x - expected * multiplier - 0.5 * precision * (x + 0.5 / precision) ** 2
-
-
-cdef void redraw_multipliers(Variation v, double spread) noexcept nogil:
-    """Propose independently, with tails heavier than the target's: Student's t on 2 degrees."""
-    cdef double precision = 1 / spread**2, n_fossils, expected, u, x, multiplier
-    cdef double residual, new_residual, before, after, tails
-    cdef Species* one
-    cdef Normal near
-    cdef int i
-    v.current = 0
-    for i in range(v.n):
-        one, n_fossils, expected = v.species + i, v.finds.n_fossils[i], v.finds.expected[i]
-        near = approximate(n_fossils, expected, precision)
-        u = uniform(v.rates.rng)
-        residual = (one.log_multiplier - near.mean) / near.sd
-        new_residual = 0.85 * (2 * u - 1) / sqrt(2 * u * (1 - u))
-        x = near.mean + near.sd * new_residual
-        multiplier = exp(x)
-        before = log_conditional(one.log_multiplier, one.multiplier, n_fossils, expected, precision)
-        after = log_conditional(x, multiplier, n_fossils, expected, precision)
-        tails = (2 * 0.85**2 + new_residual**2) / (2 * 0.85**2 + residual**2)
-        if uniform(v.rates.rng) < exp(after - before) * tails * sqrt(tails):
-            one.log_multiplier, one.multiplier = x, multiplier
-            residual, before = new_residual, after
-        v.residuals[i] = residual
-        v.current += before + log(near.sd / spread)
 
 
 cdef void carry(Variation v, double spread, double shift, double* step) noexcept nogil:

@@ -30,11 +30,12 @@ class _Chain:
     _sweeper: Sweeper
 
     def __init__(self, model: Model, seed: int, index: int, refinement: int) -> None:
+        self._model = model
         self._rng, self._census_rng = stream(seed, index, 0), stream(seed, index, 1)
         variation = priors.central_value(model.prior.fossil_variation)
         if is_distribution(model.prior.fossil_variation):
             variation = priors.start_variation(model.prior, self._rng)
-        self._sky = Skyline(model.nodes(refinement), model.bounds, model.window.rho, variation > 0)
+        self._sky = Skyline(model.nodes(refinement), model.pieces, model.window.rho, variation > 0)
         self._rates = RateSampler(
             Tally(self._sky, model.conditioned),
             model.fields,
@@ -49,9 +50,11 @@ class _Chain:
         self._sweeper.sweep(n_sweeps)
 
     def observe_parameters(self) -> Draws:
-        rates = np.exp(self._rates.state["log_rates"]).reshape(3, -1)[:, ::-1]
-        draws = dict(zip(RATE_NAMES, rates, strict=True))
-        return draws | {"lineage_time": self._sweeper.lineage_time()[::-1]}
+        model, rates = self._model, np.exp(self._rates.state["log_rates"]).reshape(3, -1)
+        draws = dict(zip(RATE_NAMES, rates @ model.averaging.T, strict=True))
+        if len(model.splits):
+            draws["fossil_rate_detail"] = rates[2, ::-1]
+        return draws | {"lineage_time": model.membership @ self._sweeper.lineage_time()}
 
     def get_state(self) -> State:
         return {
@@ -74,16 +77,20 @@ class RangeChain(_Chain):
     def __init__(self, model: RangeModel, seed: int, index: int, refinement: int = 1) -> None:
         super().__init__(model, seed, index, refinement)
         self._windowed = model.window.start is not None
+        self._place = model.layout.place
         self._age_type = np.float64 if len(model.taxa) <= _MOST_TAXA_IN_DOUBLE else np.float32
-        self._history = History(self._sky, model, *_start_lives(model, self._rng), self._rng)
-        finds = Finds(self._history, model.terms)
         kappa = model.prior.kappa if self._windowed else 0.0
+        lives = _start_lives(model, self._rng)
+        self._history = History(
+            self._sky, model, lives, priors.central_value(kappa), self._rates.state, self._rng
+        )
+        finds = Finds(self._history, model.layout.terms)
         self._sweeper = RangeSweeper(
             self._rates,
             finds,
             Variation(self._rates, finds, priors.variation_table(model.prior)),
-            priors.central_value(kappa),
             tabulate(kappa, log=True) if is_distribution(kappa) else None,
+            model.layout,
         )
 
     def observe_parameters(self) -> Draws:
@@ -99,8 +106,8 @@ class RangeChain(_Chain):
     def observe(self) -> Draws:
         kappa = self._rates.state["kappa"][0]
         return self.observe_parameters() | {
-            "attachment_age": self._history.table["attachment"].astype(self._age_type),
-            "extinction_age": self._history.table["death"].astype(self._age_type),
+            "attachment_age": self._history.table["attachment"][self._place].astype(self._age_type),
+            "extinction_age": self._history.table["death"][self._place].astype(self._age_type),
             "n_lineages": self._census.of_history(self._history, kappa)[::-1],
         }
 
@@ -139,13 +146,13 @@ def _start_rates(model: Model, rng: np.random.Generator) -> np.ndarray:
         elif field.kind == "independent":
             rough = model.pace / 3 * np.exp(0.5 * rng.normal())
             start = np.log(np.clip(rough, *given.ppf([0.001, 0.999])))
-        starts.append(np.full(len(model.intervals.names), start))
+        starts.append(np.full(len(model.pieces) - 1, start))
     return np.array(starts)
 
 
 def _start_lives(model: RangeModel, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Attachment and extinction ages that hold the fossils and leave nobody without a parent."""
-    terms, end, top = model.terms, model.window.end, model.top
+    terms, end, top = model.layout.terms, model.window.end, model.top
     n_taxa = len(model.taxa)
     slot = np.repeat(np.arange(2 * n_taxa), np.diff(terms.offsets))
     needed = (slot % 2 == 0) & (terms.kind != UNWATCHED)
@@ -158,7 +165,7 @@ def _start_lives(model: RangeModel, rng: np.random.Generator) -> tuple[np.ndarra
         return np.minimum(rng.exponential(1 / model.pace, n_taxa), room * rng.random(n_taxa))
 
     attachment = first + beyond(top - first)
-    death = np.where(model.extant, end, last - beyond(last - end))
+    death = np.where(model.layout.extant, end, last - beyond(last - end))
     oldest, *others = np.argsort(-attachment, kind="stable").tolist()
     if model.window.start is not None:
         attachment[oldest] = top

@@ -76,7 +76,8 @@ def replicate(
         )
         speciation, extinction, fossil = (draw[name].to_numpy()[::-1] for name in RATE_NAMES)
         birth = _births(model, speciation, draw["n_lineages"].to_numpy()[::-1], rng)
-        deaths, finds = Clock(model.bounds, extinction), Clock(model.bounds, fossil)
+        fossil = draw["fossil_rate_detail"].to_numpy()[::-1] if len(model.splits) else fossil
+        deaths, finds = Clock(model.bounds, extinction), Clock(model.pieces, fossil)
         death = deaths.age_at(deaths(birth) - rng.standard_exponential(len(birth)))
         multiplier = draw_multipliers(float(draw.get("fossil_variation", 0)), len(birth), rng)
         young, old = finds(death), finds(birth)

@@ -57,7 +57,7 @@ def tree_events(
     ]
     if is_auto(end_age) and events.n_living == 1:
         notes.append(
-            "The one youngest tip was taken to be alive. If it is a fossil, give its age as end_age."
+            "The one youngest tip was taken to be alive. For a fossil, give its age as end_age."
         )
     if is_auto(extant_sampling) and rho:
         notes.append("Every living species was taken to be in the tree (extant_sampling=1).")

@@ -38,6 +38,7 @@ _SCALARS = ("fossil_variation", "origin", "kappa")
 _DIMENSIONS = {
     **dict.fromkeys((*RATE_NAMES, "lineage_time"), ("interval",)),
     **dict.fromkeys(("attachment_age", "extinction_age"), ("taxon",)),
+    "fossil_rate_detail": ("subinterval",),
     "n_lineages": ("age",),
 }
 _FIRST_THINNING = 8
@@ -78,7 +79,8 @@ class FBDRangeEstimator(BayesianEstimator):
         (the mean over species), ``net_diversification``, ``turnover`` (extinction over
         speciation) and ``lineage_time``. By ``taxon``: ``attachment_age`` and ``extinction_age``.
         By ``age``: ``n_lineages``, unsampled species included. Where the model has them:
-        ``fossil_variation``, and ``origin`` or ``kappa``.
+        ``fossil_variation``, ``origin`` or ``kappa``, and by ``subinterval``
+        ``fossil_rate_detail``.
     converged_ : bool
     notes_ : list of str
         What was assumed about the record, and left out of it.
@@ -296,6 +298,8 @@ def _as_dataset(model: RangeModel | TreeModel, draws: Draws) -> xr.Dataset:
         "interval_min_age": ("interval", bounds[1:]),
         "age": model.ages,
     }
+    if len(model.splits):
+        coordinates["subinterval_min_age"] = ("subinterval", model.pieces[-2::-1])
     if isinstance(model, RangeModel):
         coordinates["taxon"] = model.taxa.index.to_numpy(object)
     variables = {

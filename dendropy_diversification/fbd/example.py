@@ -6,7 +6,7 @@ from dendropy_diversification.fbd.simulation import SimulatedFossils, simulate_f
 def simulate_example() -> SimulatedFossils:
     """A clade followed from the Eocene to the present, with its fossils dated to stages.
 
-    About 30 species enter at 56 Ma. Speciation is 0.16 and fossilisation 0.3 per species and
+    About 20 species enter at 56 Ma. Speciation is 0.16 and fossilisation 0.3 per species and
     million years. Extinction is 0.1, but 0.5 in the Priabonian (37.71 to 33.9 Ma).
     """
     return simulate_fossils(
@@ -15,7 +15,7 @@ def simulate_example() -> SimulatedFossils:
         fossil=0.3,
         intervals=[37.71, 33.9],
         start_age=56,
-        kappa=30,
+        kappa=20,
         bins="stages",
         random_state=1,
     )

@@ -19,10 +19,14 @@ MAX_INTERVALS = 1000
 
 
 class Intervals(NamedTuple):
-    """Oldest first: the names, and the ages at which one interval gives way to the next."""
+    """Oldest first: the names, and the ages at which one interval gives way to the next.
+
+    At boundaries younger than `borrowing_below`, default speciation and extinction do not change.
+    """
 
     names: list[str]
     boundaries: np.ndarray
+    borrowing_below: float = 0.0
 
 
 class Span(NamedTuple):
@@ -56,7 +60,7 @@ def choose_intervals(
     if not isinstance(setting, str):
         ages = boundary_ages(setting)
         intervals = _named_by_age(ages[(span.end < ages) & (ages < top)], span)
-        if len(outside := ages[((0 < ages) & (ages < span.end)) | (ages > top)]):
+        if len(outside := ages[((ages > 0) & (ages < span.end)) | (ages > top)]):
             notes.append(f"Boundaries outside the window were left out: {name_some(outside)}.")
     else:
         check_choice("intervals", setting, ("auto", *RANKS))
@@ -64,7 +68,7 @@ def choose_intervals(
             intervals, what = _supported(span, fossils, rows["taxon"].nunique(), presence)
             notes.append(f"intervals='auto' chose {what}.")
         else:
-            intervals = _from_chart(setting, span)
+            intervals = _from_chart(setting, span, fossils)
     if presence and len(split := _inside_bins(intervals.boundaries, fossils)):
         raise InputError(
             f"The interval boundaries at {name_some(f'{age:g}' for age in split)} fall inside "
@@ -87,8 +91,13 @@ def _named_by_age(boundaries: np.ndarray, span: Span) -> Intervals:
     return Intervals(names, boundaries)
 
 
-def _from_chart(rank: str, span: Span) -> Intervals:
+def _from_chart(rank: str, span: Span, fossils: pd.DataFrame) -> Intervals:
     units = ics_intervals(rank)
+    holocene = ics_intervals("epochs").tail(1)
+    base = holocene["max_age"].item()
+    if rank == "stages" and not (fossils["max_age"] < 0.8 * base).any():
+        # Few databases date fossils to its three stages, which nothing then tells apart.
+        units = pd.concat([units[units["max_age"] > base], holocene], ignore_index=True)
     if span.oldest > 1.01 * units["max_age"].iloc[0]:
         raise InputError(
             f"The record goes back to {span.oldest:g}, but the chart's {rank} only to "
@@ -97,7 +106,8 @@ def _from_chart(rank: str, span: Span) -> Intervals:
     covered = units["max_age"].clip(upper=span.oldest) - units["min_age"].clip(lower=span.end)
     whole = np.minimum(units["max_age"] - units["min_age"], span.oldest - span.end)
     kept = units[covered > _SLIVER * whole]
-    return Intervals(list(kept["name"]), kept["min_age"].to_numpy(float)[:-1])
+    boundaries = kept["min_age"].to_numpy(float)[:-1]
+    return Intervals(list(kept["name"]), boundaries, 1.01 * base if base in boundaries else 0.0)
 
 
 def _inside_bins(boundaries: np.ndarray, fossils: pd.DataFrame) -> np.ndarray:
@@ -121,7 +131,7 @@ def _supported(
     for rank in ("stages", "epochs", "periods"):
         if presence or span.oldest > 1.01 * ics_intervals(rank)["max_age"].iloc[0]:
             continue
-        intervals = _from_chart(rank, span)
+        intervals = _from_chart(rank, span, fossils)
         count = len(intervals.names)
         if 1 < count <= most and resolution <= 2 * (span.oldest - span.end) / count:
             return intervals, f"{count} {rank} of the ICS chart {ICS_VERSION}, taking ages for Ma"

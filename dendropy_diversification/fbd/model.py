@@ -10,9 +10,11 @@ import pandas as pd
 
 from dendropy_diversification.errors import InputError, check_choice, check_number
 from dendropy_diversification.fbd import priors
+from dendropy_diversification.fbd.clumps import split_ages
 from dendropy_diversification.fbd.dated_trees import Events, tree_events
 from dendropy_diversification.fbd.intervals import Intervals, Span, choose_intervals
-from dendropy_diversification.fbd.terms import Terms, appearances, make_terms
+from dendropy_diversification.fbd.layout import Layout, lay_out
+from dendropy_diversification.fbd.terms import appearances
 from dendropy_diversification.fbd.window import Age, Window, choose_window, cut, is_auto
 from dendropy_diversification.fossils.record import SAMPLING_SCHEMES, FossilRecord
 from dendropy_diversification.trees.flat import FlatTree
@@ -37,6 +39,7 @@ class Model:
     conditioned: bool
     oldest: float
     pace: float
+    splits: np.ndarray
     notes: list[str]
 
     @property
@@ -55,13 +58,35 @@ class Model:
         return np.linspace(self.window.end, self.oldest, N_AGES)[::-1]
 
     @cached_property
+    def pieces(self) -> np.ndarray:
+        """`bounds`, and the ages at which only the fossil rate changes: the kernels' intervals."""
+        return np.union1d(self.bounds, self.splits)
+
+    @cached_property
+    def membership(self) -> np.ndarray:
+        """Whether each piece (column, youngest first) is in each interval (row, oldest first)."""
+        interval = np.searchsorted(self.bounds, self.pieces[1:]) - 1
+        return interval == np.arange(len(self.bounds) - 1)[::-1, None]
+
+    @cached_property
+    def averaging(self) -> np.ndarray:
+        """The matrix that turns the pieces' rates into the intervals' average rates."""
+        durations = np.diff(self.pieces)
+        if self.pieces[-2] < self.oldest:
+            durations[-1] = self.oldest - self.pieces[-2]
+        weights = self.membership * durations
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    @cached_property
     def fields(self) -> list[priors.Field]:
-        return [priors.rate_field(self.prior, name) for name in priors.RATES]
+        inner = self.pieces[1:-1]
+        tied = np.isin(inner, self.splits) | (inner < self.intervals.borrowing_below)
+        return [priors.rate_field(self.prior, n, tied & (n != "fossil")) for n in priors.RATES]
 
     def nodes(self, refinement: int = 1) -> np.ndarray:
         """The ends of the cells on which p is solved, youngest first."""
         pieces = []
-        for young, old in pairwise(self.bounds):
+        for young, old in pairwise(self.pieces):
             growth = np.log1p((_WIDENING - 1) * (old - young) * self.pace / _FIRST_CELL)
             count = refinement * max(int(np.ceil(growth / np.log(_WIDENING))), _FEWEST_CELLS)
             shares = np.expm1(growth * np.arange(count) / count) / np.expm1(growth)
@@ -78,12 +103,8 @@ class RangeModel(Model):
     taxa: pd.DataFrame
 
     @cached_property
-    def terms(self) -> Terms:
-        return make_terms(self.rows, self.sampling)
-
-    @property
-    def extant(self) -> np.ndarray:
-        return self.taxa["extant"].to_numpy()
+    def layout(self) -> Layout:
+        return lay_out(self.rows, self.taxa, self.sampling, self.bounds)
 
 
 @dataclass(frozen=True)
@@ -145,6 +166,20 @@ def range_model(
     intervals, notes = choose_intervals(
         settings["intervals"], span, top, rows, sampling == "presence"
     )
+    splits = np.empty(0)
+    smoothed = all(getattr(prior, name) is None for name in priors.RATES)
+    if prior.fossil_clumps and smoothed and len(intervals.boundaries) and sampling == "occurrences":
+        splits = split_ages(rows, np.unique(np.r_[window.end, intervals.boundaries, oldest]))
+    if len(splits):
+        notes.append(
+            f"Finds are clumped in time, so the fossil rate may also change at {len(splits)} ages "
+            "within the intervals. fossil_rate is each interval's average."
+        )
+    if intervals.borrowing_below and (prior.speciation is None or prior.extinction is None):
+        notes.append(
+            "The Holocene is too short for default speciation and extinction rates of its own, and "
+            "shares those of the interval before it."
+        )
     return RangeModel(
         window,
         intervals,
@@ -152,6 +187,7 @@ def range_model(
         is_conditioned(settings["condition"]),
         oldest,
         2 * rate + fossil_rate,
+        splits,
         [*record.notes, *window_notes, *cut_notes, *notes],
         sampling,
         rows,
@@ -190,7 +226,15 @@ def tree_model(
     conditioned = is_conditioned(settings["condition"])
     pace = 2 * rate + fossil_rate
     return TreeModel(
-        window, intervals, prior, conditioned, events.root, pace, tree_notes + notes, events
+        window,
+        intervals,
+        prior,
+        conditioned,
+        events.root,
+        pace,
+        np.empty(0),
+        tree_notes + notes,
+        events,
     )
 
 

@@ -16,7 +16,7 @@ from dendropy_diversification.inference.densities import (
 )
 
 RATES = ("speciation", "extinction", "fossil")
-_LARGEST_VARIATION = 3.0  # beyond it eight classes no longer resolve the lognormal
+_LARGEST_VARIATION = 3.0  # beyond it twelve classes no longer resolve the lognormal
 
 
 class Smoothing(NamedTuple):
@@ -27,6 +27,7 @@ class Smoothing(NamedTuple):
 
     jump_chance: float = 0.1
     jump_sd: float = 1.5
+    tied_sd: float = 1e-4  # where two intervals are to share a rate
     scale_centre: float = math.log(0.25)
     scale_spread: float = 0.7
 
@@ -59,6 +60,10 @@ class FBDPrior:
         fossilisation. By default they are rough figures from the record's ranges and finds.
     spread : float, default 1.5
         The standard deviation of an average log rate about its centre.
+    fossil_clumps : bool, default True
+        Let the fossilisation rate also change within intervals, at those edges of the record's
+        bins where the density of finds changes sharply. It applies when there are several
+        intervals and the three rates have their default priors.
     """
 
     speciation: Distribution | float | None = None
@@ -70,6 +75,7 @@ class FBDPrior:
     typical_rate: float | None = None
     typical_fossil_rate: float | None = None
     spread: float = 1.5
+    fossil_clumps: bool = True
 
     def __post_init__(self) -> None:
         for name in (*RATES, "fossil_variation", "kappa"):
@@ -117,19 +123,21 @@ class Field(NamedTuple):
     kind: str
     centre: float
     spread: float
+    tied: np.ndarray  # for each step between intervals, whether the rate stays the same
     table: np.ndarray | None = None
 
 
-def rate_field(prior: FBDPrior, name: str) -> Field:
+def rate_field(prior: FBDPrior, name: str, tied: np.ndarray) -> Field:
     """`prior` must be complete."""
     given = getattr(prior, name)
     if given is None:
         centre = prior.typical_fossil_rate if name == "fossil" else prior.typical_rate
-        return Field("smoothed", math.log(central_value(centre)), prior.spread)
+        return Field("smoothed", math.log(central_value(centre)), prior.spread, tied)
     if not is_distribution(given):
-        return Field("fixed", math.log(given), 1.0)
+        return Field("fixed", math.log(given), 1.0, tied)
     low, centre, high = np.log(np.maximum(given.ppf([0.16, 0.5, 0.84]), 1e-20))
-    return Field("independent", centre, max((high - low) / 2, 1e-6), tabulate(given, log=True))
+    spread = max((high - low) / 2, 1e-6)
+    return Field("independent", centre, spread, tied, tabulate(given, log=True))
 
 
 def variation_table(prior: FBDPrior) -> np.ndarray | None:
@@ -152,15 +160,19 @@ def draw_variation(prior: FBDPrior, size: int, rng: np.random.Generator) -> np.n
 
 
 def draw_rates(
-    prior: FBDPrior, name: str, size: int, n_intervals: int, rng: np.random.Generator
+    prior: FBDPrior, name: str, size: int, tied: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draws of shape (size, n_intervals) from a complete prior."""
+    """Draws of shape (size, n_intervals) from a complete prior; `tied` is as in `Field`."""
+    n_intervals = len(tied) + 1
     if getattr(prior, name) is not None:
         return draw_scalar(getattr(prior, name), size * n_intervals, rng).reshape(size, -1)
-    field = rate_field(prior, name)
+    field = rate_field(prior, name, tied)
     scale = rng.lognormal(SMOOTHING.scale_centre, SMOOTHING.scale_spread, (size, 1))
     jumps = rng.random((size, n_intervals)) < SMOOTHING.jump_chance
-    walk = rng.normal(0, np.where(jumps, SMOOTHING.jump_sd, scale)).cumsum(axis=1)
+    steps = np.where(
+        np.r_[False, tied], SMOOTHING.tied_sd, np.where(jumps, SMOOTHING.jump_sd, scale)
+    )
+    walk = rng.normal(0, steps).cumsum(axis=1)
     level = rng.normal(field.centre, field.spread, (size, 1))
     return np.exp(walk - walk.mean(axis=1, keepdims=True) + level)
 

@@ -18,10 +18,10 @@ FROM_NEIGHBOURS = "repeats the prior: set by its neighbours"
 
 def prior_draws(model: Model, size: int, rng: np.random.Generator) -> xr.Dataset:
     prior, names = model.prior, model.intervals.names
-    draws: dict[str, tuple] = {
-        variable: (("draw", "interval"), priors.draw_rates(prior, name, size, len(names), rng))
-        for name, variable in zip(priors.RATES, RATE_NAMES, strict=True)
-    }
+    draws: dict[str, tuple] = {}
+    for name, variable, field in zip(priors.RATES, RATE_NAMES, model.fields, strict=True):
+        rates = priors.draw_rates(prior, name, size, field.tied, rng)
+        draws[variable] = (("draw", "interval"), rates @ model.averaging.T)
     if model.window.start is None:
         draws["origin"] = ("draw", rng.uniform(0, model.top, size))
     else:
