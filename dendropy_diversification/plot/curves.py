@@ -72,7 +72,7 @@ def diversity_through_time(
     else:
         ax.set_ylim(bottom=0)
     ax.set_ylabel("Number of lineages")
-    style.legend(ax, loc="upper left" if is_clads else "best")
+    style.legend(ax, loc="best")
     return ax
 
 
@@ -93,7 +93,8 @@ def _observed(fit: ClaDSEstimator | FBDRangeEstimator) -> tuple[np.ndarray, np.n
     """Ages, oldest first, the count from each of them on, and what is counted."""
     if isinstance(fit, ClaDSEstimator):
         flat, ages = fit._tree.flat, fit._tree.ages
-        old, young, label = ages[flat.parent[1:]], ages[1:], "Reconstructed tree"
+        old, young = ages[flat.parent[1:]], ages[1:]
+        label = "Reconstructed tree" if fit.trees_ is None else "Summary tree"
     elif fit.record_ is None:
         flat = flatten(fit._source)
         ages = node_ages(flat) + fit.window_.end

@@ -81,8 +81,8 @@ def posterior(
 def _densities(ax: Axes, draws: np.ndarray, prior: np.ndarray, is_log: bool, signed: bool) -> None:
     scale, unscale = (np.log, np.exp) if is_log else (np.asarray, np.asarray)
     values, prior = scale(draws.astype(float)), scale(prior)
-    low, high = np.quantile(values, [0.002, 0.99])
-    low, high = low - 0.3 * (high - low), high + 0.3 * (high - low)
+    low, high = np.quantile(values, [0.02, 0.96])
+    low, high = low - 0.45 * (high - low), high + 0.55 * (high - low)
     if not (is_log or signed):
         low = max(low, 0)
     n_bins = int(np.clip(1.2 * np.sqrt(len(values)), 10, 45))

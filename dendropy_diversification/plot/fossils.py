@@ -59,12 +59,15 @@ def skyline(
     table, unit, color = fit.rates(), style.unit_of(fit, time_unit), _COLORS[rate]
     ax = style.new_axes(ax, 7, 3.2)
     edges = np.r_[table["max_age"].iloc[0], table["min_age"]]
-    low, high = (table[f"{rate}_{side}"].to_numpy() for side in ("low", "high"))
-    ax.stairs(table[rate], edges, baseline=None, color=color, lw=1.6, zorder=3, label="Median")
+    # An interval too short to see, such as the Holocene, must not set the scale.
+    visible = -np.diff(edges) > np.ptp(edges) / 1000
+    median, low, high = (
+        table[rate + end].where(visible).to_numpy() for end in ("", "_low", "_high")
+    )
+    ax.stairs(median, edges, baseline=None, color=color, lw=1.6, zorder=3, label="Median")
     ax.stairs(high, edges, baseline=low, fill=True, color=color, alpha=0.22, lw=0, label="95% HPD")
 
     sources = rate if rate.endswith("_rate") else "speciation_rate|extinction_rate"
-    visible = -np.diff(edges) > np.ptp(edges) / 1000
     if (weak := table["repeats_prior"].str.contains(sources).to_numpy() & visible).any():
         bars = edges[1:][weak], (high - low)[weak], -np.diff(edges)[weak], low[weak]
         hatching: dict[str, Any] = {"fill": False, "hatch": "////", "edgecolor": style.GREY}
@@ -73,7 +76,8 @@ def skyline(
         column = f"{method}_{rate.removesuffix('_rate')}"
         if column in table and table[column].notna().any():
             middles = (edges[1:] + edges[:-1]) / 2
-            ax.plot(middles, table[column], marker, color=style.INK, mfc="w", ms=3.5, label=label)
+            points = middles[visible], table[column][visible]
+            ax.plot(*points, marker, color=style.INK, mfc="w", ms=3.5, label=label)
 
     ax.use_sticky_edges = False
     if log:
@@ -114,7 +118,7 @@ def ranges(
     table = range_table(subject, taxa)
     unit, rows = style.unit_of(subject, time_unit), np.arange(len(table))
     ax = style.new_axes(ax, *ranges_size(len(table)))
-    room = ax.bbox.height * 72 / ax.figure.dpi / len(table)
+    room = style.size_in_points(ax)[1] / len(table)
     width = float(np.clip(0.75 * room, 0.2, 4))
 
     def draw(old: Any, young: Any, color: str, label: str) -> None:

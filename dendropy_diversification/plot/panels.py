@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from string import ascii_uppercase
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -44,13 +45,14 @@ def overview(
     """
     style.check_fit(fit, ClaDSEstimator)
     figure = style.new_figure(figure, *OVERVIEW_SIZE)
-    upper, lower = figure.subfigures(2, 1, height_ratios=[3.3, 1])
+    upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=[3.3, 1]).flat
     curves, fan = upper.subfigures(1, 2, width_ratios=[1, 1.55])
     axes = [*curves.subplots(2, 1), fan.add_subplot(), *lower.subplots(1, 4)]
     rate_through_time(fit, ax=axes[0], n_draws=40, time_unit=time_unit)
     diversity_through_time(fit, ax=axes[1], n_draws=40, time_unit=time_unit)
     tree(fit, ax=axes[2], layout="fan", tip_labels=False, time_unit=time_unit)
     _draw_posteriors(fit, ("sigma", "alpha", "epsilon", "m"), axes[3:], time_unit)
+    curves.align_ylabels()
     for letter, ax in zip(ascii_uppercase, axes, strict=False):
         ax.set_title(letter, loc="left", weight="bold")
     return figure
@@ -141,11 +143,11 @@ def _grid(figure: Figure, n_panels: int) -> list[Axes]:
 def _draw_posteriors(
     fit: Fit, names: Sequence[str], axes: Sequence[Axes], time_unit: str | None
 ) -> None:
-    keys = {}
+    keys: dict[str, Any] = {}
     for name, ax in zip(names, axes, strict=True):
         posterior(fit, name, ax=ax, legend=False, time_unit=time_unit)
         handles, labels = ax.get_legend_handles_labels()
         keys |= dict(zip(labels, handles, strict=True))
     if keys:
-        place = {"loc": "outside lower center", "ncols": 4, "frameon": False, "fontsize": "small"}
-        axes[0].figure.legend(keys.values(), keys, **place)
+        look: dict[str, Any] = {"ncols": 4, "frameon": False, "fontsize": "small"}
+        axes[0].figure.legend(keys.values(), keys, loc="outside lower center", **look)

@@ -1,5 +1,6 @@
 """What the plots share: colours, units, labels and ticks. No global setting is changed."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,6 +68,11 @@ def new_axes(ax: Axes | None, width: float = 5.5, height: float = 3.6) -> Axes:
     return ax
 
 
+def size_in_points(ax: Axes) -> tuple[float, float]:
+    scale = 72 / ax.figure.dpi
+    return ax.bbox.width * scale, ax.bbox.height * scale
+
+
 def check_fit(fit: object, *kinds: type) -> None:
     if not isinstance(fit, kinds):
         wanted = " or ".join(kind.__name__ for kind in kinds)
@@ -130,13 +136,18 @@ class _RoundLogLocator(Locator):
     """Round numbers on a logarithmic axis, whether it spans a tenth of a decade or twenty."""
 
     def __call__(self) -> Sequence[float]:
-        assert self.axis is not None
+        assert isinstance(self.axis, Axis)
         low, high = sorted(self.axis.get_view_interval())
         decades = np.log10(high / low)
         if decades < 0.8:
             return MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high)
-        steps = (1, 2, 5) if decades < 1.7 else (1, 3) if decades < 3 else (1,)
-        return LogLocator(subs=steps, numticks=7).tick_values(low, high)
+        most = int(np.clip(self.axis.get_tick_space(), 3, 8))
+        if 2 * decades > most:
+            stride = math.ceil(decades / (most - 1))
+            powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+            return [10.0**power for power in powers if power % stride == 0]
+        steps = (1, 2, 5) if 3 * decades <= most else (1, 3)
+        return LogLocator(subs=steps, numticks=10).tick_values(low, high)
 
 
 def plain_log_ticks(axis: Axis) -> None:

@@ -11,7 +11,7 @@ from matplotlib.text import Text
 from matplotlib.transforms import IdentityTransform
 
 from dendropy_diversification.fossils.timescale import ics_intervals
-from dendropy_diversification.plot.style import INK, age_label
+from dendropy_diversification.plot.style import INK, age_label, size_in_points
 
 _ROW_POINTS = 11
 _FONT_POINTS = 7
@@ -108,7 +108,7 @@ def geological_axis(ax: Axes, ranks: Sequence[str] | None = None) -> Axes:
     """
     young, old = sorted(ax.get_xlim())
     if ranks is None:
-        points = ax.bbox.width * 72 / ax.figure.dpi
+        points = size_in_points(ax)[0]
         fitting = [rank for rank in ("stages", "epochs") if _is_readable(rank, young, old, points)]
         ranks = [*fitting, "periods"][:2]
     elif isinstance(ranks, str):

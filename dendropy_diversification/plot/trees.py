@@ -25,6 +25,8 @@ from dendropy_diversification.trees.flat import FlatTree, flatten
 _RATES = ("rate", "speciation_rate", "true_rate")
 _SMALLEST_FONT, _LARGEST_FONT = 4.5, 9.0
 _MOST_VECTOR_BRANCHES = 5000  # more make a PDF or SVG slow to open
+_LEAST_RATIO = 2.0  # across the colour scale, or Monte Carlo noise would look like variation
+_MOST_FOR_LABELS = 0.4  # of a fan's radius
 _HIDDEN_OPACITY = 0.4
 _MANY_BRANCHES = 2000  # from here on, the extreme 1% of values do not set the colour scale
 
@@ -57,7 +59,8 @@ def tree(
         By default, tips are named if there is room to read the names.
     limits : (float, float), optional
         The ends of the colour scale, to share one among figures. By default they are the extreme
-        values or, on a large tree, the central 99%. An arrowhead marks an end that values pass.
+        values or, on a large tree, the central 99%, but at least a factor of two apart. An
+        arrowhead marks an end that values pass.
     cmap : str or Colormap, optional
     colorbar : bool
     linewidth : float, optional
@@ -75,7 +78,10 @@ def tree(
     unit = style.unit_of(subject, time_unit)
     ax = style.new_axes(ax, *tree_size(n_tips, layout))
 
-    width, height = ax.bbox.size * 72 / ax.figure.dpi
+    if isinstance(subject, FBDRangeEstimator) and subject.record_ is not None:
+        ax.set_title("One plausible history, not an estimate of relationships", size="medium")
+
+    width, height = style.size_in_points(ax)
     room = (0.33 * min(width, height) * FAN_SWEEP if layout == "fan" else height) / n_tips
     font = min(0.95 * room, _LARGEST_FONT)
     hidden = _numbers(flat, "hidden") == 1
@@ -128,7 +134,7 @@ def complete_tree(
 
 def tree_size(n_tips: int, layout: str) -> tuple[float, float]:
     """Inches that leave room for the names of up to about a hundred tips."""
-    return (7, 7.5) if layout == "fan" else (7, float(np.clip(1.5 + 0.11 * n_tips, 3, 9)))
+    return (7, 7.5) if layout == "fan" else (7, float(np.clip(1.5 + 0.11 * n_tips, 3.6, 9)))
 
 
 def _flat_tree(subject: Any) -> FlatTree:
@@ -172,8 +178,10 @@ def _norm(values: np.ndarray, limits: tuple[float, float] | None) -> Normalize:
     low, high = np.quantile(known, [tail, 1 - tail]) if limits is None else limits
     if limits is not None and not low < high:
         raise InputError(f"limits={limits!r} must be a lower and a higher value.")
-    if high - low <= 1e-4 * abs(high):  # one rate: rounding must not show as variation
-        low, high = low - (0.2 * abs(low) or 1), high + (0.25 * abs(high) or 1)
+    if limits is None and 0 < high < _LEAST_RATIO * low:
+        low, high = np.sqrt(low * high * _LEAST_RATIO ** np.array([-1, 1]))
+    elif low == high:
+        low, high = low - 1, high + 1
     return LogNorm(low, high) if min(low, known.min()) > 0 else Normalize(low, high)
 
 
@@ -209,7 +217,12 @@ def _fan(
     """The tips lie on the unit circle."""
     old, young = ages[0], ages.min()
     italic = FontProperties(size=font, style="italic")
-    longest = 0.0
+    widths = (
+        text_to_path.get_text_width_height_descent(text, italic, False)[0]
+        for text in labels.values()
+    )
+    share = max(widths, default=0) / (min(style.size_in_points(ax)) / 2)
+    italic.set_size(font * _MOST_FOR_LABELS / max(share, _MOST_FOR_LABELS))
     for tip, label in labels.items():
         degrees = np.degrees(angles[tip])
         flipped = 90 < degrees < 270
@@ -224,9 +237,7 @@ def _fan(
             va="center",
             in_layout=False,
         )
-        longest = max(longest, text_to_path.get_text_width_height_descent(label, italic, False)[0])
-    radius_points = min(ax.bbox.size) * 36 / ax.figure.dpi
-    reach = 1.03 / max(1 - longest / radius_points, 0.4)
+    reach = 1.03 / (1 - min(share, _MOST_FOR_LABELS))
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     ax.set_axis_off()
 
@@ -255,7 +266,7 @@ def _add_colorbar(ax: Axes, branches: LineCollection, label: str, layout: str) -
 
 
 def _fade(ax: Axes, branches: LineCollection, hidden: np.ndarray) -> None:
-    branches.set_alpha(np.where(hidden, _HIDDEN_OPACITY, 1.0))
+    branches.set_alpha(np.where(hidden, _HIDDEN_OPACITY, 1.0).tolist())
     branches.set_linewidth(list(np.where(hidden, 0.7, 1) * branches.get_linewidth()))
     keys = [
         Line2D([], [], color=style.INK, label="In the reconstructed tree"),

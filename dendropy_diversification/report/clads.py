@@ -16,9 +16,10 @@ _PANEL = (6.5, 3.6)
 
 def data_facts(fit: ClaDSEstimator) -> dict[str, object]:
     data = fit._tree
-    return {
+    pooled: dict[str, object] = {} if fit.trees_ is None else {"Trees pooled": len(fit.trees_)}
+    return pooled | {
         "Tips": len(data.flat.tips),
-        "Crown age": markup.cell(data.crown_age, 4),
+        "Summary tree's crown age" if pooled else "Crown age": markup.cell(data.crown_age, 4),
         "Sampling fraction": methods.sampling_fraction(fit),
         "Model": methods.MODELS[fit.settings_["model"]],
         "Method": fit.method_,
@@ -33,10 +34,16 @@ def evidence(fit: ClaDSEstimator) -> str:
     )
 
 
+def failures(fit: ClaDSEstimator) -> str:
+    detail = f"{len(fit.failed_trees_):,} of the set could not be fitted, and are not in the pool."
+    return markup.banner(False, "Trees left out.", detail) if fit.failed_trees_ else ""
+
+
 def fit_sections(fit: ClaDSEstimator, unit: str | None) -> list[str]:
     summary = fit.summary()
     return [
         fits.verdict(fit),
+        failures(fit),
         fits.misfits(summary),
         markup.section(
             "What was read and assumed",
@@ -59,6 +66,7 @@ def fit_sections(fit: ClaDSEstimator, unit: str | None) -> list[str]:
         markup.section("Rates on the tree", _tree(fit, unit)),
         markup.section("Through time", *_curves(fit, unit)),
         markup.section("Tip rates", *_tips(fit, unit)),
+        _trees_of_set(fit),
         fits.checks(fit, summary),
         methods.section(methods.clads(fit)),
         fits.settings(fit),
@@ -67,11 +75,14 @@ def fit_sections(fit: ClaDSEstimator, unit: str | None) -> list[str]:
 
 def _tree(fit: ClaDSEstimator, unit: str | None) -> str:
     n_tips = len(fit._tree.flat.tips)
+    caption = "Speciation rate at the start of each branch, as the posterior mode on the log scale."
+    if fit.trees_ is not None:
+        caption += " This is the summary tree; each rate comes from the trees that have that clade."
     layout = "rectangular" if n_tips <= _MOST_RECTANGULAR_TIPS else "fan"
     return panel(
         partial(plot.tree, fit, layout=layout, time_unit=unit),
         tree_size(n_tips, layout),
-        "Speciation rate at the start of each branch. It is the posterior mode on the log scale.",
+        caption,
     )
 
 
@@ -88,7 +99,7 @@ def _curves(fit: ClaDSEstimator, unit: str | None) -> list[str]:
             "Number of lineages. The estimate includes extinct and unsampled ones, and so depends "
             "on the turnover, which a tree of living species determines poorly.",
         ),
-        markup.folded("Table of both curves", markup.table(fit.through_time())),
+        markup.folded("Table of both curves", markup.table(fits.titled(fit.through_time()))),
     ]
 
 
@@ -105,19 +116,32 @@ def _tips(fit: ClaDSEstimator, unit: str | None) -> list[str]:
     ]
 
 
+def _trees_of_set(fit: ClaDSEstimator) -> str:
+    if fit.trees_ is None:
+        return ""
+    reasons = pd.Series(fit.failed_trees_, name="why it was left out").rename_axis("tree")
+    return markup.section(
+        "Trees of the set",
+        markup.paragraph(
+            "Posterior means of each tree, counted from 0. The ESS and R-hat of the pooled "
+            "parameters are those of the worst tree."
+        ),
+        markup.table(fits.titled(fit.trees_)),
+        markup.table(reasons.to_frame()) if len(reasons) else "",
+    )
+
+
 def comparison_sections(table: pd.DataFrame) -> list[str]:
     failed = [str(name) for name in table.index[~table["converged"].astype(bool)]]
     verdict = markup.banner(True, "Converged.", "Every fit met its targets.")
     if failed:
         detail = f"Do not rely on the evidence of: {', '.join(failed)}."
         verdict = markup.banner(False, "Not converged.", detail)
-    logs = ("log_evidence", "error", "log_bayes_factor")
-    shown = table.assign(**{name: table[name].map("{:.2f}".format) for name in logs})
     return [
         verdict,
         markup.section(
             "Evidence",
-            markup.table(shown.rename(columns=lambda name: name.replace("_", " "))),
+            markup.table(fits.titled(table)),
             markup.bullets(
                 f"{name}: {methods.MODELS[name]}." for name in table.index if name in methods.MODELS
             ),

@@ -21,6 +21,11 @@ _HEADINGS = {
     "ess": "ESS",
     "r_hat": "R-hat",
     "p_value": "P",
+    "between_tree_sd": "SD between trees",
+}
+_FORMATS = {
+    "r_hat": "{:.3f}",
+    **dict.fromkeys(("log_evidence", "error", "log_bayes_factor"), "{:.2f}"),
 }
 _WITHOUT_EFFECT = ("n_jobs", "progress", "checkpoint")
 
@@ -39,15 +44,20 @@ def count_draws(fit: Fit) -> int:
     return fit.posterior_.sizes["chain"] * fit.posterior_.sizes["draw"]
 
 
+def is_pooled(fit: Fit) -> bool:
+    return "trees" in fit.info_
+
+
 def verdict(fit: Fit) -> str:
     if not fit.converged_:
         problems = f"Do not rely on these results: {'; '.join(fit.problems_)}."
         return markup.banner(False, "Not converged.", problems)
     settings = fit.settings_
+    subject = "Each tree's fit" if is_pooled(fit) else f"The {count_draws(fit):,} draws"
     return markup.banner(
         True,
         "Converged.",
-        f"The {count_draws(fit):,} draws met the targets of an effective sample size of "
+        f"{subject} met the targets of an effective sample size of "
         f"{settings['min_ess']:g} and an R-hat of {settings['max_rhat']:g}.",
     )
 
@@ -59,7 +69,15 @@ def misfits(summary: pd.DataFrame) -> str:
 
 
 def titled(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.rename(columns=_HEADINGS)
+    """With readable headings, and decimals where three figures would hide what matters."""
+    decimals = {
+        name: frame[name].map(form.format, na_action="ignore")
+        for name, form in _FORMATS.items()
+        if name in frame
+    }
+    return frame.assign(**decimals).rename(
+        columns=lambda name: _HEADINGS.get(name, name.replace("_", " "))
+    )
 
 
 def parameter_table(summary: pd.DataFrame) -> str:
@@ -67,8 +85,7 @@ def parameter_table(summary: pd.DataFrame) -> str:
     rows = rows.drop(columns=["observed", "p_value"], errors="ignore")
     if not rows["note"].str.len().any():
         rows = rows.drop(columns="note")
-    r_hat = rows["r_hat"].map("{:.3f}".format, na_action="ignore")
-    return markup.table(titled(rows.assign(r_hat=r_hat)))
+    return markup.table(titled(rows))
 
 
 def posteriors(fit: Fit, unit: str | None) -> str:
@@ -89,6 +106,7 @@ def checks(fit: Fit, summary: pd.DataFrame, *more: str) -> str:
     rows = rows[["observed", "median", "hpd_low", "hpd_high", "p_value", "note"]]
     return markup.section(
         "Does the model fit?",
+        markup.paragraph("The observed values are the summary tree's.") if is_pooled(fit) else "",
         figure(
             partial(plot.predictive_checks, fit),
             grid_size(len(rows)),

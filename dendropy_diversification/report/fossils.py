@@ -78,7 +78,7 @@ def fit_sections(fit: FBDRangeEstimator, unit: str | None) -> list[str]:
                 (8, 3.8),
                 "Number of lineages, those never sampled included.",
             ),
-            markup.folded("Table of diversity", markup.table(fit.diversity())),
+            markup.folded("Table of diversity", markup.table(fits.titled(fit.diversity()))),
         ),
         _tree(fit, unit) if fit.record_ is None else _ranges(fit, unit),
         markup.section(

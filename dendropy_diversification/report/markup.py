@@ -10,6 +10,7 @@ import pandas as pd
 
 MOST_ROWS = 1000
 _MOST_OPEN_ROWS = 25
+_INTERVAL = "{} ({}\xa0to\xa0{})"  # breaks only before the bracket
 
 
 def element(tag: str, text: object) -> str:
@@ -79,4 +80,4 @@ def folded(title: str, *parts: str) -> str:
 def with_interval(frame: pd.DataFrame, name: str, digits: int = 3) -> list[str]:
     """A column with its ``..._low`` and ``..._high`` columns, as "0.2 (0.1 to 0.3)"."""
     rows = frame[[name, f"{name}_low", f"{name}_high"]].to_numpy()
-    return ["{} ({} to {})".format(*(cell(value, digits) for value in row)) for row in rows]
+    return [_INTERVAL.format(*(cell(value, digits) for value in row)) for row in rows]

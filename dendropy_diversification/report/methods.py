@@ -10,11 +10,11 @@ from dendropy_diversification.fbd.priors import RATES
 from dendropy_diversification.inference.densities import is_distribution
 from dendropy_diversification.plot.distributions import Fit
 from dendropy_diversification.report import markup
-from dendropy_diversification.report.fits import as_code, count_draws
+from dendropy_diversification.report.fits import as_code, count_draws, is_pooled
 
 MODELS = {
-    "clads2": "ClaDS with constant turnover (ClaDS2)",
-    "clads0": "ClaDS without extinction (ClaDS0)",
+    "clads2": "ClaDS2, with shifting rates and constant turnover",
+    "clads0": "ClaDS0, with shifting rates and no extinction",
     "birth_death": "the constant-rate birth–death model",
     "yule": "the constant-rate pure-birth model",
 }
@@ -33,7 +33,8 @@ REFERENCES = {
     "Maliet et al. 2019": "Maliet O, Hartig F, Morlon H (2019). A model with many small shifts for "
     "estimating species-specific diversification rates. Nature Ecology & Evolution 3: 1086–1092.",
     "Maliet and Morlon 2020": "Maliet O, Morlon H (2020). Fast and accurate estimation of "
-    "species-specific diversification rates using data augmentation. Manuscript of 2 November 2020.",
+    "species-specific diversification rates using data augmentation. "
+    "Manuscript of 2 November 2020.",
     "Pett et al.": "Pett W, Warnock RCM, Gavryushkina A. Macroevolutionary analysis of "
     "stratigraphic range data. Undated manuscript.",
     "Stadler 2010": "Stadler T (2010). Sampling-through-time in birth–death trees. Journal of "
@@ -66,11 +67,13 @@ def clads(fit: ClaDSEstimator) -> str:
     if fit.method_ == "quadrature":
         engine = (
             "importance sampling of the parameters, with the lineages' rates and the extinct and "
-            "unsampled lineages integrated out of the likelihood and then drawn given the parameters"
+            "unsampled lineages integrated out of the likelihood and then drawn given the "
+            "parameters"
         )
     conditioned = "" if fit.settings_["condition"] == "survival" else "not "
+    trees = "a dated tree" if fit.trees_ is None else f"each of {len(fit.trees_):,} dated trees"
     sentences = [
-        f"We estimated speciation rates on a dated tree of {len(fit._tree.flat.tips):,} tips under "
+        f"We estimated speciation rates on {trees} of {len(fit._tree.flat.tips):,} tips under "
         f"{MODELS[model]}{citation}, using {_software(fit)}.",
         f"The sampling fraction was {sampling_fraction(fit)}, and the likelihood was {conditioned}"
         "conditioned on both crown lineages being sampled.",
@@ -80,10 +83,21 @@ def clads(fit: ClaDSEstimator) -> str:
         _clads_priors(fit),
         f"The posterior was obtained by {engine}.",
         _convergence(fit),
+        _pooling(fit),
         "Branch and tip rates are posterior modes on the log scale, with 95% highest posterior "
         "density intervals. Tip rates were compared with the DR statistic (Jetz et al. 2012).",
     ]
     return " ".join(filter(None, sentences))
+
+
+def _pooling(fit: ClaDSEstimator) -> str:
+    if fit.trees_ is None:
+        return ""
+    n_failed = len(fit.failed_trees_)
+    return (
+        "The trees' posteriors were pooled with equal weight, matching tips by name and branches "
+        "by clade." + (f" Another {n_failed:,} could not be fitted." if n_failed else "")
+    )
 
 
 def _clads_priors(fit: ClaDSEstimator) -> str:
@@ -99,7 +113,8 @@ def _clads_priors(fit: ClaDSEstimator) -> str:
             clauses.append(f"{symbol}, about {markup.cell(low, 2)} to {markup.cell(high, 2)}")
     prior = fit.settings_["prior"]
     named = f"the package's '{prior}' set" if isinstance(prior, str) else as_code(prior)
-    return f"The priors were {named} (central 95% intervals: {'; '.join(clauses)})."
+    where = " on the summary tree" if is_pooled(fit) else ""
+    return f"The priors were {named} (central 95% intervals{where}: {'; '.join(clauses)})."
 
 
 def fossil_scheme(fit: FBDRangeEstimator) -> str | None:
@@ -150,20 +165,24 @@ def _fbd_priors(fit: FBDRangeEstimator) -> str:
     prior = fit.prior_
     default = "a lognormal prior"
     if fit.posterior_.sizes["interval"] > 1:
-        default = "a prior under which the log rate is a random walk with rare large jumps"
+        default = "a smoothing prior (a random walk of the log rate, with rare large jumps)"
     groups: dict[str, list[str]] = {}
     for name in RATES:
         given = getattr(prior, name)
         text = default if given is None else _given_prior(given)
         groups.setdefault(text, []).append(name.replace("fossil", "fossilisation"))
-    clauses = (f"for {' and '.join(names)}, {text}" for text, names in groups.items())
+    clauses = (
+        f"{text} for {'each rate' if len(names) == len(RATES) else ' and '.join(names)}"
+        for text, names in groups.items()
+    )
     variation = "All species shared one fossilisation rate."
     if prior.fossil_variation != 0:
         variation = (
             "Fossilisation rates varied lognormally among species, with "
-            f"{_given_prior(prior.fossil_variation)} for the standard deviation of their logarithms."
+            f"{_given_prior(prior.fossil_variation)} for the standard deviation of "
+            "their logarithms."
         )
-    return f"We used, {'; '.join(clauses)}. {variation}"
+    return f"We used {', and '.join(clauses)}. {variation}"
 
 
 def _given_prior(given: object) -> str:
@@ -177,10 +196,11 @@ def _software(fit: Fit) -> str:
 
 def _convergence(fit: Fit) -> str:
     kept = f"We kept {count_draws(fit):,} draws"
+    whose = "each tree's" if is_pooled(fit) else "the model's"
     if not fit.converged_:
         return f"{kept}, but the run did NOT converge: {'; '.join(fit.problems_)}."
     return (
-        f"{kept}, after sampling until the model's parameters had an effective sample size of at "
+        f"{kept}, after sampling until {whose} parameters had an effective sample size of at "
         f"least {fit.settings_['min_ess']:g} and an R-hat of at most {fit.settings_['max_rhat']:g}."
     )
 

@@ -13,7 +13,8 @@ def summary_html(estimator: BayesianEstimator) -> str:
     fit = fits.checked(estimator)
     if isinstance(fit, ClaDSEstimator):
         found = clads.data_facts(fit)
-        results = fits.parameter_table(fit.summary(checks=False)) + clads.evidence(fit)
+        table = fits.parameter_table(fit.summary(checks=False))
+        results = clads.failures(fit) + table + clads.evidence(fit)
     else:
         found, results = fossils.data_facts(fit), fossils.rate_table(fit)
     parts = [

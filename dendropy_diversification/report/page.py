@@ -37,7 +37,6 @@ figcaption::before { counter-increment: figure; content: "Figure " counter(figur
 @media screen { .long { max-height: 32em } }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25em .6em; text-align: right; border-bottom: 1px solid #e4e4e4 }
-td { white-space: nowrap }
 thead th { position: sticky; top: 0; background: #f2f2f2 }
 th:first-child { text-align: left }
 tbody th { font-weight: normal }
