@@ -1,0 +1,169 @@
+import json
+import pickle
+import warnings
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import estimator_checks
+
+import dendropy_diversification as dd
+from dendropy_diversification.trees.building import build_tree
+from dendropy_diversification.trees.flat import flatten
+from tests.awkward_trees import ladder
+from tests.inference.cases import CASES, ONE_OF_EACH, assert_same_fit, reference
+
+KEPT = Path(__file__).parent / "format_1"
+ESTIMATORS = (dd.ClaDSEstimator, dd.FBDRangeEstimator)
+
+
+def text_of(tree):
+    flat = flatten(tree)
+    return repr((flat.labels, flat.length.tolist(), flat.annotations, flat.tree_annotations))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    reference("quadrature").save(tmp_path / "fit.nc")
+    return tmp_path / "fit.nc"
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_loaded_and_unpickled_fits_behave_as_the_original(name, tmp_path):
+    fit = reference(name)
+    fit.save(tmp_path / "fit.nc")
+    dd.load(tmp_path / "fit.nc").save(tmp_path / "fit.nc")
+    for copy in (dd.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(fit))):
+        assert_same_fit(copy, fit)
+        assert text_of(copy.predict()) == text_of(fit.predict())
+        pd.testing.assert_frame_equal(copy.summary(checks=False), fit.summary(checks=False))
+        if name != "ranges":
+            assert text_of(copy.sample_trees(1)[0]) == text_of(fit.sample_trees(1)[0])
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_a_file_holds_what_repeats_an_unseeded_fit_but_no_path(name, tmp_path):
+    case = CASES[name]
+    case.fit(random_state=None, checkpoint=tmp_path / "private").save(tmp_path / "fit.nc")
+    loaded = dd.load(tmp_path / "fit.nc")
+    assert_same_fit(clone(loaded).fit(case.data), loaded)
+    assert b"private" not in (tmp_path / "fit.nc").read_bytes()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(("name", "variable"), [("quadrature", "sigma"), ("ranges", "kappa")])
+def test_arviz_opens_the_file(name, variable, tmp_path):
+    arviz = pytest.importorskip("arviz")
+    reference(name).save(tmp_path / "fit.nc")
+    opened = arviz.from_netcdf(tmp_path / "fit.nc")
+    theirs = arviz.summary(opened, var_names=[variable], round_to="none").loc[variable]
+    ours = reference(name).summary(checks=False).loc[variable]
+    assert [theirs["mean"], theirs["r_hat"]] == pytest.approx([ours["mean"], ours["r_hat"]])
+
+
+def test_truncated_and_damaged_files_are_refused(saved):
+    whole = saved.read_bytes()
+    at = whole.index(reference("quadrature").posterior_["sigma"].values.tobytes())
+    flipped = whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
+    for contents in (b"", b"#NEXUS", whole[:500], whole[:-1], flipped):
+        saved.write_bytes(contents)
+        with pytest.raises(dd.InputError, match="truncated, damaged or of another kind"):
+            dd.load(saved)
+
+
+def test_foreign_files_are_refused(tmp_path):
+    xr.Dataset({"x": ("y", [1.0])}).to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
+    with h5py.File(tmp_path / "plain.h5", "w") as file:
+        file["x"] = np.ones(3)
+    for name in ("other.nc", "plain.h5"):
+        with pytest.raises(dd.InputError, match="not one written by"):
+            dd.load(tmp_path / name)
+    with pytest.raises(dd.InputError, match="no file"):
+        dd.load(tmp_path / "missing.nc")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("format_version", 2), ("estimator", "load"), ("settings", json.dumps({"novelty": 1}))],
+)
+def test_newer_files_are_refused(saved, name, value):
+    with h5py.File(saved, "r+") as file:
+        file.attrs[name] = value
+    with pytest.raises(dd.InputError, match="newer release"):
+        dd.load(saved)
+
+
+def test_saving_follows_a_link_and_refuses_a_folder(saved, tmp_path):
+    (tmp_path / "link.nc").symlink_to(saved)
+    reference("ranges").save(tmp_path / "link.nc")
+    assert isinstance(dd.load(saved), dd.FBDRangeEstimator)
+    with pytest.raises(dd.InputError, match="not a regular file"):
+        reference("ranges").save(tmp_path)
+
+
+def test_a_fit_to_a_deep_ladder_pickles_and_saves(tmp_path):
+    deep = build_tree(ladder(20_000))
+    with warnings.catch_warnings(action="ignore", category=dd.ConvergenceWarning):
+        fit = dd.ClaDSEstimator(model="yule", min_ess=10, max_time=0.1, n_chains=2).fit(deep)
+    fit.save(tmp_path / "fit.nc")
+    for copy in (pickle.loads(pickle.dumps(fit)), dd.load(tmp_path / "fit.nc")):
+        assert_same_fit(copy, fit)
+    assert len(copy.tip_rates()) == 20_000
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_no_attributes_set_in_init",
+        "check_parameters_default_constructible",
+        "check_get_params_invariance",
+        "check_set_params",
+        "check_estimator_cloneable",
+        "check_estimator_repr",
+        "check_do_not_raise_errors_in_init_or_set_params",
+    ],
+)
+def test_scikit_learn_conventions(kind, check):
+    getattr(estimator_checks, check)(kind.__name__, kind())
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_an_unfitted_estimator_says_so(kind, tmp_path):
+    for call in (kind().predict, kind().summary, lambda: kind().save(tmp_path / "fit.nc")):
+        with pytest.raises(NotFittedError):
+            call()
+
+
+def test_changing_a_setting_does_not_change_a_finished_fit(tmp_path):
+    fit = pickle.loads(pickle.dumps(reference("quadrature"))).set_params(model="yule")
+    fit.save(tmp_path / "fit.nc")
+    assert dd.load(tmp_path / "fit.nc").model == "clads2"
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"min_ess": 0},
+        {"max_rhat": 1},
+        {"max_time": -1},
+        {"n_chains": 1},
+        {"n_jobs": 0},
+        {"n_jobs": 1.5},
+        {"random_state": -1},
+        {"progress": "yes"},
+    ],
+)
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(dd.InputError, match=f"{next(iter(setting))}="):
+        CASES["ranges"].fit(**setting)
+
+
+def test_a_setting_that_can_be_read_only_once_is_refused():
+    with pytest.raises(dd.InputError, match="only once"):
+        CASES["ranges"].fit(intervals=iter([5.0]))
