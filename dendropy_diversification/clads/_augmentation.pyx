@@ -48,7 +48,6 @@ from dendropy_diversification.inference._random cimport accept, normal, uniform
 cdef enum:
     SETTLING_SWEEPS = 5  # at the start, hidden lineages grow before any parameter moves
     SWEEPS_PER_RATE_UPDATE = 3  # hidden lineages mix slowest, so they get most of the time
-    SWEEPS_PER_CLADE_UPDATE = 4
     N_CARRIES = 2
 
 # Step sizes. They change only when a batch of sweeps ends, and batches grow without bound.
@@ -143,7 +142,9 @@ cdef class AugmentationChain(CompleteTreeSampler):
     cdef int update_hidden_lineages(self) except -1 nogil:
         """Copy the tree branch by branch, with a proposal in place of each block that it beats."""
         cdef Buffer* fresh = &self.next_tree
-        cdef bint by_clade = self.n_sweeps % SWEEPS_PER_CLADE_UPDATE == 0
+        # Whole branches are accepted less often where they hide more.
+        cdef bint hides_much = self.process.epsilon > 0.6 or self.fraction[0] < 0.4
+        cdef bint by_clade = self.n_sweeps % (4 if hides_much else 32) == 0
         cdef bint within_cap = True
         cdef Py_ssize_t first, n_path
         cdef int branch, side

@@ -1,7 +1,7 @@
 # Closed forms for constant rates, in u = rate * age. With g = (exp((1 - eps) u) - 1) / (1 - eps),
 # a lineage leaves no sample with probability E = (1 - f + eps f g) / (1 + f g).
 
-from libc.math cimport exp, expm1, log, log1p
+from libc.math cimport exp, expm1, log
 
 
 cdef inline double growth(double u, double epsilon) noexcept nogil:
@@ -27,7 +27,7 @@ cdef inline double sampled_integral(double u, double epsilon, double f) noexcept
     """The integral of 1 - E from 0 to u, which is log(1 + f g)."""
     if u == 0:
         return 0
-    return log1p(f * growth(u, epsilon)) + max((1 - epsilon) * u - 600, 0.0)
+    return log(1 + f * growth(u, epsilon)) + max((1 - epsilon) * u - 600, 0.0)
 
 
 cdef inline double log_sampled_chance(double u, double epsilon, double f) noexcept nogil:

@@ -5,16 +5,16 @@ the chance of passing no hidden split. At a split the next rate is drawn in prop
 inheritance kernel times D. On terminal branches the table T takes the place of D.
 """
 
-from libc.math cimport exp, expm1, fabs, log, log1p
+from libc.math cimport exp, expm1, fabs, log
 
-from dendropy_diversification.clads._grid_loops cimport phi_functions
+from dendropy_diversification.clads._grid_loops cimport phi_functions, whole_blocks
 from dendropy_diversification.clads._lineages cimport (
     MOST_HIDDEN,
     SAMPLED,
     Lineage,
     add_lineage,
 )
-from dendropy_diversification.clads._tables cimport HIDING, TIP, table_value
+from dendropy_diversification.clads._tables cimport HIDING, TIP, table_across, table_value
 from dendropy_diversification.clads._upward cimport (
     STEP_EXTRAS,
     STEP_ROWS,
@@ -99,10 +99,11 @@ cdef class Quadrature(UpwardPass):
             low = self.tree.at[parent].x + self.grid.spacing * uniform(self.rng)
             low += self.grid.spacing * self.aim_taps(self.tree.at[parent].x, low)
             log_age = log(self.tree.at[parent].end)
+            table_across(
+                &self.tables, TIP, branch, low + log_age, self.rows, whole_blocks(self.kernel.n_terms)
+            )
             for k in range(self.kernel.n_terms):
-                self.taps[k] *= table_value(
-                    &self.tables, TIP, branch, low + k * self.grid.spacing + log_age
-                )
+                self.taps[k] *= max(self.rows[k], 0.0)
             lineage = self.extend(parent, branch, low + self.choose_tap() * self.grid.spacing)
             u = lineage.rate * lineage.start
             reach = log(table_value(&self.tables, TIP, branch, lineage.x + log_age)) + events * u
@@ -126,7 +127,7 @@ cdef class Quadrature(UpwardPass):
             v = (low * at_high - high * at_low) / (at_high - at_low)
             miss = log(max(table_value(&self.tables, TIP, branch, log(v)), 1e-300))
             miss += (1 + self.process.epsilon) * v - level
-            if fabs(miss) < 1e-4 * min(reach, 1.0):
+            if fabs(miss) < 1e-3 * min(reach, 1.0):
                 break
             if miss > 0:
                 high, at_high = v, miss
@@ -218,7 +219,7 @@ cdef class Quadrature(UpwardPass):
         if 0 < t < share:
             ceiling = max(ceiling, source.constant + 0.5 * t * source.linear)
         for _ in range(1000):
-            t = max(share + log1p(-any_event * uniform(self.rng)) / exposure, 0.0)
+            t = max(share + log(1 - any_event * uniform(self.rng)) / exposure, 0.0)
             if ceiling * uniform(self.rng) <= (
                 source.constant + t * (source.linear + t * source.square)
             ):

@@ -18,6 +18,8 @@ cdef struct Conditional:
     double n_deaths
     double rate_time  # the sum of rate * length
 
+cdef double SLICE_SHARE = 0.1  # of the updates that otherwise reflect
+
 ctypedef double (*LogDensity)(Conditional*, double) noexcept nogil
 
 
@@ -121,7 +123,7 @@ cdef double next_log_epsilon(Conditional* given, bitgen_t* rng) noexcept nogil:
     """
     cdef double now = given.point.log_epsilon
     cdef double peak, reflected
-    if uniform(rng) < 0.15:
+    if uniform(rng) < SLICE_SHARE:
         return slice_sample(epsilon_density, given, now, 3 / sqrt(1 + given.n_deaths), rng)
     peak = given.rate_time if given.priors.log_lambda0 == NULL else given.n_splits + 1
     reflected = 2 * cbrt((given.n_deaths + 2.0 / 3) / peak) - exp(now / 3)
@@ -132,6 +134,18 @@ cdef double next_log_epsilon(Conditional* given, bitgen_t* rng) noexcept nogil:
         rng,
         epsilon_density(given, reflected) - epsilon_density(given, now) + (now - reflected) / 3,
     ):
+        return reflected
+    return now
+
+
+cdef double next_shift(Conditional* given, double now, bitgen_t* rng) noexcept nogil:
+    """The same for the common scale of the rates, which the number of splits holds back."""
+    cdef double n_events = max(given.n_splits + given.n_deaths - 1.0 / 3, 1.0)
+    cdef double reflected
+    if uniform(rng) < SLICE_SHARE:
+        return slice_sample(scale_density, given, now, 3 / sqrt(n_events), rng)
+    reflected = 2 * log(n_events / ((1 + exp(given.point.log_epsilon)) * given.rate_time)) - now
+    if accept(rng, scale_density(given, reflected) - scale_density(given, now)):
         return reflected
     return now
 
@@ -170,8 +184,7 @@ cdef void update_parameters(
         shift = rate_shift(&given, log_epsilon)
         given.point.log_epsilon = log_epsilon
     if priors.log_lambda0 != NULL:
-        width = 3 / sqrt(1 + given.n_splits + given.n_deaths)
-        shift = slice_sample(scale_density, &given, shift, width, rng)
+        shift = next_shift(&given, shift, rng)
         scale = exp(shift)
         for i in range(tree.size):
             tree.at[i].x += shift

@@ -9,10 +9,11 @@ weight is the model's density over the proposal's.
 
 import numpy as np
 
-from libc.math cimport INFINITY, exp, expm1, fabs, log, log1p
+from libc.math cimport INFINITY, exp, expm1, fabs, log
 from libc.stdlib cimport free
 
 from dendropy_diversification.clads._constant_rate cimport (
+    growth,
     log_unbranched_chance,
     most_unsampled_chance,
     unsampled_chance,
@@ -95,18 +96,28 @@ cdef double path_log_weight(
     """The weight of a path, without its doomed clades or the event at its end."""
     cdef double floor = guide_floor(process.epsilon, f)
     cdef double total = 0
-    cdef double u_start, u_end, proposed
+    cdef double product = 1
+    cdef double u_start, u_end, at_end, ratio, proposed
     cdef Py_ssize_t i
     for i in range(size):
         u_start, u_end = path[i].rate * path[i].start, path[i].rate * path[i].end
-        total += log_unbranched_chance(u_start, u_end, process.epsilon, f)
+        at_end = f * growth(u_end, process.epsilon) if u_end > 0 else 0
         total += 2 * floor * (u_start - u_end)
+        if u_start < 50:  # log_unbranched_chance, with its logarithms put off
+            ratio = (1 + at_end) / (1 + f * growth(u_start, process.epsilon))
+            product *= ratio * ratio
+            total += (1 - process.epsilon) * (u_start - u_end)
+        else:
+            total += log_unbranched_chance(u_start, u_end, process.epsilon, f)
         if i < size - 1:
-            proposed = 2 * (floor + unsampled_chance(u_end, process.epsilon, f))
+            proposed = 2 * (floor + (1 - f + process.epsilon * at_end) / (1 + at_end))
             if u_end > RUNAWAY:
                 proposed *= RUNAWAY_SURVIVAL
-            total += log(CONTINUING_DAUGHTERS / proposed)
-    return total
+            product *= CONTINUING_DAUGHTERS / proposed
+        if not 1e-100 < product < 1e100:
+            total += log(product)
+            product = 1
+    return total + log(product)
 
 
 cdef inline Fates guide_fates(double u, double epsilon, double f) noexcept nogil:
@@ -147,7 +158,7 @@ cdef int grow_doomed(
         else:
             lineage.fate = EXTINCT if pick < fates.unsampled + fates.extinct else SPLIT
             if lineage.fate == EXTINCT or uniform(rng) < fates.early_share:
-                wait = -log1p(-fates.any_event * uniform(rng)) / (1 + process.epsilon)
+                wait = -log(1 - fates.any_event * uniform(rng)) / (1 + process.epsilon)
                 lineage.end = max(lineage.start - wait / lineage.rate, 0.0)
             else:
                 lineage.end = lineage.start * uniform(rng)

@@ -21,7 +21,7 @@ cdef enum Quantity:
     TIP = 2  # T / f, where T is the chance of leaving exactly one sample
     DAUGHTER_SAMPLED = 3  # K (1 - E)
     N_QUANTITIES = 4
-    N_TRANSPOSED = 2  # the first two are also stored for reading across a grid
+    N_TRANSPOSED = 3  # the first three are also stored for reading across a grid
 
 cdef struct Tables:
     Grid grid
@@ -34,6 +34,7 @@ cdef struct Tables:
     const double* table_weights  # by branch, 4 each
     double* values
     double* transposed
+    int padding  # of a transposed row at each end: the most that is read at once
     int row_length
     double* memory
     Py_ssize_t capacity

@@ -154,7 +154,7 @@ cdef inline Py_ssize_t transposed_size(const Tables* tables) noexcept nogil:
 
 
 cdef void transpose(Tables* tables, int table, int quantity) noexcept nogil:
-    """Put points one cell apart side by side, with a grid's width of padding at each end."""
+    """Put points one cell apart side by side, padded at each end."""
     cdef const double* values = (
         tables.values + (<Py_ssize_t> table * N_QUANTITIES + quantity) * tables.n_points
     )
@@ -163,7 +163,7 @@ cdef void transpose(Tables* tables, int table, int quantity) noexcept nogil:
     cdef int row, column, point
     for row in range(stride + 3):
         for column in range(tables.row_length):
-            point = (column - tables.grid.size) * stride + row - 1
+            point = (column - tables.padding) * stride + row - 1
             out[row * tables.row_length + column] = values[min(max(point, 0), tables.n_points - 1)]
 
 
@@ -185,7 +185,8 @@ cdef int solve_tables(
     tables.grid, tables.step = grid[0], grid.spacing / stride
     size = whole_blocks(ceil((max(high, grid.table_low + 1) - grid.table_low) / tables.step))
     tables.n_points = solver.size = size
-    tables.row_length = 2 * grid.size + size // stride + 1
+    tables.padding = max(grid.size, whole_blocks(n_taps))
+    tables.row_length = 2 * tables.padding + size // stride + 1
     solver.margin, solver.tolerance = overhang * stride, grid.table_tolerance
     n_values = <Py_ssize_t> tables.n_fractions * N_QUANTITIES * size
     n_transposed = tables.n_fractions * N_TRANSPOSED * transposed_size(tables)
@@ -249,14 +250,14 @@ cdef void table_across(
 ) noexcept nogil:
     """The values at s, s + spacing, and so on. Far in a tail they may be just below 0."""
     cdef int stride = tables.grid.subdivisions
-    cdef double cells = (s - tables.grid.table_low) / tables.grid.spacing + tables.grid.size
+    cdef double cells = (s - tables.grid.table_low) / tables.grid.spacing + tables.padding
     cdef Py_ssize_t per_table = N_TRANSPOSED * transposed_size(tables)
     cdef Py_ssize_t[16] shifts
     cdef double[16] weights
     cdef double[4] cubic
     cdef Stencil stencil
     cdef int column, row, k, j
-    cells = min(max(cells, 0.0), <double> (tables.row_length - tables.grid.size))
+    cells = min(max(cells, 0.0), <double> (tables.row_length - tables.padding))
     column = <int> cells
     row = <int> ((cells - column) * stride)
     cubic_weights((cells - column) * stride - row, cubic)

@@ -114,12 +114,12 @@ cdef class UpwardPass(ExactSampler):
         claim(&self.messages, &self.messages_capacity, <Py_ssize_t> self.n_nodes * size)
         claim(
             &self.scratch, &self.scratch_capacity,
-            (N_ROWS + 3) * size + 2 * margin + 4 * n_taps + self.n_root,
+            (N_ROWS + 3) * size + 2 * margin + 5 * n_taps + self.n_root,
         )
         self.rates = self.scratch
         self.lingering = self.rates + size
         self.rows = self.lingering + size
-        self.padded = self.rows + N_ROWS * size + margin
+        self.padded = self.rows + N_ROWS * size + n_taps + margin
         self.taps = self.padded + size + margin
         own_taps = self.taps + n_taps
         own_shifts = <Py_ssize_t*> (own_taps + n_taps)

@@ -65,7 +65,7 @@ class GridPlanner:
         self._crown_age = float(tree.age[0])
         self._slowest, self._fastest = _local_log_rates(tree)
         for log_rate in expected_roots:
-            self._slowest = min(self._slowest, log_rate)
+            self._slowest = min(self._slowest, float(log_rate))
             self._fastest = max(self._fastest, log_rate)
 
     def grid(self, parameters: Parameters, accuracy: Accuracy) -> dict[str, float]:
@@ -140,4 +140,4 @@ def _local_log_rates(tree: BinaryTree) -> tuple[float, float]:
     busy = splits >= 3
     fast = np.log(splits[busy] / time[busy] / tree.fraction[internal[busy]])
     fastest = (fast - 1.5 / np.sqrt(splits[busy])).max(initial=-np.inf)
-    return min(slowest, overall), max(fastest, overall - math.log(tree.fraction[0]))
+    return float(min(slowest, overall)), float(max(fastest, overall - math.log(tree.fraction[0])))

@@ -220,8 +220,10 @@ class ImportanceSampling:
             if problems and not is_last:
                 return problems
             draws = arrange(harvest.blocks, run.n_chains, PARAMETERS)
-            mixing = worst_mixing(draws.values(), lambda: False)
-            mixing = Mixing(min(mixing.ess, harvest.effective_size), mixing.rhat)
+            mixing = Mixing(harvest.effective_size, 1)
+            if mixing.ess >= run.min_ess:
+                measured = worst_mixing(draws.values(), lambda: False)
+                mixing = Mixing(min(measured.ess, mixing.ess), measured.rhat)
             if problems or not mixing.short_of(run.targets):
                 run.report(1, str(mixing))
                 return problems

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import threading
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.priors import Prior
 from dendropy_diversification.inference.checkpoints import State
 from dendropy_diversification.inference.journal import Journal
-from dendropy_diversification.inference.streams import stream
+from dendropy_diversification.inference.streams import restore_generator, stream
 
 MOST_COPIES = 30  # of one particle; a weight that asks for more means that the proposal has failed
 _FARTHEST_SCORE = 25
@@ -40,6 +41,7 @@ class Target:
         tree = data.resolved(seed, resolution)
         self._resolution, self._prior, self._seed, self._journal = resolution, prior, seed, journal
         self._n_visits = 0
+        self._local = threading.local()
         self.observer = Observer(data, tree, n_time_slices)
         root, spread = prior.log_lambda0.centre_and_spread
         expected_roots = (root,) if spread < 0.5 else ()
@@ -69,18 +71,15 @@ class Target:
     ) -> dict[str, State]:
         """Evaluate each point and draw there, on average exp(log density + log yield) times."""
         tasks = {}
-        for index, (parameters, log_prior) in enumerate(zip(*self._locate(points), strict=True)):
+        located, log_priors = self._locate(points)
+        for parameters, log_prior, log_yield in zip(
+            located, log_priors.tolist(), log_yields.tolist(), strict=True
+        ):
             self._n_visits += 1
-            identity = [
-                *points[index],
-                log_yields[index],
-                self._resolution,
-                self._n_visits,
-                *accuracy,
-            ]
-            key = hashlib.sha256(np.array(identity).tobytes()).hexdigest()[:16]
+            identity = (self._seed, self._resolution, self._n_visits, accuracy, parameters, log_yield)
+            key = hashlib.sha256(repr(identity).encode()).hexdigest()
             tasks[key] = partial(
-                self._task, key, parameters, log_prior, log_yields[index], accuracy
+                self._task, key, parameters, log_prior, log_yield, accuracy
             )
         return dict(zip(tasks, self._journal.complete(tasks), strict=True))
 
@@ -94,7 +93,7 @@ class Target:
     ) -> State:
         if log_prior == -math.inf:
             return {"log_density": np.array(log_prior)}
-        rng = stream(self._seed, _STREAM, int(key, 16))
+        rng = self._stream_of(key)
         log_likelihood, sampler = self._likelihood.evaluate(parameters, accuracy, rng)
         log_density = log_likelihood + log_prior
         result = {"log_density": np.array(log_density)}
@@ -106,6 +105,15 @@ class Target:
             if draws:
                 result["draws"] = np.array(draws)
         return result
+
+    def _stream_of(self, key: str) -> np.random.Generator:
+        """This thread's generator, set by a task's hash: far quicker than seeding a new one."""
+        if not hasattr(self._local, "rng"):
+            self._local.rng = stream(0)
+        position = np.frombuffer(bytes.fromhex(key), "<u8").tolist()
+        position[3] |= 1  # the increment must be odd
+        restore_generator(self._local.rng, np.array([*position, 0, 0], dtype=np.uint64))
+        return self._local.rng
 
     def draw_regardless(self, points: np.ndarray, accuracy: Accuracy) -> list[np.ndarray]:
         """A draw at each point, unweighted: all that can be had when time has run out."""

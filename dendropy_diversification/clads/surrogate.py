@@ -18,6 +18,7 @@ from scipy.special import logsumexp
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
 _CELLS_PER_AXIS = (1, 200, 48, 22)
+_ROUGH_CELLS_PER_AXIS = (1, 100, 24, 12)  # enough to choose where to evaluate next
 _HALF_WIDTH = 7.0  # of the grid, in posterior standard deviations
 _DEPTH = 20.0  # points this far below the peak tell the spline nothing useful
 _TAIL_DEGREES = 4
@@ -80,9 +81,9 @@ class _Cells(NamedTuple):
 
 
 @cache
-def _cells(size: int) -> _Cells:
+def _cells(size: int, rough: bool) -> _Cells:
     """Cells in whitened coordinates, finer near the middle."""
-    n_cells = _CELLS_PER_AXIS[size]
+    n_cells = (_ROUGH_CELLS_PER_AXIS if rough else _CELLS_PER_AXIS)[size]
     edges = _HALF_WIDTH * np.sinh(np.linspace(-1.6, 1.6, n_cells + 1)) / math.sinh(1.6)
     index = np.indices((n_cells,) * size).reshape(size, n_cells**size).T
     centres = (edges[index] + edges[index + 1]) / 2
@@ -110,7 +111,8 @@ class Proposal:
         self.frame = frame
         self._heights = heights
         self._caution = caution
-        self._cells = _cells(len(frame.centre))
+        size = len(frame.centre)
+        self._cells = _cells(size, rough=len(heights) < _CELLS_PER_AXIS[size] ** size)
         self._log_scale = np.linalg.slogdet(frame.root)[1]
         sharp, flat = (
             np.exp((heights - heights.max()) / temperature + self._cells.log_volumes)
@@ -191,8 +193,8 @@ class _Spline:
 
     def __call__(self, white: np.ndarray) -> np.ndarray:
         values = _quadratic_terms(white) @ self._coefficients
-        for first in range(0, len(white), 256):
-            block = slice(first, first + 256)
+        for first in range(0, len(white), 512):
+            block = slice(first, first + 512)
             distances = _distances(self._knots, white[block])
             nearest = distances.min(axis=0)
             values[block] += self._weights @ (distances * distances * distances)
@@ -227,8 +229,9 @@ class Learner:
         is_good = size == 0
         for n_rounds in itertools.count():
             spline = _Spline(self.frame.whiten(self._points), self._values)
-            proposal = Proposal(self.frame, spline(_cells(size).centres), caution=0.6)
-            if is_good or n_rounds == _MOST_ROUNDS:
+            is_last = is_good or n_rounds == _MOST_ROUNDS
+            proposal = Proposal(self.frame, spline(_cells(size, not is_last).centres), caution=0.6)
+            if is_last:
                 break
             points, log_proposal = proposal.sample(rng, 12 * size)
             values, predicted = self._log_density(points), spline(self.frame.whiten(points))
