@@ -350,5 +350,6 @@ class ClaDSEstimator(BayesianEstimator):
 
 
 def _prior_for(data: TreeData, settings: dict[str, Any]) -> Prior:
-    choices = (settings[name] for name in ("prior", "model", "condition"))
-    return prepare_prior(*choices, n_tips=len(data.flat.tips), yule_rate=data.yule_rate)
+    prior, model, condition = (settings[name] for name in ("prior", "model", "condition"))
+    n_tips = len(data.flat.tips)
+    return prepare_prior(prior, model, condition, n_tips=n_tips, yule_rate=data.yule_rate)

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -77,6 +77,7 @@ class SetRun:
         self._layout = Layout.of(trees.summary, n_time_slices, math.ceil(n_draws))
         self._shares: dict[int, State] = {}
         self._cut_short: dict[int, State] = {}
+        self._crashed: list[int] = []
         self._deadline = time.time() + run.seconds_left
         self._folder: Path | None = None
 
@@ -95,6 +96,8 @@ class SetRun:
         n_wanted = len(set(trees.usable) - trees.failures.keys())
         if len(self._shares) < n_wanted:
             problems.append(f"{run.stop_reason} after {len(self._shares):,} of {n_wanted:,} trees")
+        if self._crashed:  # sound trees, without which the pool may be biased
+            problems.append(f"the fits at index {name_some(sorted(self._crashed))} broke down")
         if unsettled := [index for index in sorted(self._shares) if reports[index]["problems"]]:
             first = "; ".join(reports[unsettled[0]]["problems"])
             problems.append(f"the trees at index {name_some(unsettled)} fell short ({first})")
@@ -150,7 +153,7 @@ class SetRun:
             return
         n_processes = min(run.n_threads, len(waiting))
         n_threads = 1 if workers.on_cluster() else run.n_threads // n_processes
-        with workers.outcomes(self._tasks(waiting, n_threads), n_processes) as outcomes:
+        with closing(workers.outcomes(self._tasks(waiting, n_threads), n_processes)) as outcomes:
             while True:
                 n_done, n_trees = len(self._shares), len(self._trees.usable)
                 run.report(n_done / n_trees, f"{n_done:,} of {n_trees:,} trees")
@@ -158,9 +161,11 @@ class SetRun:
                     index, outcome = next(outcomes, (-1, None))
                 if index < 0:
                     return
-                if isinstance(outcome, Exception):
-                    known = isinstance(outcome, InputError)
-                    self._trees.failures[index] = str(outcome) if known else repr(outcome)
+                if isinstance(outcome, InputError):
+                    self._trees.failures[index] = str(outcome)
+                elif isinstance(outcome, Exception):
+                    self._trees.failures[index] = repr(outcome)
+                    self._crashed.append(index)
                 elif outcome is not None:
                     self._store(index, *outcome)
 

@@ -35,7 +35,9 @@ _tree_input = options.options(
         "fractions by tip name, a BAMM sampling file or a taxonomy of all living species.",
     ),
     click.option("--rank", help="The taxonomy's column to count by; by default the family."),
-    options.spreadsheet,
+    options.sheet,
+    click.option("--table-encoding", help="That file's encoding, if it is not UTF-8."),
+    options.encoding,
     click.option("--prune-fossils", is_flag=True, help="Drop tips that end before the present."),
     click.option("--extend-tips", is_flag=True, help="Lengthen tips to reach the present."),
     click.option("--index", type=int, help="Use only this tree of the file, counted from 0."),
@@ -212,8 +214,12 @@ def compare(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None
 def _fractions(given: dict[str, Any]) -> Any:
     fraction = given["sampling_fraction"]
     if isinstance(fraction, Path):
-        reader = {name: given[name] for name in ("rank", "sheet", "encoding")}
-        return dd.read_sampling_fractions(fraction, **reader)
+        try:
+            return dd.read_sampling_fractions(
+                fraction, encoding=given["table_encoding"], **take(given, "rank", "sheet")
+            )
+        except InputError as error:
+            raise InputError(str(error).replace("encoding=", "table_encoding=")) from None
     if given["rank"] or given["sheet"]:
         raise click.UsageError("--rank and --sheet need a file as --sampling-fraction.")
     if fraction is not None:

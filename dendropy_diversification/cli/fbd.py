@@ -95,7 +95,8 @@ def _role_and_heading(text: str) -> tuple[str, str | None]:
 )
 @click.option("--drop-invalid", is_flag=True, help="Leave out faulty rows rather than stop.")
 @click.option("--decimal", type=choice(".", ","), help="The decimal mark, if it is unclear.")
-@options.spreadsheet
+@options.sheet
+@options.encoding
 @options.sampler
 def fbd(file: Path | None, out: Path, overwrite: bool, example: bool, **given: Any) -> None:
     """Speciation, extinction and fossilisation rates through time, from the fossils in FILE.

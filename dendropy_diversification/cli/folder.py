@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -56,14 +56,20 @@ class Folder:
         """Write each file whole, in order. No file of an earlier run stays beside them."""
         from dendropy_diversification.inference.checkpoints import replacing
 
-        with self._writing():
-            self._refuse_to_replace()  # another run may have finished meanwhile
-            for position, (name, write) in enumerate(writers.items()):
-                with replacing(self.path / name) as scratch:
-                    write(scratch)
-                if position == 0:
-                    for stale in set(self._names) - {name}:
-                        (self.path / stale).unlink(missing_ok=True)
+        unwritten = dict(writers)
+        try:
+            with self._writing():
+                self._refuse_to_replace()  # another run may have finished meanwhile
+                for position, (name, write) in enumerate(writers.items()):
+                    with replacing(self.path / name) as scratch:
+                        write(scratch)
+                    del unwritten[name]
+                    if position == 0:
+                        for stale in set(self._names) - {name}:
+                            (self.path / stale).unlink(missing_ok=True)
+        except click.exceptions.Exit:
+            _rescue({name: save for name, save in unwritten.items() if name.endswith(".nc")})
+            raise
         click.echo(f"Wrote to {self.path}: {', '.join(writers)}")
 
     def _refuse_to_replace(self) -> None:
@@ -88,6 +94,15 @@ class Folder:
             yield
         except OSError as error:
             stop(Exit.CANNOT_WRITE, f"Error: Cannot write to {self.path}: {error}.")
+
+
+def _rescue(fits: Writers) -> None:
+    """A disk that refuses the results may have refused the checkpoints too. Try another."""
+    for name, save in fits.items():
+        with suppress(OSError):
+            path = Path(tempfile.mkdtemp(prefix="dendropy-diversification-")) / name
+            save(path)
+            click.echo(f"The fit was saved as {path} instead; dd.load opens it.", err=True)
 
 
 def table_writers(tables: Mapping[str, Any]) -> Writers:

@@ -85,10 +85,8 @@ sampler = options(
     click.option("-j", "--jobs", "n_jobs", default=-1, help="Cores to use; -1 is all."),
     click.option("--progress/--no-progress", default=None, help="By default, on a terminal."),
 )
-spreadsheet = options(
-    click.option("--sheet", help="The worksheet, in a workbook with several."),
-    click.option("--encoding", help="Of text files that are not UTF-8, such as cp1252."),
-)
+sheet = click.option("--sheet", help="The worksheet, in a workbook with several.")
+encoding = click.option("--encoding", help="The input's, if it is not UTF-8, such as cp1252.")
 
 
 def sampler_settings(given: dict[str, Any]) -> dict[str, Any]:

@@ -91,6 +91,7 @@ class BayesianEstimator(BaseEstimator):
     random_state: RandomState
     progress: bool | str
     checkpoint: str | os.PathLike[str] | None
+    _checks: dict[str, PredictiveCheck] | None
 
     def _sample(self, data: Data, run: Run) -> Fitted | None:
         """Draw from the posterior. None if a signal came before the first draws."""
@@ -192,7 +193,7 @@ class BayesianEstimator(BaseEstimator):
 
     def _adopt(self, saved: SavedFit) -> None:
         self._saved = saved
-        self._checks: dict[str, PredictiveCheck] | None = None
+        self._checks = None
         self.settings_: dict[str, Any] = self._decode(saved.settings)
         self.seed_: int = saved.settings["random_state"]
         self.posterior_: xr.Dataset = saved.posterior

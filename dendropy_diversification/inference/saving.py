@@ -72,11 +72,13 @@ def read_fit(path: str | os.PathLike[str]) -> SavedFit:
         with xr.open_datatree(path, engine="h5netcdf", phony_dims="sort") as file:
             _check_origin(path, file.attrs)
             saved = file.load()
+        posterior = saved["posterior"].to_dataset().drop_encoding()
+        labels = {name: axis for name, axis in posterior.coords.items() if axis.dtype.kind == "U"}
         return SavedFit(
             saved.attrs["estimator"],
             json.loads(saved.attrs["settings"]),
             {str(name): array.values for name, array in saved["constant_data"].data_vars.items()},
-            saved["posterior"].to_dataset().drop_encoding(),
+            posterior.assign_coords({name: axis.astype(object) for name, axis in labels.items()}),
             json.loads(saved.attrs["results"]),
         )
     except (InputError, PermissionError):

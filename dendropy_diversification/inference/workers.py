@@ -1,14 +1,15 @@
 """Independent tasks on joblib's active backend: local processes, or a Dask cluster."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import BrokenExecutor
 from functools import partial
 from typing import Any
 
 import joblib
 
 Task = Callable[[], Any]
+Outcomes = Generator[tuple[int, Any], None, None]
 
 _FEWEST_CLUSTER_SLOTS = 128
 
@@ -46,19 +47,43 @@ def on_cluster() -> bool:
     return hasattr(joblib.parallel.get_active_backend()[0], "client")
 
 
-@contextmanager
-def outcomes(tasks: Iterable[tuple[int, Task]], n_jobs: int) -> Iterator[Iterator[tuple[int, Any]]]:
-    """Each task's key with its result or exception, as they finish. Leaving cancels the rest.
-
-    Tasks are taken from `tasks` only as workers come free. `n_jobs` counts local processes.
-    """
+def _as_finished(tasks: Iterable[tuple[int, Task]], n_jobs: int) -> Outcomes:
     backend = _for_cluster(joblib.parallel.get_active_backend()[0]) if on_cluster() else None
     parallel = joblib.Parallel(n_jobs, backend, return_as="generator_unordered", batch_size=1)
     # Arguments would be scattered to one Dask worker and die with it; a callable is sent whole.
     results = parallel((partial(_attempt, key, task), (), {}) for key, task in tasks)
     try:
-        yield results
+        while outcome := next(results, None):
+            yield outcome
     finally:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # that unfinished tasks were cancelled
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "tasks cancelled"
             results.close()
+
+
+def outcomes(tasks: Iterable[tuple[int, Task]], n_jobs: int) -> Outcomes:
+    """Each task's key with its result or exception, as they finish. Closing cancels the rest.
+
+    Tasks are taken from `tasks` only as workers come free. `n_jobs` counts local processes.
+    """
+    remaining = iter(tasks)
+    unfinished: dict[int, Task] = {}
+
+    def handed_out() -> Iterator[tuple[int, Task]]:
+        for key, task in remaining:
+            unfinished[key] = task
+            yield key, task
+
+    while True:
+        try:
+            for key, outcome in _as_finished(handed_out(), n_jobs):
+                del unfinished[key]
+                yield key, outcome
+            return
+        except BrokenExecutor:
+            # One process that dies breaks the whole local pool. Running alone shows the culprit.
+            while unfinished:
+                key, task = unfinished.popitem()
+                try:
+                    yield from _as_finished([(key, task)], n_jobs)
+                except BrokenExecutor as error:
+                    yield key, error

@@ -49,6 +49,7 @@ CASES = {
     ),
     "ranges": Case(dd.FBDRangeEstimator, {"intervals": [5.0]}, fossils()),
 }
+SET = Case(dd.ClaDSEstimator, _CLADS | {"method": "augmentation"}, [tree()] * 3)
 ONE_OF_EACH = ("quadrature", "augmentation", "ranges")
 
 

@@ -13,7 +13,7 @@ import pytest
 import dendropy_diversification as dd
 from dendropy_diversification.inference import chains, checkpoints, journal
 from dendropy_diversification.inference.run import Run
-from tests.inference.cases import CASES, ONE_OF_EACH, assert_same_fit, reference, tree
+from tests.inference.cases import CASES, ONE_OF_EACH, SET, assert_same_fit, reference, tree
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and POSIX signals")
 
@@ -69,6 +69,16 @@ def test_twenty_kills_at_random_moments_resume_to_the_same_draws(name, tmp_path)
             break
     assert n_kills == 20
     assert len(states) >= 5
+
+
+def test_kills_within_a_set_of_trees_resume_to_the_same_draws(tmp_path):
+    rng = np.random.default_rng(6)
+    codes = [
+        in_child(fit_until_killed, SET, tmp_path / "run", 1, 3, rng.uniform(0, 0.02))
+        for _ in range(8)
+    ]
+    assert -signal.SIGKILL in codes
+    assert_same_fit(SET.fit(checkpoint=tmp_path / "run"), SET.fit())
 
 
 def signal_at_save(monkeypatch, number, n_saves=3, times=1):
