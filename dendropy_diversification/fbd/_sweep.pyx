@@ -95,6 +95,7 @@ cdef class RangeSweeper(Sweeper):
 
     cdef int advance(self) except -1 nogil:
         cdef int _, n = self.history.n, n_focus = self.n_focus
+        self.sky.wind_stem_clock(self.crowd, self.kappa[0])
         self.swap_ends()
         self.move_species(n)
         self.history.compact()
@@ -109,6 +110,7 @@ cdef class RangeSweeper(Sweeper):
         self.tally.store_watch()
         self.finish_round()
         for _ in range(FOCUSED_ROUNDS if n_focus else 0):
+            self.sky.wind_stem_clock(self.crowd, self.kappa[0])
             self.move_species(n_focus)
             self.tally.recall()
             self.tally_focus()
@@ -125,7 +127,6 @@ cdef class RangeSweeper(Sweeper):
     cdef int move_species(self, int n) except -1 nogil:
         """Of the first n species, all births and then all deaths, as the ledger needs."""
         cdef int i
-        self.sky.wind_stem_clock(self.crowd, self.kappa[0])
         self.ledger.rebuild()
         for i in range(n):
             self.finds.choose_reading(i)

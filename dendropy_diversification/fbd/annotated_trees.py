@@ -57,7 +57,7 @@ def range_tree(
             stack += [(len(nodes), child, 0), (len(nodes), taxon, n_budded + 1)]
             nodes.append((above, attachment[child], taxon, False))
     parent, ages, owner, is_tip = map(np.array, zip(*nodes, strict=True))
-    names = np.append(taxa.index.to_numpy(object), None)[owner]
+    names = np.array([*taxa.index, None], object)[owner]
     length = np.where(parent >= 0, ages[parent], first) - ages
 
     def on_tips(*columns: str) -> np.ndarray:
@@ -73,7 +73,8 @@ def range_tree(
     for name in ("attachment_age", "extinction_age"):
         annotations[name] = on_tips(name)
         annotations[f"{name}_95%_HPD"] = on_tips(f"{name}_low", f"{name}_high")
-    return FlatTree(parent, length, list(np.where(is_tip, names, None))), ages, annotations
+    labels = [name if tip else None for name, tip in zip(names, is_tip, strict=True)]
+    return FlatTree(parent, length, labels), ages, annotations
 
 
 def paint(model: Model, posterior: xr.Dataset, tree: FlatTree, ages: np.ndarray) -> dict[str, Any]:

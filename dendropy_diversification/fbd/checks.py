@@ -4,7 +4,8 @@ A replicate keeps a draw's rates and diversity curve, and gives new species new 
 Starting the whole clade afresh would mostly test how widely its size can vary.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ def predictive_checks(
 ) -> dict[str, PredictiveCheck]:
     """Statistics of the finds per taxon or, where only ranges are known, of their lengths."""
     taxa = model.taxa[model.taxa["n_finds"] > 0]
+    statistics: dict[str, Callable[[np.ndarray], Any]]
     if model.sampling == "ranges":
         taxa = taxa[~taxa["extant"]]
         values = (taxa["first_min_age"] - taxa["last_max_age"]).clip(lower=0).to_numpy()
