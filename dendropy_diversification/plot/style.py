@@ -146,7 +146,7 @@ class _RoundLogLocator(Locator):
             stride = math.ceil(decades / (most - 1))
             powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
             return [10.0**power for power in powers if power % stride == 0]
-        steps = (1, 2, 5) if 3 * decades <= most else (1, 3)
+        steps = next(s for s in ((1, 2, 3, 5, 7), (1, 2, 5), (1, 3)) if len(s) * decades <= most)
         return LogLocator(subs=steps, numticks=10).tick_values(low, high)
 
 
