@@ -43,7 +43,7 @@ from dendropy_diversification.clads._proposals cimport (
     grow_path,
     path_log_weight,
 )
-from dendropy_diversification.inference._random cimport accept, normal, uniform
+from dendropy_diversification.inference._random cimport accept, normal
 
 cdef enum:
     SETTLING_SWEEPS = 5  # at the start, hidden lineages grow before any parameter moves
@@ -287,7 +287,7 @@ cdef class AugmentationChain(CompleteTreeSampler):
         cdef Tuning* tuning = &self.tuning
         cdef double* moments = tuning.moments
         cdef double log_events = log(1 + self.process.epsilon)
-        cdef double n, across
+        cdef double n, covariance, across
         cdef int i
         tuning.n_updates += 1
         for i in range(self.n_nodes):
@@ -309,7 +309,8 @@ cdef class AugmentationChain(CompleteTreeSampler):
         tuning.carry_scale *= exp(2 * tuning.n_carried / (N_CARRIES * n) - 0.6)
         if n > 20:
             tuning.factor[0] = sqrt(max(moments[2] / n - moments[0] * moments[0] / (n * n), 1e-10))
-            tuning.factor[1] = (moments[4] / n - moments[0] * moments[1] / (n * n)) / tuning.factor[0]
+            covariance = moments[4] / n - moments[0] * moments[1] / (n * n)
+            tuning.factor[1] = covariance / tuning.factor[0]
             across = moments[3] / n - moments[1] * moments[1] / (n * n)
             tuning.factor[2] = sqrt(max(across - tuning.factor[1] * tuning.factor[1], 1e-12))
         tuning.batch_end *= 1.25

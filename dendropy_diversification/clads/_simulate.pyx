@@ -1,6 +1,6 @@
 """Forward simulation of the process from the crown, one event at a time."""
 
-from libc.math cimport INFINITY, exp, lgamma, log, log1p
+from libc.math cimport INFINITY, exp, lgamma, log, log1p, nextafter
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
@@ -59,7 +59,8 @@ cdef class Simulator:
         return 0
 
     cdef int give_birth(self, Py_ssize_t parent, int side) except -1 nogil:
-        cdef Lineage* lineage = add_lineage(&self.tree, parent, side, False, self.tree.at[parent].end)
+        cdef double now = self.tree.at[parent].end
+        cdef Lineage* lineage = add_lineage(&self.tree, parent, side, False, now)
         cdef Py_ssize_t place = self.heap.size
         lineage.x = self.tree.at[parent].x + self.process.drift
         lineage.x += self.process.sigma * normal(self.rng)
@@ -133,7 +134,10 @@ cdef class Simulator:
                     weight = lasting * self.sampling_chance(n_tips, f)
                     total += weight
                     if (weight_so_far + total) * uniform(self.rng) < weight:
-                        moment = now + lasting * uniform(self.rng)
+                        # Exploding rates leave no room between events, and rounding must not
+                        # put the moment on the wrong side of either.
+                        moment = max(now + lasting * uniform(self.rng), nextafter(now, INFINITY))
+                        moment = min(moment, self.heap.at[0].end)
                 now = self.heap.at[0].end
                 self.next_event()
             self.n_simulated += self.tree.size

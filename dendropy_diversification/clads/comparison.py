@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dendropy_diversification.clads.estimator import ClaDSEstimator
 from dendropy_diversification.clads.priors import FIXED_BY_MODEL
-from dendropy_diversification.errors import InputError
+from dendropy_diversification.errors import InputError, check_choice
 from dendropy_diversification.inference.streams import resolve_seed
 from dendropy_diversification.trees.flat import flatten
 
@@ -48,10 +48,10 @@ def compare(
         tree = flatten(given)
         # One seed for all, so that any polytomies are resolved alike.
         settings["random_state"] = resolve_seed(settings.get("random_state"))
-        fits = {
-            model: ClaDSEstimator(model=model, **settings).fit(tree, sampling_fraction)
-            for model in models
-        }
+        fits = {}
+        for model in _checked_models(models, settings):
+            fits[model] = ClaDSEstimator(model=model, **settings).fit(tree, sampling_fraction)
+            _check_comparable(fits)  # at once, not after every fit has run
     _check_comparable(fits)
     evidence = np.array([fit.log_evidence_ for fit in fits.values()])
     columns = {
@@ -63,6 +63,17 @@ def compare(
     }
     table = pd.DataFrame(columns, index=pd.Index(fits, name="model"))
     return table.sort_values("log_evidence", ascending=False)
+
+
+def _checked_models(models: Sequence[str], settings: Mapping[str, Any]) -> list[str]:
+    if "model" in settings:
+        raise InputError("compare takes models=[...], not model.")
+    names = [models] if isinstance(models, str) else list(models)
+    for name in names:
+        check_choice("models", name, FIXED_BY_MODEL)
+    if len(names) > 1 and settings.get("checkpoint") is not None:
+        raise InputError("A checkpoint holds one fit. Fit each model with its own, then compare.")
+    return names
 
 
 def _named(fits: Mapping[str, Any] | Sequence[Any]) -> dict[str, ClaDSEstimator]:

@@ -76,6 +76,16 @@ def _annotated_rates(flat: FlatTree) -> Iterator[float]:
             yield math.nan
 
 
+def _extinct_tips(flat: FlatTree, ages: np.ndarray) -> np.ndarray:
+    stated = np.array([str(flat.annotations[tip].get("status", "")).lower() for tip in flat.tips])
+    if len(unknown := flat.tips[~np.isin(stated, ["", *_STATUS[1:]])]):
+        raise InputError(
+            "A tip's status must be 'sampled', 'unsampled' or 'extinct', unlike that of "
+            f"{name_some(describe_nodes(flat, unknown))}."
+        )
+    return flat.tips[np.where(stated == "", ages[flat.tips] > 0, stated == "extinct")]
+
+
 def complete_log_likelihood(flat: FlatTree, parameters: Parameters) -> float:
     """The density of a complete tree and its rates: the paper's equation 1, with lengths."""
     sigma, drift, epsilon, log_lambda0 = parameters
@@ -91,12 +101,7 @@ def complete_log_likelihood(flat: FlatTree, parameters: Parameters) -> float:
             f"gives. It is missing above {name_some(describe_nodes(flat, unusable))}."
         )
     x = np.r_[log_lambda0 or 0.0, np.log(rates)]
-    stated = [flat.annotations[tip].get("status") for tip in flat.tips.tolist()]
-    is_extinct = [
-        status == "extinct" if status else age > 0
-        for status, age in zip(stated, ages[flat.tips], strict=True)
-    ]
-    extinct = flat.tips[is_extinct]
+    extinct = _extinct_tips(flat, ages)
     if len(extinct) and epsilon == 0:
         return -math.inf
 

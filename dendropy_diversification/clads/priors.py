@@ -31,6 +31,7 @@ FIXED_BY_MODEL: dict[str, dict[str, float]] = {
     "clads2": {},
 }
 _FEWEST_TIPS_FOR_FLAT = 5
+_LARGEST_TREND = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,15 +191,16 @@ class Prior(NamedTuple):
 
 def _marginal(name: str, choice: Distribution | float) -> Marginal:
     is_log = name != "log_alpha"
-    high = 2 * math.log(LARGEST_SIGMA) if name == "sigma2" else 60.0
+    high = {"sigma2": 2 * math.log(LARGEST_SIGMA), "log_alpha": _LARGEST_TREND}.get(name, 60.0)
     if not isinstance(choice, Real):
         check_distribution(name, choice, positive=is_log)
         return Marginal(table=tabulate(choice, log=is_log, high=high))
-    value = check_number(name, choice, minimum=0 if is_log else -10, strict=name == "lambda0")
+    value = check_number(name, choice, minimum=0 if is_log else -high, strict=name == "lambda0")
     if is_log:
         value = math.log(value) if value else -math.inf
     if value > high:
-        raise InputError(f"{name}={choice!r} is past the limit of {math.exp(high):g}.")
+        limit = math.exp(high) if is_log else high
+        raise InputError(f"{name}={choice!r} is past the limit of {limit:g}.")
     return Marginal(fixed=value)
 
 
@@ -212,6 +214,8 @@ def prepare_prior(
         check_choice("prior", prior, PRESETS)
         is_flat = prior == "maliet2020"
         prior = ClaDSPrior() if prior != "ronquist2021" else _ronquist2021()
+    if (scaled := prior.scale_log_alpha_by_sigma) not in (True, False):
+        raise InputError(f"scale_log_alpha_by_sigma={scaled!r} must be True or False.")
     prior = replace(prior, **FIXED_BY_MODEL[model])  # type: ignore[arg-type]
 
     defaults = {

@@ -23,6 +23,7 @@ MOST_LINEAGES = 4_000_000  # in one run
 _MOST_RUNS = 1_000_000
 _MOST_LINEAGES_IN_ALL = 200_000_000
 _EFFECTIVE_RUNS = 100  # that one tree of a given size is chosen from
+FEWEST_EFFECTIVE_RUNS = 5
 
 
 class SimulatedTree(NamedTuple):
@@ -67,6 +68,11 @@ def simulate_clads(
         a flat prior: many runs go well past that size, and one moment is chosen from all their
         time at it (Hartmann et al. 2010).
     output : {"dendropy", "skbio"}
+
+    Raises
+    ------
+    InputError
+        If the rates explode, or the clade dies out, in so many runs that no fair tree results.
     """
     parameters = Parameters.checked(lambda0, sigma, alpha, epsilon)
     check_choice("output", output, OUTPUTS)
@@ -123,38 +129,63 @@ def simulate_to_age(
 
 
 def simulate_to_size(
-    parameters: Parameters,
-    fraction: float,
-    n_tips: int,
-    rng: np.random.Generator,
-    effective_runs: float = _EFFECTIVE_RUNS,
-    budget: int = _MOST_LINEAGES_IN_ALL,
+    parameters: Parameters, fraction: float, n_tips: int, rng: np.random.Generator
 ) -> Lineages | None:
     """The lineages of one clade with `n_tips` sampled; None if that is too many."""
-    simulator = Simulator(parameters.log_lambda0, parameters.process, rng)
-    # Past this size sampling cannot give so few tips. The number alive is a simple random walk,
-    # which comes back k steps with chance epsilon^k.
-    most_alive = (n_tips + math.sqrt(1 - fraction) * (6 * math.sqrt(n_tips) + 15)) / fraction
-    epsilon = parameters.epsilon
-    if epsilon > 0:
-        most_alive += (
-            min(-10 / math.log(epsilon), 50 * most_alive) if epsilon < 1 else 50 * most_alive
-        )
     if 2 * n_tips / fraction > MOST_LINEAGES:
         return None
-    total = squares = 0.0
-    moment = math.inf
+    simulator = Simulator(parameters.log_lambda0, parameters.process, rng)
+    most_alive = most_alive_for(n_tips, fraction, parameters.epsilon)
+    weights, moment = RunWeights(), math.inf
     for _ in range(_MOST_RUNS):
         weight, held = simulator.run_past_size(
-            n_tips, fraction, int(most_alive), min(MOST_LINEAGES, budget), total
+            n_tips, fraction, most_alive, MOST_LINEAGES, weights.total
         )
-        total, squares = total + weight, squares + weight**2
+        weights.add(weight)
         moment = held if held < math.inf else moment
-        if 0 < effective_runs * squares <= total**2 or simulator.n_simulated > budget:
+        if weights.n_effective >= _EFFECTIVE_RUNS or simulator.n_simulated > _MOST_LINEAGES_IN_ALL:
             break
     if moment == math.inf:
         raise _hopeless()
-    lineages = _cut(simulator.held_lineages(), moment)
+    if weights.n_effective < FEWEST_EFFECTIVE_RUNS:
+        raise InputError(
+            f"Too few runs stay at {n_tips:,} tips to choose a fair tree from: their rates "
+            "explode, die away or end in extinction. Ask for fewer tips or for an age, or bring "
+            "sigma and epsilon nearer 0 and alpha nearer 1."
+        )
+    return sampled_at(simulator.held_lineages(), moment, n_tips, rng)
+
+
+class RunWeights:
+    """The total weight of some runs, and how many equally weighted runs they are worth."""
+
+    def __init__(self) -> None:
+        self.total = 0.0
+        self._concentration = 0.0  # the sum of the squared shares; squared weights can overflow
+
+    def add(self, weight: float) -> None:
+        if weight > 0:
+            self.total += weight
+            share = weight / self.total
+            self._concentration = self._concentration * (1 - share) ** 2 + share**2
+
+    @property
+    def n_effective(self) -> float:
+        return 1 / self._concentration if self.total else 0.0
+
+
+def most_alive_for(n_tips: int, fraction: float, epsilon: float) -> int:
+    """The size past which a run has no real chance of ever giving as few as `n_tips` tips."""
+    size = (n_tips + math.sqrt(1 - fraction) * (6 * math.sqrt(n_tips) + 15)) / fraction
+    # The number alive is a simple random walk, which comes back k steps with chance epsilon^k.
+    if epsilon > 0:
+        size += min(-10 / math.log(epsilon), 50 * size) if epsilon < 1 else 50 * size
+    return int(size)
+
+
+def sampled_at(run: Lineages, moment: float, n_tips: int, rng: np.random.Generator) -> Lineages:
+    """A run as it stood at a moment, with `n_tips` lineages sampled across both crown sides."""
+    lineages = _cut(run, moment)
     living = np.flatnonzero(lineages["fate"] == Fate.UNSAMPLED)
     while not _spans_crown(lineages, sampled := rng.choice(living, n_tips, replace=False)):
         pass
