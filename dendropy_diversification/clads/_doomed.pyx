@@ -21,14 +21,24 @@ cdef class ExactSampler(CompleteTreeSampler):
     def __init__(self, tree):
         super().__init__(tree)
         self.path_end = np.zeros(self.n_nodes, dtype=np.intc)
+        self.most_hidden = max(<Py_ssize_t> MOST_HIDDEN, 200 * <Py_ssize_t> self.n_nodes)
 
-    def draw(self):
-        """Draw a complete tree after `integrate`. Return False if it passed the cap on lineages."""
+    def draw(self, n_slices=None):
+        """Draw a complete tree after `integrate`. Return False if it passed the cap on lineages.
+
+        With `n_slices`, doomed clades are only counted into the curves, which saves their memory.
+        """
         cdef bint whole
+        self.keeps_hidden = n_slices is None
+        self.discarded = np.zeros((2, (n_slices or 0) + 1))
         with nogil:
             whole = self.draw_paths() and self.add_doomed_clades()
         self.n_in_tree = self.tree.size
         return whole
+
+    def curve_totals(self, int n_slices):
+        totals = super().curve_totals(n_slices)
+        return totals if self.keeps_hidden else totals + self.discarded
 
     cdef int draw_paths(self) except -1 nogil:
         """Fill the buffer with each branch's path, in preorder. Return 0 on passing the cap."""
@@ -67,16 +77,25 @@ cdef class ExactSampler(CompleteTreeSampler):
                 return 1
         return 0
 
-    cdef int add_doomed_clades(self) except -1 nogil:
-        cdef Py_ssize_t i = 1
-        cdef int n_doomed, _
-        while i < self.tree.size:
-            if self.tree.at[i].observed:
-                n_doomed = i != self.path_end[self.tree.at[i].branch]
-            else:
-                n_doomed = 2 * (self.tree.at[i].fate == SPLIT)
-            for _ in range(n_doomed):
-                if not self.add_doomed_daughter(i) or self.tree.size - self.n_nodes > MOST_HIDDEN:
-                    return 0
+    cdef int add_doomed_clade(self, Py_ssize_t parent) except -1 nogil:
+        cdef Py_ssize_t i = self.tree.size
+        cdef bint whole = self.add_doomed_daughter(parent)
+        while whole and i < self.tree.size:
+            if self.tree.at[i].fate == SPLIT:
+                whole = self.add_doomed_daughter(i) and self.add_doomed_daughter(i)
+                whole = whole and self.tree.size - self.n_nodes <= self.most_hidden
             i += 1
+        return whole
+
+    cdef int add_doomed_clades(self) except -1 nogil:
+        cdef Py_ssize_t n_on_paths = self.tree.size
+        cdef Py_ssize_t i, n_discarded = 0
+        for i in range(1, n_on_paths):
+            if i != self.path_end[self.tree.at[i].branch]:
+                if not self.add_doomed_clade(i) or n_discarded > self.most_hidden:
+                    return 0
+                if not self.keeps_hidden:
+                    self.tally(self.discarded, n_on_paths, self.tree.size)
+                    n_discarded += self.tree.size - n_on_paths
+                    self.tree.size = n_on_paths
         return 1

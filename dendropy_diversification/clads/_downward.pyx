@@ -5,15 +5,12 @@ the chance of passing no hidden split. At a split the next rate is drawn in prop
 inheritance kernel times D. On terminal branches the table T takes the place of D.
 """
 
-from libc.math cimport exp, expm1, fabs, log
+from libc.math cimport INFINITY, exp, expm1, fabs, log
+from numpy.random cimport bitgen_t
 
 from dendropy_diversification.clads._grid_loops cimport phi_functions, whole_blocks
-from dendropy_diversification.clads._lineages cimport (
-    MOST_HIDDEN,
-    SAMPLED,
-    Lineage,
-    add_lineage,
-)
+from dendropy_diversification.clads._lineages cimport SAMPLED, Lineage, add_lineage
+from dendropy_diversification.clads._propagators cimport Blend, blend_at, transition
 from dendropy_diversification.clads._tables cimport HIDING, TIP, table_across, table_value
 from dendropy_diversification.clads._upward cimport (
     STEP_EXTRAS,
@@ -38,6 +35,45 @@ cdef inline Quadratic source_of(const double* step, int size, int cell) noexcept
     return Quadratic(first, 4 * middle - 3 * first - last, 2 * (first - 2 * middle + last))
 
 
+# A root of a rising function, closed in on by the Illinois method.
+cdef struct Bracket:
+    double low
+    double high
+    double at_low
+    double at_high
+    int last_side
+
+
+cdef inline double next_guess(const Bracket* bracket) noexcept nogil:
+    return bracket.low + (bracket.high - bracket.low) * bracket.at_low / (
+        bracket.at_low - bracket.at_high
+    )
+
+
+cdef inline void narrow(Bracket* bracket, double guess, double miss) noexcept nogil:
+    if miss > 0:
+        bracket.at_low *= 0.5 if bracket.last_side > 0 else 1
+        bracket.high, bracket.at_high, bracket.last_side = guess, miss, 1
+    else:
+        bracket.at_high *= 0.5 if bracket.last_side < 0 else 1
+        bracket.low, bracket.at_low, bracket.last_side = guess, miss, -1
+
+
+cdef inline int choose(double* weights, int size, int fallback, bitgen_t* rng) noexcept nogil:
+    """An index in proportion to `weights`, which are overwritten; `fallback` if they are all 0."""
+    cdef double total = 0
+    cdef int k, chosen = 0
+    for k in range(size):
+        total += weights[k]
+        weights[k] = total
+    if not total > 0:
+        return fallback
+    total *= uniform(rng)
+    for k in range(size - 1):
+        chosen += weights[k] <= total
+    return chosen
+
+
 cdef class Quadrature(UpwardPass):
     """The likelihood by `integrate`, and then any number of complete trees by `draw`."""
 
@@ -57,27 +93,16 @@ cdef class Quadrature(UpwardPass):
             else:
                 self.draw_internal(branch)
             self.path_end[branch] = <int> self.tree.size - 1
-            if self.tree.size - self.n_nodes > MOST_HIDDEN:
+            if self.tree.size - self.n_nodes > self.most_hidden:
                 return 0
-        for i in range(1, self.tree.size):
+        for i in range(1, self.tree.size if self.keeps_hidden else 0):
             branch = self.tree.at[i].branch
             if self.tree.at[i - 1].branch == branch and self.left[branch] >= 0:
                 self.leave_grid(i)
         return 1
 
     cdef inline int choose_tap(self) noexcept nogil:
-        """An index into `taps`, in proportion to them; the middle if they are all 0."""
-        cdef double total = 0
-        cdef int k, chosen = 0
-        for k in range(self.kernel.n_terms):
-            total += self.taps[k]
-            self.taps[k] = total
-        if not total > 0:
-            return self.grid.reach
-        total *= uniform(self.rng)
-        for k in range(self.kernel.n_terms - 1):
-            chosen += self.taps[k] <= total
-        return chosen
+        return choose(self.taps, self.kernel.n_terms, self.grid.reach, self.rng)
 
     cdef inline Lineage* extend(
         self, Py_ssize_t parent, int branch, double x
@@ -111,7 +136,7 @@ cdef class Quadrature(UpwardPass):
             if (
                 not level > 0
                 or table_value(&self.tables, HIDING, branch, lineage.x + log_age) == 0
-                or self.tree.size - self.n_nodes > MOST_HIDDEN
+                or self.tree.size - self.n_nodes > self.most_hidden
             ):
                 lineage.fate = SAMPLED
                 return 0
@@ -120,23 +145,16 @@ cdef class Quadrature(UpwardPass):
 
     cdef double invert_tip(self, int branch, double u, double reach, double level) noexcept nogil:
         """Solve log(T / f) + (1 + epsilon) v = level, which rises from 0 to `reach` at v = u."""
-        cdef double low = 0, high = u, at_low = -level, at_high = reach - level
+        cdef Bracket bracket = Bracket(0, u, -level, reach - level, 0)
         cdef double v = u, miss
-        cdef int side = 0, _
-        for _ in range(60):  # the Illinois method
-            v = (low * at_high - high * at_low) / (at_high - at_low)
+        cdef int _
+        for _ in range(60):
+            v = next_guess(&bracket)
             miss = log(max(table_value(&self.tables, TIP, branch, log(v)), 1e-300))
             miss += (1 + self.process.epsilon) * v - level
             if fabs(miss) < 1e-3 * min(reach, 1.0):
                 break
-            if miss > 0:
-                high, at_high = v, miss
-                at_low *= 0.5 if side > 0 else 1
-                side = 1
-            else:
-                low, at_low = v, miss
-                at_high *= 0.5 if side < 0 else 1
-                side = -1
+            narrow(&bracket, v, miss)
         return v
 
     cdef inline int on_grid(self, int cell) noexcept nogil:
@@ -153,11 +171,82 @@ cdef class Quadrature(UpwardPass):
             self.taps[k] *= top[cell + k] if 0 <= cell + k < self.grid.size else 0
         cell = self.on_grid(cell + self.choose_tap())
         lineage = self.extend(parent, branch, low + cell * self.grid.spacing)
-        if luck * top[cell] > self.bottom(branch)[cell] * exp(
+        if self.uses_propagators:
+            self.draw_bridge(branch, self.first_cell[branch] + cell)
+        elif luck * top[cell] > self.bottom(branch)[cell] * exp(
             -(1 + self.process.epsilon) * lineage.rate * (lineage.start - lineage.end)
         ):
             self.draw_splits(branch, cell, luck)
         return 0
+
+    cdef inline double reach_end(
+        self, Blend* blend, int branch, double length, int cell, int end_cell
+    ) noexcept nogil:
+        """The weight of ending in `end_cell`, from `cell` at `length` above the branch's bottom."""
+        blend_at(blend, &self.propagators, &self.tables, branch, self.span(branch, length))
+        return transition(&self.propagators, blend, cell, end_cell)
+
+    cdef int draw_bridge(self, int branch, int cell) except -1 nogil:
+        """Choose the rate at the branch's end, and then the splits that lead there."""
+        cdef Lineage* lineage = self.tree.at + self.tree.size - 1
+        cdef double left = lineage.start - self.age[branch]
+        cdef double least = self.age[branch] * exp(self.propagators.first + self.propagators.step)
+        cdef double low = self.propagators.low - log(self.age[branch])
+        cdef double events = 1 + self.process.epsilon
+        cdef const double* bottom = self.bottom(branch)
+        cdef int k, end_cell, first = self.first_cell[branch]
+        cdef double value, luck
+        cdef Blend blend
+        blend_at(&blend, &self.propagators, &self.tables, branch, self.span(branch, left))
+        for k in range(self.grid.size):
+            self.rows[k] = bottom[k] * transition(&self.propagators, &blend, cell, first + k)
+        end_cell = first + choose(self.rows, self.grid.size, cell - first, self.rng)
+        value = transition(&self.propagators, &blend, cell, end_cell)
+        while self.tree.size - self.n_nodes <= self.most_hidden:
+            luck = exponential(self.rng)
+            if cell == end_cell and (left <= least or log(value) + events * lineage.rate * left < luck):
+                break
+            if left > least and value > 0:
+                left -= self.wait(branch, cell, end_cell, left, events * lineage.rate, luck - log(value), luck)
+                blend_at(&blend, &self.propagators, &self.tables, branch, self.span(branch, left))
+                cell += <int> self.kernel.shifts[0]
+                for k in range(self.kernel.n_terms):
+                    self.taps[k] = 0
+                    if 0 <= cell + k < self.propagators.size:
+                        self.taps[k] = self.kernel.weights[k] * transition(
+                            &self.propagators, &blend, cell + k, end_cell
+                        )
+                cell += choose(self.taps, self.kernel.n_terms, end_cell - cell, self.rng)
+                value = transition(&self.propagators, &blend, cell, end_cell)
+            else:  # past the table's precision
+                cell, left = end_cell, min(left, least) / 2
+            lineage.end = min(self.age[branch] + left, lineage.start)
+            lineage = self.extend(self.tree.size - 1, branch, low + cell * self.grid.spacing)
+        return 0
+
+    cdef double wait(
+        self, int branch, int cell, int end_cell, double left, double event_rate, double level,
+        double luck,
+    ) noexcept nogil:
+        """The time to the next split: where the log chance of none so far has fallen by `luck`."""
+        cdef Bracket bracket = Bracket(0, left, -luck, INFINITY, 0)
+        cdef double w = min(luck / event_rate, 0.5 * left)
+        cdef double miss
+        cdef Blend blend
+        cdef int _
+        for _ in range(60):
+            miss = event_rate * w - level - log(
+                self.reach_end(&blend, branch, left - w, cell, end_cell)
+            )
+            if fabs(miss) < 1e-3 * min(luck, 1.0):
+                break
+            narrow(&bracket, w, miss)
+            if bracket.at_high < INFINITY:
+                w = next_guess(&bracket)
+            else:  # go on along the line from the start, at most halfway to the bracket's end
+                w = min(w * luck / max(luck + miss, 0.1 * luck), 0.5 * (w + bracket.high))
+                w = w if w > bracket.low and miss < INFINITY else 0.5 * (bracket.low + bracket.high)
+        return w
 
     cdef int draw_splits(self, int branch, int cell, double luck) except -1 nogil:
         """Walk down the branch's steps. A split comes when the chance of none falls below luck."""
@@ -171,7 +260,7 @@ cdef class Quadrature(UpwardPass):
         cdef const double* step
         cdef Lineage* lineage = self.tree.at + self.tree.size - 1
         cdef int k
-        while index >= 0 and self.tree.size - self.n_nodes <= MOST_HIDDEN:
+        while index >= 0 and self.tree.size - self.n_nodes <= self.most_hidden:
             step = self.steps + <Py_ssize_t> index * (STEP_ROWS * size + STEP_EXTRAS)
             exposure = (1 + self.process.epsilon) * lineage.rate * step[STEP_ROWS * size + 1]
             unsplit = exp(-exposure * share) * step[STEP_START * size + cell]

@@ -78,5 +78,6 @@ cdef class CompleteTreeSampler:
     cdef bitgen_t* rng
 
     cdef int child(self, int node, int side) noexcept nogil
+    cdef void tally(self, double[:, ::1] totals, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
     cdef int use_generator(self, generator) except -1
     cdef int plant(self, Buffer* buffer, double log_lambda0) except -1 nogil

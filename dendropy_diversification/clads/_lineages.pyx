@@ -5,7 +5,7 @@ Lineage 0 has no length. It carries lambda0 into the crown split.
 
 import numpy as np
 
-from libc.math cimport ceil, exp
+from libc.math cimport exp
 from libc.stdlib cimport free
 
 from dendropy_diversification.inference._random cimport bit_generator_of
@@ -84,21 +84,28 @@ cdef class CompleteTreeSampler:
                     rates[1, lineage.branch] = rate
         return np.asarray(rates)
 
-    def curves(self, int n_slices):
-        """The number of lineages and their mean rate, at even steps from the crown to age 0."""
-        cdef double[:, ::1] totals = np.zeros((2, n_slices + 1))
+    cdef void tally(self, double[:, ::1] totals, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """Add some lineages, and their rates, to the even steps in age at which they live."""
+        cdef Py_ssize_t n_slices = totals.shape[1] - 1
         cdef double per_age = n_slices / self.age[0]
         cdef const Lineage* lineage
-        cdef Py_ssize_t i, point, first, stop
+        cdef Py_ssize_t i, point, first, last
+        for i in range(start, stop):
+            lineage = self.tree.at + i
+            first = 0 if lineage.fate >= UNSAMPLED else <Py_ssize_t> (lineage.end * per_age) + 1
+            last = <Py_ssize_t> (lineage.start * per_age) + (lineage.start == self.age[0])
+            for point in range(first, min(last, n_slices) + 1):  # back from the present
+                totals[0, n_slices - point] += 1
+                totals[1, n_slices - point] += lineage.rate
+
+    def curve_totals(self, int n_slices):
+        cdef double[:, ::1] totals = np.zeros((2, n_slices + 1))
         with nogil:
-            for i in range(1, self.n_in_tree):
-                lineage = self.tree.at + i
-                first = <Py_ssize_t> ceil((self.age[0] - lineage.start) * per_age)
-                stop = <Py_ssize_t> ceil((self.age[0] - lineage.end) * per_age)
-                stop = n_slices + 1 if lineage.fate >= UNSAMPLED else min(stop, n_slices)
-                for point in range(min(first, n_slices), stop):
-                    totals[0, point] += 1
-                    totals[1, point] += lineage.rate
-            for point in range(n_slices + 1):
-                totals[1, point] /= totals[0, point]
+            self.tally(totals, 1, self.n_in_tree)
         return np.asarray(totals)
+
+    def curves(self, int n_slices):
+        """The number of lineages and their mean rate, at even steps from the crown to age 0."""
+        totals = self.curve_totals(n_slices)
+        totals[1] /= totals[0]
+        return totals

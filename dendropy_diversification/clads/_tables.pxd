@@ -10,6 +10,9 @@ cdef struct Grid:
     double table_low  # the least log(rate * age) in the tables
     double table_tolerance
     double step_tolerance
+    double propagator_step
+    # Propagators replace steps that would cost this share of their price: 0 always, inf never.
+    double patience
     # How the step control weighs errors at fast rates: see Step in grid_loops.h.
     double lingering
     double lingering_tail
@@ -43,7 +46,12 @@ cdef int claim(double** memory, Py_ssize_t* capacity, Py_ssize_t size) except -1
 cdef int solve_tables(
     Tables* tables, const Grid* grid, const Process* process, double crown_age
 ) except -1 nogil
-cdef double table_value(const Tables* tables, Quantity quantity, int branch, double s) noexcept nogil
+cdef double one_table_value(
+    const Tables* tables, Quantity quantity, int table, double s
+) noexcept nogil
+cdef double table_value(
+    const Tables* tables, Quantity quantity, int branch, double s
+) noexcept nogil
 cdef void table_across(
     const Tables* tables, Quantity quantity, int branch, double s, double* out, int size
 ) noexcept nogil

@@ -223,26 +223,42 @@ cdef int solve_tables(
     return 0
 
 
-cdef double table_value(
-    const Tables* tables, Quantity quantity, int branch, double s
+cdef inline double interpolate(
+    const Tables* tables, Quantity quantity, int table, const double* weights, int n_mixed, double s
 ) noexcept nogil:
     cdef double position = min(
         max((s - tables.grid.table_low) / tables.step, 1.0), tables.n_points - 3.0
     )
     cdef int point = <int> position
-    cdef const double* values = tables.values + point - 1 + tables.n_points * (
-        <Py_ssize_t> tables.first_table[branch] * N_QUANTITIES + quantity
-    )
+    cdef const double* values = tables.values + point - 1
     cdef double[4] cubic
     cdef double total = 0
     cdef int k
+    values += tables.n_points * (<Py_ssize_t> table * N_QUANTITIES + quantity)
     cubic_weights(position - point, cubic)
-    for k in range(tables.n_mixed):
-        total += tables.table_weights[4 * branch + k] * (
-            cubic[0] * values[0] + cubic[1] * values[1] + cubic[2] * values[2] + cubic[3] * values[3]
+    for k in range(n_mixed):
+        total += weights[k] * (
+            (cubic[0] * values[0] + cubic[1] * values[1])
+            + (cubic[2] * values[2] + cubic[3] * values[3])
         )
         values += N_QUANTITIES * tables.n_points
     return max(total, 0.0)
+
+
+cdef double one_table_value(
+    const Tables* tables, Quantity quantity, int table, double s
+) noexcept nogil:
+    cdef double whole = 1
+    return interpolate(tables, quantity, table, &whole, 1, s)
+
+
+cdef double table_value(
+    const Tables* tables, Quantity quantity, int branch, double s
+) noexcept nogil:
+    return interpolate(
+        tables, quantity, tables.first_table[branch], tables.table_weights + 4 * branch,
+        tables.n_mixed, s,
+    )
 
 
 cdef void table_across(

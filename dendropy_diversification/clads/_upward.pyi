@@ -8,6 +8,7 @@ def allow_avx2(allowed: bool) -> bool: ...
 
 class UpwardPass(ExactSampler):
     n_steps: int
+    uses_propagators: bool
     def __init__(self, tree: BinaryTree, mixture: Mixture) -> None: ...
     def integrate(
         self,

@@ -7,7 +7,7 @@ unbiased and lets rates drawn on the grid take any value.
 
 import numpy as np
 
-from libc.math cimport INFINITY, cbrt, exp, fabs, floor, log, sqrt
+from libc.math cimport INFINITY, cbrt, ceil, exp, fabs, floor, log, sqrt
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
@@ -21,6 +21,14 @@ from dendropy_diversification.clads._grid_loops cimport (
     use_avx2,
 )
 from dendropy_diversification.clads._lineages cimport Process
+from dendropy_diversification.clads._propagators cimport (
+    Blend,
+    blend_at,
+    build_propagators,
+    building_cost,
+    plan_propagators,
+    propagate,
+)
 from dendropy_diversification.clads._tables cimport (
     DAUGHTER_SAMPLED,
     DAUGHTER_TIP,
@@ -62,10 +70,18 @@ cdef class UpwardPass(ExactSampler):
         self.slot = (np.cumsum(internal) - 1).astype(np.intc)
         self.shift = np.zeros(self.n_nodes)
         self.typical_length = np.mean(tree.age[tree.parent[1:]] - tree.age[1:])
+        self.first_cell = np.zeros(self.n_nodes, dtype=np.intc)
+        inner = np.flatnonzero(internal)[1:]
+        if len(inner):
+            log_ages = np.log(tree.age[inner])
+            spans = np.log(np.maximum(tree.age[tree.parent[inner]] / tree.age[inner] - 1, 1e-16))
+            self.log_ages = [log_ages.min(), log_ages.max()]
+            self.spans = [spans.min(), spans.max()]
         self.log_fractions = np.log(tree.fraction[~internal]).sum()
 
     def __dealloc__(self):
         free(self.tables.memory)
+        free(self.propagators.memory)
         free(self.messages)
         free(self.steps)
         free(self.scratch)
@@ -82,6 +98,9 @@ cdef class UpwardPass(ExactSampler):
         with nogil:
             self.lay_out()
             solve_tables(&self.tables, &self.grid, &self.process, self.age[0])
+            plan_propagators(
+                &self.propagators, &self.tables, self.log_ages, self.spans, uniform(self.rng)
+            )
             total = self.climb()
             if total > -INFINITY:
                 total += self.close_root(prior, log_lambda0, survival)
@@ -139,7 +158,7 @@ cdef class UpwardPass(ExactSampler):
         for j in range(self.n_nodes):
             if self.left[j] >= 0:
                 self.shift[j] = self.grid.spacing * uniform(self.rng)
-        self.n_steps = 0
+        self.n_steps, self.uses_propagators = 0, False
         return 0
 
     cdef int cross_branch(self, int node, bint record) except -1 nogil:
@@ -218,11 +237,33 @@ cdef class UpwardPass(ExactSampler):
             )
             apply_stencil(out, &stencil, self.grid.size)
 
+    cdef double span(self, int node, double length) noexcept nogil:
+        return log(length / self.age[node])
+
+    cdef int switch_to_propagators(self) except -1 nogil:
+        """Build them, and shift each branch's grid onto theirs."""
+        cdef double position
+        cdef int node
+        build_propagators(&self.propagators, &self.tables, &self.kernel, 1 + self.process.epsilon)
+        for node in range(1, self.n_nodes):
+            if self.left[node] >= 0:
+                position = self.grid.low + log(self.age[node]) - self.propagators.low
+                position /= self.grid.spacing
+                self.first_cell[node] = <int> ceil(position)
+                self.shift[node] = (self.first_cell[node] - position) * self.grid.spacing
+        self.uses_propagators = True
+        return 0
+
     cdef double climb(self) except? -1 nogil:
         """Fill the messages, and return the log of all that was scaled out of them."""
         cdef double* right = self.rows + 3 * self.grid.size
         cdef double total = self.log_fractions
+        cdef int n_inner = self.n_nodes // 2 - 1
+        cdef double allowed_steps = self.grid.patience * (
+            building_cost(&self.propagators, &self.tables) + 8.0 * self.tables.n_mixed * n_inner
+        )
         cdef double scale
+        cdef Blend blend
         cdef int node
         for node in range(self.n_nodes - 1, 0, -1):
             if self.left[node] >= 0:
@@ -232,7 +273,21 @@ cdef class UpwardPass(ExactSampler):
                 if not 1e-300 < scale < INFINITY:
                     return -INFINITY
                 total += log(scale) + self.shift[node]
+                if self.uses_propagators:
+                    blend_at(
+                        &blend, &self.propagators, &self.tables, node,
+                        self.span(node, self.age[self.parent[node]] - self.age[node]),
+                    )
+                    propagate(
+                        &self.propagators, &blend, self.first_cell[node], self.bottom(node),
+                        self.top(node), self.grid.size,
+                    )
+                    continue
                 self.cross_branch(node, False)
+                # Going by the branches so far, with a margin while they are few.
+                if self.n_steps > allowed_steps * (1.05 - (self.slot[node] - 1.0) / n_inner):
+                    self.switch_to_propagators()
+                    return self.climb()
         return total
 
     cdef double crown_message(self, int child, double x) noexcept nogil:

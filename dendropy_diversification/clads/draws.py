@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
+from dendropy_diversification.clads._doomed import ExactSampler
 from dendropy_diversification.clads._lineages import CompleteTreeSampler
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.parameters import PARAMETERS, Parameters
@@ -40,6 +41,10 @@ class Observer:
                 ("mean_rate", float, n_time_slices + 1),
             ]
         )
+
+    def draw(self, sampler: ExactSampler) -> np.ndarray | None:
+        """A fresh draw, or None if it passed the cap on lineages."""
+        return self.observe(sampler) if sampler.draw(self._n_time_slices) else None
 
     def observe(self, sampler: CompleteTreeSampler) -> np.ndarray:
         sigma, drift, epsilon = sampler.parameters

@@ -79,6 +79,9 @@ class GridPlanner:
         kept = _fast_survival(parameters)
         # An error at fast rates also drifts, and diffuses, off the grid's ends.
         loss = 1 - kept + (parameters.drift / sigma) ** 2 / 2 + 5 * (sigma / (high - low)) ** 2
+        # Errors add up faster where the posterior of the rates has a long upper tail.
+        decay = _tail_decay(parameters)
+        strictness = min(max((decay / 3) ** 1.5, 0.05), 1) * 0.3**resolution
         return {
             "low": (low + high - size * spacing) / 2,
             "spacing": spacing,
@@ -87,9 +90,11 @@ class GridPlanner:
             "subdivisions": math.ceil(spacing / _table_step(self._n_nodes, resolution)),
             "table_low": math.log(table_tolerance) - 2 * sigma,
             "table_tolerance": table_tolerance,
-            "step_tolerance": 0.3**resolution * min(0.015, 1.5 * self._n_nodes**-0.5),
+            "step_tolerance": strictness * min(0.015, 1.5 * self._n_nodes**-0.5),
+            "propagator_step": 0.75**resolution * min(0.2, 1.8 * self._n_nodes**-0.25),
+            "patience": 0.6,
             "lingering": kept**4,
-            "lingering_tail": min(max(0.6 * _tail_decay(parameters), 0.15), 1),
+            "lingering_tail": min(max(0.6 * decay, 0.15), 1),
             "memory": 1 / loss,
         }
 

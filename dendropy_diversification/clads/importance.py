@@ -6,7 +6,7 @@ the draws are equally weighted and one pass over the tree serves both the weight
 
 import math
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,8 @@ from dendropy_diversification.inference.streams import stream
 _YIELD = 0.85  # draws a particle of average weight; below 1, so that few are duplicated
 _BATCH = 32  # particles, of which one is also evaluated on a finer grid
 _N_PILOT_CHECKS = 10
-_CAUTION = 0.06
+_TELLING_CHANGE = 0.4  # in the log likelihood; after a larger one the proposal is learnt anew
+_RIDGE = (0.5, 0.7, 0.83, 0.93)  # posteriors often have a ridge toward high epsilon and sigma
 _MOST_ATTEMPTS = 4
 _LARGEST_PARETO_SHAPE = 0.7
 _HARMLESS_WEIGHT = 8  # times the mean: the shape of a tail that ends below this means nothing
@@ -120,7 +121,7 @@ class ImportanceSampling:
         self._target = self._target_on(0)
         self._rng = stream(run.seed, _STREAM)
         self._accuracy = Accuracy()
-        self._frame = Frame(self._target.start, 0.01 * np.eye(len(self._target.start)))
+        self._frame = Frame(self._target.start, 0.5 * np.eye(len(self._target.start)))
         self._harvest = _Harvest()
         # A spread of log weights this small biases a mean by less than its Monte Carlo error.
         # An offset cancels in the posterior, and the evidence is corrected for it.
@@ -152,19 +153,26 @@ class ImportanceSampling:
     def _log_density(self, points: np.ndarray) -> np.ndarray:
         return self._target.log_density(points, self._accuracy)
 
+    def _new_learner(self) -> Learner:
+        learner = Learner(self._log_density, self._target.features, self._frame)
+        if self._prior.log_epsilon.is_free and not self._prior.is_constant:
+            levels = np.array([self._prior.log_epsilon.to_score(x) for x in np.log(_RIDGE)])
+            learner.follow_ridge(np.unique(levels[np.abs(levels) < 5]))
+        return learner
+
     def _converge(self) -> list[str]:
         """Sample, and start again with a better grid or proposal if either proves wanting."""
         self._frame = find_peak(self._log_density, self._target.start)
-        learner = Learner(self._log_density, self._frame)
+        learner = self._new_learner()
         attempt = 0
         while True:
             proposal = learner.learn(self._rng)
             if proposal is None:
                 raise _unreachable()
             self._frame = proposal.moments()
-            proposal = proposal.with_caution(min(_CAUTION * 2.5**attempt, 0.6))
-            if self._refine_grid(proposal):
-                learner = Learner(self._log_density, self._frame)
+            proposal = proposal.more_cautious(2**attempt)
+            if self._refine_grid(proposal) > _TELLING_CHANGE:
+                learner = self._new_learner()
                 continue
             attempt += 1
             self._journal.forget(self._harvest.keys)
@@ -174,7 +182,7 @@ class ImportanceSampling:
                 return problems + self._capped()
             if self._is_too_coarse(harvest.grid_error) and max(self._accuracy) < FINEST:
                 self._accuracy = self._accuracy.finer()
-                learner = Learner(self._log_density, self._frame)
+                learner = self._new_learner()
             elif not self._data.has_polytomies:
                 heaviest = np.argsort(harvest.log_weights)[-30:]
                 learner.remember(
@@ -185,22 +193,25 @@ class ImportanceSampling:
         offset, spread = self._allowed
         return abs(error.offset) > margin * offset or error.spread > margin * spread
 
-    def _refine_grid(self, proposal: Proposal) -> bool:
-        """Try a finer grid at a few points, and move to one if it matters."""
-        if self._prior.is_constant or max(self._accuracy) == FINEST:
-            return False
-        resolution, widening = self._accuracy
+    def _refine_grid(self, proposal: Proposal) -> float:
+        """Refine until a finer grid agrees at a few points. Return how far their values moved."""
+        if self._prior.is_constant:
+            return 0
         points, log_proposal = proposal.sample(self._rng, _N_PILOT_CHECKS)
-        coarse = self._log_density(points)
-        fine = self._target.log_density(points, self._accuracy.finer())
-        if not self._is_too_coarse(GridError.between(coarse, fine, log_proposal), margin=0.7):
-            return False
-        wider = self._target.log_density(points, Accuracy(resolution, widening + 1))
-        if self._is_too_coarse(GridError.between(coarse, wider, log_proposal), margin=0.5):
-            self._accuracy = Accuracy(resolution, widening + 1)
-        else:
-            self._accuracy = Accuracy(resolution + 1, widening)
-        return True
+
+        @cache
+        def density(accuracy: Accuracy) -> np.ndarray:
+            return self._target.log_density(points, accuracy)
+
+        def change(before: Accuracy, after: Accuracy) -> GridError:
+            return GridError.between(density(before), density(after), log_proposal)
+
+        first = now = self._accuracy
+        while max(now) < FINEST and self._is_too_coarse(change(now, now.finer()), margin=0.7):
+            wider = now._replace(widening=now.widening + 1)
+            is_narrow = self._is_too_coarse(change(now, wider), margin=0.5)
+            now = self._accuracy = wider if is_narrow else now._replace(resolution=now[0] + 1)
+        return math.hypot(*change(first, now))
 
     def _sample(self, proposal: Proposal, is_last: bool) -> list[str]:
         """Draw to the run's targets. Return early, with the reasons, if they are out of reach."""
@@ -272,8 +283,8 @@ class ImportanceSampling:
         proposal = proposal.tilted(offset, np.array(slope))
         if np.linalg.norm(slope) > _LARGEST_TILT:
             log_density = partial(target.log_density, accuracy=self._accuracy)
-            relearnt = Learner(log_density, proposal.moments()).learn(self._rng)
-            proposal = relearnt.with_caution(_CAUTION) if relearnt else proposal
+            learner = Learner(log_density, target.features, proposal.moments())
+            proposal = learner.learn(self._rng) or proposal
         first, wanted = len(harvest.log_weights), harvest.n_draws + DRAWS_PER_RESOLUTION
         while harvest.n_draws < wanted and len(harvest.log_weights) < first + 50 * _BATCH:
             self._gather(target, proposal, wanted - harvest.n_draws + 1, wanted)

@@ -50,14 +50,24 @@ class Target:
         self._free = [index for index, marginal in enumerate(candidates) if marginal.is_free]
         self.start = prior.typical_scores(math.log(data.yule_rate))[self._free]
 
-    def _locate(self, points: np.ndarray) -> tuple[list[Parameters], np.ndarray]:
-        """The parameters at each point, and the prior's log density there."""
+    def _coordinates(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The prior's four coordinates at each point, and the log of its density in scores."""
         coordinates = np.tile([m.fixed for m in self._prior.marginals], (len(points), 1))
         log_prior = -0.5 * np.sum(points**2 + math.log(2 * math.pi), axis=1)
         for scores, index in zip(points.T, self._free, strict=True):
             marginal = self._prior.marginals[index]
             coordinates[:, index] = marginal.from_score(scores)
             log_prior += marginal.log_ratio(coordinates[:, index])
+        return coordinates, log_prior
+
+    def features(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Coordinates in which the log likelihood is nearly quadratic, and the log prior."""
+        coordinates, log_prior = self._coordinates(points)
+        coordinates[:, 2] = np.log1p(np.exp(coordinates[:, 2]))
+        return coordinates[:, self._free], log_prior
+
+    def _locate(self, points: np.ndarray) -> tuple[list[Parameters], np.ndarray]:
+        coordinates, log_prior = self._coordinates(points)
         log_prior[np.any(np.abs(points) > _FARTHEST_SCORE, axis=1)] = -np.inf
         return [self._prior.parameters(row) for row in coordinates.tolist()], log_prior
 
@@ -76,11 +86,16 @@ class Target:
             located, log_priors.tolist(), log_yields.tolist(), strict=True
         ):
             self._n_visits += 1
-            identity = (self._seed, self._resolution, self._n_visits, accuracy, parameters, log_yield)
-            key = hashlib.sha256(repr(identity).encode()).hexdigest()
-            tasks[key] = partial(
-                self._task, key, parameters, log_prior, log_yield, accuracy
+            identity = (
+                self._seed,
+                self._resolution,
+                self._n_visits,
+                accuracy,
+                parameters,
+                log_yield,
             )
+            key = hashlib.sha256(repr(identity).encode()).hexdigest()
+            tasks[key] = partial(self._task, key, parameters, log_prior, log_yield, accuracy)
         return dict(zip(tasks, self._journal.complete(tasks), strict=True))
 
     def _task(
@@ -100,7 +115,8 @@ class Target:
         if log_yield > -math.inf:
             expected = math.exp(min(log_density + log_yield, math.log(MOST_COPIES)))
             n_copies = int(expected + rng.random())
-            draws = [self.observer.observe(sampler) for _ in range(n_copies) if sampler.draw()]
+            tries = [self.observer.draw(sampler) for _ in range(n_copies)]
+            draws = [draw for draw in tries if draw is not None]
             result["n_copies"] = np.array(n_copies)
             if draws:
                 result["draws"] = np.array(draws)
@@ -121,6 +137,6 @@ class Target:
         for index, parameters in enumerate(self._locate(points)[0]):
             rng = stream(self._seed, _STREAM, index)
             log_likelihood, sampler = self._likelihood.evaluate(parameters, accuracy, rng)
-            if log_likelihood > -math.inf and sampler.draw():
-                draws.append(self.observer.observe(sampler))
+            if log_likelihood > -math.inf and (draw := self.observer.draw(sampler)) is not None:
+                draws.append(draw)
         return draws

@@ -1,28 +1,30 @@
 """Learns a proposal for a smooth posterior of up to three dimensions from few evaluations.
 
 Points are normal scores of the prior, so they are unbounded and the prior is standard normal.
-Newton steps find the peak. Then a spline through the evaluated points is tabulated on a grid of
-cells, sampled, and refitted until it predicts its own draws. The spline only ever proposes:
+Newton steps find the peak. Then a smooth surface through the evaluated points is tabulated on a grid of
+cells, sampled, and refitted until it predicts its own draws. The surface only ever proposes:
 importance weights come from the true density.
 """
 
 import itertools
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
+Features = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # see Target.features
 
 _CELLS_PER_AXIS = (1, 200, 48, 22)
 _ROUGH_CELLS_PER_AXIS = (1, 100, 24, 12)  # enough to choose where to evaluate next
 _HALF_WIDTH = 7.0  # of the grid, in posterior standard deviations
-_DEPTH = 20.0  # points this far below the peak tell the spline nothing useful
+_DEPTH = 8.0  # below the peak, past which the posterior hardly matters
+_GOOD_MISS = 0.25
 _TAIL_DEGREES = 4
-_MOST_ROUNDS = 10
+_MOST_ROUNDS = 5
 
 
 class Frame(NamedTuple):
@@ -123,8 +125,8 @@ class Proposal:
         self._masses = (1 - caution) * self._sharp + caution * flat / flat.sum()
         self._cumulative = np.cumsum(self._masses)
 
-    def with_caution(self, caution: float) -> "Proposal":
-        return Proposal(self.frame, self._heights, caution)
+    def more_cautious(self, factor: float) -> "Proposal":
+        return Proposal(self.frame, self._heights, min(self._caution * factor, 0.7))
 
     def tilted(self, offset: float, slope: np.ndarray) -> "Proposal":
         """The proposal for a log posterior that differs by a linear function of whitened points."""
@@ -139,10 +141,12 @@ class Proposal:
         covariance = (offsets.T * self._sharp) @ offsets + 0.02 * np.eye(len(mean))
         return Frame(self.frame.place(mean), self.frame.root @ np.linalg.cholesky(covariance))
 
-    def sample(self, rng: np.random.Generator, n_points: int) -> tuple[np.ndarray, np.ndarray]:
-        """Points, and the proposal's log density at each."""
+    def sample(
+        self, rng: np.random.Generator, n_points: int, tail: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Points, and the proposal's log density at each. Without `tail`, all are on the grid."""
         edges, index, _, log_volumes = self._cells
-        size, tail_share, spread = index.shape[1], self._caution / 4, 2.0
+        size, tail_share, spread = index.shape[1], tail * self._caution / 4, 2.0
         chosen = index[np.searchsorted(self._cumulative[:-1], rng.random(n_points))]
         white = edges[chosen] + rng.random((n_points, size)) * np.diff(edges)[chosen]
         scale = spread / np.sqrt(rng.chisquare(_TAIL_DEGREES, (n_points, 1)) / _TAIL_DEGREES)
@@ -174,41 +178,59 @@ def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.sqrt(np.abs(squares, out=squares), out=squares)
 
 
-class _Spline:
-    """A cubic polyharmonic spline, held down where it extrapolates."""
+def _covariance(distances: np.ndarray) -> np.ndarray:
+    """Matérn's, of order 3/2, with a standard deviation of 4 and a range of 3."""
+    scaled = distances * distances.dtype.type(-math.sqrt(3) / 3)
+    return 16 * (1 - scaled) * np.exp(scaled)
 
-    def __init__(self, white: np.ndarray, values: np.ndarray) -> None:
-        self._peak = values.max()
-        terms = _quadratic_terms(white)
+
+class _Surface:
+    """The log prior, a quadratic in the features and a Gaussian process through what is left."""
+
+    def __init__(
+        self, frame: Frame, features: Features, points: np.ndarray, values: np.ndarray
+    ) -> None:
+        self._frame, self._features, self._peak = frame, features, values.max()
+        # Points far below the peak only need to be low. Fitting them closely would cause ripples.
+        depths = np.minimum(self._peak - values, 1e3)
+        self._depths = np.minimum(depths, _DEPTH * (1 + np.log(np.maximum(depths / _DEPTH, 1))))
+        noise = 0.05 + 0.02 * self._depths**2
+        self._knots = frame.whiten(points)
+        at_knots = features(points)[0]
+        self._centre, self._spread = at_knots.mean(axis=0), at_knots.std(axis=0) + 1e-9
+        terms, log_prior = self._terms(points)
         n_terms = terms.shape[1]
-        order = np.argsort(-values)
-        useful = max(np.count_nonzero(values > self._peak - _DEPTH), 2 * n_terms)
-        kept = order[: min(useful, np.count_nonzero(np.isfinite(values)))]
-        self._knots, terms = white[kept], terms[kept]
-        self._hopeless = white[order[len(kept) :]]
-        kernel = _distances(self._knots, self._knots) ** 3 + 0.01 * np.eye(len(kept))
-        system = np.block([[kernel, terms], [terms.T, -1e-9 * np.eye(n_terms)]])
-        solution = np.linalg.solve(system, np.r_[values[kept] - self._peak, np.zeros(n_terms)])
-        self._weights, self._coefficients = np.split(solution, [len(kept)])
+        kernel = _covariance(_distances(self._knots, self._knots)) + np.diag(noise**2)
+        system = np.block([[kernel, terms], [terms.T, -1e-3 * np.eye(n_terms)]])
+        solution = np.linalg.solve(system, np.r_[-self._depths - log_prior, np.zeros(n_terms)])
+        self._weights, self._coefficients = np.split(solution, [len(points)])
 
-    def __call__(self, white: np.ndarray) -> np.ndarray:
-        values = _quadratic_terms(white) @ self._coefficients
+    def _terms(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        features, log_prior = self._features(points)
+        return _quadratic_terms((features - self._centre) / self._spread), log_prior
+
+    def __call__(self, white: np.ndarray, hope: float = 0) -> np.ndarray:
+        """`hope` raises the estimate between the knots: too low costs more than too high."""
+        terms, log_prior = self._terms(self._frame.place(white))
+        values = terms @ self._coefficients + log_prior
+        white, knots, weights = (a.astype(np.float32) for a in (white, self._knots, self._weights))
         for first in range(0, len(white), 512):
             block = slice(first, first + 512)
-            distances = _distances(self._knots, white[block])
-            nearest = distances.min(axis=0)
-            values[block] += self._weights @ (distances * distances * distances)
-            ceiling = np.ones_like(nearest)
-            if len(self._hopeless):
-                ceiling[_distances(self._hopeless, white[block]).min(axis=0) < nearest / 2] = -10
-            values[block] = np.minimum(values[block], ceiling) - np.maximum(nearest - 1.5, 0) ** 2
+            distances = _distances(white[block], knots)
+            nearest = distances.argmin(axis=1)
+            gap, depth = distances[np.arange(len(nearest)), nearest], self._depths[nearest]
+            values[block] += _covariance(distances) @ weights + hope * np.minimum(gap, 1.5) ** 2
+            # Where it extrapolates, the surface is trusted only a little above what is known.
+            ceiling = np.minimum(0.5 - depth + gap * (1 + np.sqrt(2 * depth)), 0.5)
+            values[block] = np.minimum(values[block], ceiling) - 0.5 * np.maximum(gap - 2, 0) ** 2
         return self._peak + values
 
 
 class Learner:
     """Evaluated points of a log posterior, and the proposal that they suggest."""
 
-    def __init__(self, log_density: LogDensity, frame: Frame) -> None:
+    def __init__(self, log_density: LogDensity, features: Features, frame: Frame) -> None:
+        self._features = features
         self.frame = frame
         self._log_density = log_density
         self._points = np.empty((0, len(frame.centre)))
@@ -218,26 +240,63 @@ class Learner:
         self._points = np.vstack([self._points, points])
         self._values = np.r_[self._values, values]
 
+    def _evaluate(self, points: np.ndarray) -> np.ndarray:
+        values = self._log_density(points)
+        self.remember(points, values)
+        return values
+
+    def follow_ridge(self, levels: np.ndarray) -> None:
+        """Raise the last coordinate through `levels`, finding the peak in the others each time.
+
+        A thin ridge can hold much of the posterior yet be missed by points drawn at random.
+        """
+        *start, last = self.frame.centre
+        spread = np.linalg.norm(self.frame.root[-1])
+        if not start or not np.any(levels > last) or levels[levels > last][0] > last + 6 * spread:
+            return
+        peak = self._evaluate(self.frame.centre[None])[0]
+        for level in levels[levels > last]:
+            first = len(self._values)
+            start = find_peak(partial(self._evaluate_at, level), np.array(start)).centre.tolist()
+            # Of each search, only the best point is worth the surface's time.
+            best = first + np.argmax(self._values[first:])
+            kept = [*range(first), best]
+            self._points, self._values = self._points[kept], self._values[kept]
+            if not self._values[-1] > peak - _DEPTH:
+                break
+
+    def _evaluate_at(self, level: float, points: np.ndarray) -> np.ndarray:
+        return self._evaluate(np.column_stack([points, np.full(len(points), level)]))
+
     def learn(self, rng: np.random.Generator) -> Proposal | None:
         """A proposal that predicts the posterior well, or None if that is nowhere above 0."""
         size = len(self.frame.centre)
-        white = np.vstack([np.zeros(size), 1.6 * rng.standard_normal((13 * size, size))])
-        points = self.frame.place(white)
-        self.remember(points, self._log_density(points))
+        white = np.vstack([np.zeros(size), 1.5 * rng.standard_normal((13 * size, size))])
+        self._evaluate(self.frame.place(white))
         if not np.isfinite(self._values).any():
             return None
-        is_good = size == 0
-        for n_rounds in itertools.count():
-            spline = _Spline(self.frame.whiten(self._points), self._values)
-            is_last = is_good or n_rounds == _MOST_ROUNDS
-            proposal = Proposal(self.frame, spline(_cells(size, not is_last).centres), caution=0.6)
-            if is_last:
-                break
-            points, log_proposal = proposal.sample(rng, 12 * size)
-            values, predicted = self._log_density(points), spline(self.frame.whiten(points))
-            self.remember(points, values)
+        self._reframe(self.frame)
+        miss = 0.0
+        for round_ in range(_MOST_ROUNDS if size else 0):
+            surface = _Surface(self.frame, self._features, self._points, self._values)
+            proposal = Proposal(self.frame, surface(_cells(size, True).centres, 1), caution=0.4)
+            points, log_proposal = proposal.sample(rng, (12 + 4 * round_) * size, tail=False)
+            values, predicted = self._evaluate(points), surface(self.frame.whiten(points))
             relevance = np.maximum(values, predicted) - log_proposal
             misses = np.minimum(np.abs(values - predicted), 3)
-            is_good = np.exp(relevance - logsumexp(relevance)) @ misses**2 < 0.3**2
-            self.frame = proposal.moments()
-        return proposal
+            miss = math.sqrt(np.exp(relevance - logsumexp(relevance)) @ misses**2)
+            self._reframe(proposal.moments())
+            if miss < _GOOD_MISS:
+                break
+        surface = _Surface(self.frame, self._features, self._points, self._values)
+        heights = surface(_cells(size, False).centres, hope=min(3 * miss, 1))
+        return Proposal(self.frame, heights, caution=min(0.05 + miss / 4, 0.3))
+
+    def _reframe(self, estimated: Frame) -> None:
+        """Follow the estimate, but never so far that points known to be good fall off the grid."""
+        good = self._points[self._values > self._values.max() - 4]
+        centre = 0.7 * estimated.centre + 0.3 * good.mean(axis=0)
+        drift, offsets = estimated.centre - centre, good - centre
+        covariance = 0.7 * (estimated.root @ estimated.root.T + np.outer(drift, drift))
+        covariance += 0.3 * offsets.T @ offsets / len(good)
+        self.frame = Frame(centre, np.linalg.cholesky(covariance))

@@ -1,0 +1,112 @@
+"""Time and memory of default ClaDS fits on large real trees and on simulated trees of any size.
+
+    python -m benchmarks.clads_large_trees real DATA [birds families mammals plants]
+    python -m benchmarks.clads_large_trees simulated
+
+Each fit runs on one thread in a process of its own. Times leave out imports and reading the file.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+
+import dendropy_diversification as dd
+
+RESULTS = Path(__file__).parent / "results"
+REAL = {
+    "birds": ("birds_6670.nex", 0.6675),
+    "families": ("birds_6670.nex", "sampling/birds_6670_families.txt"),
+    "mammals": ("mammals_polytomies.nex", 1.0),
+    "plants": ("plants_74531.tre", 0.22),
+}
+SIZES = (50, 200, 1000, 5000, 20_000, 75_000)
+LIKE_BIRDS = {"lambda0": 0.2, "sigma": 0.485, "alpha": 0.724, "epsilon": 0.05}
+
+
+def measure(tree, fraction):
+    estimator = dd.ClaDSEstimator(random_state=1, n_jobs=1, progress=False)
+    started = time.process_time()
+    estimator.fit(tree, fraction)
+    seconds = time.process_time() - started
+    summary = estimator.summary(checks=False)
+    return {
+        "n_tips": estimator.posterior_.sizes["tip"],
+        "cpu_seconds": round(seconds, 1),
+        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+        "converged": estimator.converged_,
+        "least_ess": round(summary["ess"].min()),
+        **summary["mean"][["sigma", "alpha", "epsilon"]].round(3),
+        "n_resolutions": estimator.info_.get("n_resolutions", 0),
+    }
+
+
+def fit_real(data, name):
+    file, fraction = REAL[name]
+    tree = dd.read_tree(data / "trees" / "large" / file, index=0, output="flat")
+    return measure(tree, data / fraction if isinstance(fraction, str) else fraction)
+
+
+def simulate_newick(n_tips):
+    simulated = dd.simulate_clads(
+        n_tips=n_tips, sampling_fraction=0.67, random_state=1, **LIKE_BIRDS
+    )
+    return simulated.reconstructed.as_string("newick", suppress_annotations=True)
+
+
+def fit_newick(path):
+    return measure(dd.read_tree(path, output="flat"), 0.67)
+
+
+def alone(function, *arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def verdict(name, value, limit):
+    print(f"{'PASS' if value <= limit else 'MISS'}: {name} is {value:.3g}, limit {limit:g}")
+
+
+def run_real(data, names):
+    rows = {}
+    for name in names:
+        rows[name] = alone(fit_real, data, name)
+        print(name, rows[name], flush=True)
+    for name, limit in (("birds", 1024), ("plants", 4096)):
+        if name in rows:
+            verdict(f"peak MB for {name}", rows[name]["peak_mb"], limit)
+    for name, limit in (("families", 2), ("plants", 15)):
+        if name in rows and "birds" in rows:
+            ratio = rows[name]["cpu_seconds"] / rows["birds"]["cpu_seconds"]
+            verdict(f"time for {name} over birds", ratio, limit)
+    verdict("the number of unconverged fits", sum(not row["converged"] for row in rows.values()), 0)
+
+
+def run_simulated():
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "tree.nwk")
+        for n_tips in SIZES:
+            path.write_text(alone(simulate_newick, n_tips))
+            rows.append(alone(fit_newick, path))
+            print(rows[-1], flush=True)
+    table = pd.DataFrame(rows)[["n_tips", "cpu_seconds", "peak_mb", "converged"]]
+    table.to_csv(RESULTS / "clads_scaling.tsv", sep="\t", index=False)
+    per_tip = (table["cpu_seconds"] / table["n_tips"]).to_numpy()
+    verdict("time a tip at 75,000 tips over that at 5,000", per_tip[-1] / per_tip[-3], 2)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trees", choices=["real", "simulated"])
+    parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument("names", nargs="*", default=list(REAL))
+    options = parser.parse_args()
+    if options.trees == "real":
+        run_real(options.data, options.names)
+    else:
+        run_simulated()
