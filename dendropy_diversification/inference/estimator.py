@@ -34,6 +34,10 @@ _RESUMABLE = {"min_ess", "max_rhat", "max_time", "n_jobs", "progress", "checkpoi
 _CHECK_STREAM = 2**20  # no sampler has this many chains
 _MISFIT_LEVEL = 0.025
 
+# xarray's first Dataset imports Dask, if it is installed. That takes a second or two, which would
+# otherwise fall between Ctrl-C and its answer.
+xr.Dataset(coords={"draw": np.arange(1)})
+
 
 class Fitted(NamedTuple):
     """What a model's sampler hands back."""

@@ -105,6 +105,17 @@ def test_the_journal_runs_each_task_once_across_a_restart():
     assert calls == list(range(6))
 
 
+def test_results_of_any_shape_survive_the_file(tmp_path):
+    records = np.zeros(3, [("rate", np.float32, 2), ("count", int)])
+    records["rate"] = np.arange(6).reshape(3, 2)
+    written = Journal(Run(0))
+    for number, values in enumerate([records[:1], records[1:], records[2:], np.arange(1e5)]):
+        written.results[f"task{number}"] = {"number": np.array(number), "draws": values}
+    checkpoint = Checkpoint(tmp_path / "run", {})
+    checkpoint.write(0, written.get_state)
+    np.testing.assert_equal(Journal(Run(0, saved=checkpoint.read(0)[1])).results, written.results)
+
+
 def test_a_generator_resumes_within_a_word():
     rng, other = stream(1, 2), stream(9)
     rng.integers(10, dtype=np.uint32)
