@@ -129,7 +129,12 @@ def simulate_to_age(
 
 
 def simulate_to_size(
-    parameters: Parameters, fraction: float, n_tips: int, rng: np.random.Generator
+    parameters: Parameters,
+    fraction: float,
+    n_tips: int,
+    rng: np.random.Generator,
+    effective_runs: float = _EFFECTIVE_RUNS,
+    budget: int = _MOST_LINEAGES_IN_ALL,
 ) -> Lineages | None:
     """The lineages of one clade with `n_tips` sampled; None if that is too many."""
     if 2 * n_tips / fraction > MOST_LINEAGES:
@@ -139,15 +144,15 @@ def simulate_to_size(
     weights, moment = RunWeights(), math.inf
     for _ in range(_MOST_RUNS):
         weight, held = simulator.run_past_size(
-            n_tips, fraction, most_alive, MOST_LINEAGES, weights.total
+            n_tips, fraction, most_alive, min(MOST_LINEAGES, budget), weights.total
         )
         weights.add(weight)
         moment = held if held < math.inf else moment
-        if weights.n_effective >= _EFFECTIVE_RUNS or simulator.n_simulated > _MOST_LINEAGES_IN_ALL:
+        if weights.n_effective >= effective_runs or simulator.n_simulated > budget:
             break
     if moment == math.inf:
         raise _hopeless()
-    if weights.n_effective < FEWEST_EFFECTIVE_RUNS:
+    if weights.n_effective < min(effective_runs, FEWEST_EFFECTIVE_RUNS):
         raise InputError(
             f"Too few runs stay at {n_tips:,} tips to choose a fair tree from: their rates "
             "explode, die away or end in extinction. Ask for fewer tips or for an age, or bring "
