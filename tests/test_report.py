@@ -95,6 +95,22 @@ def test_fossil_report_gives_rates_and_assumptions(report):
     assert "Journal of Theoretical Biology 447" in page.text
 
 
+def test_methods_own_up_to_changes_of_fossil_rate_within_intervals():
+    record = dd.simulate_fossils(
+        0.05,
+        0.05,
+        [0.1, 3, 0.1],
+        intervals=[7, 6],
+        start_age=10,
+        kappa=15,
+        bins=range(11),
+        random_state=1,
+    ).record
+    fit = dd.FBDRangeEstimator(intervals=[5], **QUICK).fit(record)
+    assert "could also change at 2 further ages" in methods.fbd(fit, "Myr")
+    assert "could also change" not in methods.fbd(fossil_fit(), "Myr")
+
+
 def test_report_of_a_set_says_what_was_pooled_and_left_out(report):
     page = report(set_fit())
     for words in ("each of 2 dated trees", "Trees left out.", "equal weight", "summary tree"):

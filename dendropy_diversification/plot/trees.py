@@ -199,7 +199,7 @@ def _rectangular(
     ax.set(ylim=(len(flat.tips) - 1 + margin, -margin), yticks=[])
     ax.spines["left"].set_visible(False)
     for tip, label in labels.items():
-        ax.text(young, rows[tip], f" {label}", size=font, style="italic", va="center")
+        ax.text(young, rows[tip], f"\xa0{label}", size=font, style="italic", va="center")
     if early := [tip for tip in labels if ages[tip] > young]:
         ax.hlines(rows[early], ages[early], young, colors="#CCCCCC", linewidths=0.4, linestyles=":")
     return elbows(flat.parent, ages, rows)

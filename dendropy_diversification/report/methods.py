@@ -1,5 +1,7 @@
 """A methods paragraph that describes one analysis, and the works that it cites."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -142,6 +144,7 @@ def fbd(fit: FBDRangeEstimator, unit: str | None) -> str:
         f"We estimated speciation, extinction and fossilisation rates from {data}, using "
         f"{_software(fit)}.",
         f"Rates were constant {pieces}from {start} to {window.end:g} {unit or 'time units'} ago.",
+        *_exceptions(fit),
         "" if fit.record_ is None else "Fossil ages were integrated over their bounds.",
         _living(fit),
         f"The likelihood was {conditioned}conditioned on at least one sample.",
@@ -151,6 +154,18 @@ def fbd(fit: FBDRangeEstimator, unit: str | None) -> str:
         "Rates are posterior medians, with 95% highest posterior density intervals.",
     ]
     return " ".join(filter(None, sentences))
+
+
+def _exceptions(fit: FBDRangeEstimator) -> Iterator[str]:
+    """Where the rates do not simply follow the intervals."""
+    if n_splits := len(fit._model.splits):
+        yield (
+            f"The fossilisation rate could also change at {n_splits} further ages, chosen where "
+            "the density of finds changes sharply, and is reported as each interval's average."
+        )
+    smoothed = [name for name in RATES[:2] if getattr(fit.prior_, name) is None]
+    if fit._model.intervals.borrowing_below and smoothed:
+        yield f"For {' and '.join(smoothed)}, the Holocene was joined to the interval before it."
 
 
 def _living(fit: FBDRangeEstimator) -> str:
