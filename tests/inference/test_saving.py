@@ -66,6 +66,28 @@ def test_arviz_opens_the_file(name, variable, tmp_path):
     assert [theirs["mean"], theirs["r_hat"]] == pytest.approx([ours["mean"], ours["r_hat"]])
 
 
+@pytest.mark.parametrize(
+    ("name", "variable", "n_tips"),
+    [("clads", "tip_rate", 8), ("tree_set", "tip_rate", 8), ("fbd", "speciation_rate", 6)],
+)
+def test_files_of_the_first_format_still_open(name, variable, n_tips):
+    """Users hold files like these. Never write them again to make this pass."""
+    fit = dd.load(KEPT / f"{name}.nc")
+    with h5py.File(KEPT / f"{name}.nc") as file:
+        assert file.attrs["format_version"] == 1
+        assert set(fit.posterior_.variables) == set(file["posterior"])
+        draws = file["posterior"][variable][:]
+    assert fit.converged_
+    assert np.isfinite(fit.summary()["median"]).all()
+    assert len(fit.predict().leaf_nodes()) == n_tips
+    table = fit.rates()[variable] if name == "fbd" else fit.tip_rates()["median"]
+    np.testing.assert_allclose(table, np.median(draws, axis=(0, 1)), rtol=1e-6)
+    if name == "clads":
+        assert len(fit.sample_trees(1)[0].leaf_nodes()) >= n_tips
+    if name == "tree_set":
+        assert list(fit.trees_.index) == [0, 1, 2]
+
+
 def test_truncated_and_damaged_files_are_refused(saved):
     whole = saved.read_bytes()
     at = whole.index(reference("quadrature").posterior_["sigma"].values.tobytes())
