@@ -9,12 +9,11 @@ from dendropy_diversification.fbd._skyline cimport (
     LIFE,
     Moment,
     clock,
-    exponential_below,
     life_clock,
     locate,
+    opposite_wait,
     own_clock,
     own_rate,
-    runs_out,
     when,
 )
 from dendropy_diversification.inference._random cimport accept, normal, uniform
@@ -32,7 +31,7 @@ cdef void redraw_death(History history, Finds finds, Ledger ledger, int i) noexc
     """Wait from the last fossil on the species' own clock, perhaps past the window's end."""
     cdef Species* one = history.species + i
     cdef Moment last, old, new = Moment(history.sky.end, history.sky.cells)
-    cdef double reading, odds, ratio
+    cdef double reading, odds, wait, ratio
     if one.extant:
         return
     last = locate(history.sky, finds.youngest(i))
@@ -40,14 +39,15 @@ cdef void redraw_death(History history, Finds finds, Ledger ledger, int i) noexc
         slide_death(history, ledger, one, last)
     reading = own_clock(last, one.multiplier)
     odds = last.cell.rate[DEATH] / own_rate(last.cell, one.multiplier)
-    if not runs_out(history.rng, reading, history.unseen_alive / odds):
-        reading -= exponential_below(history.rng, reading)
-        new = when(history.sky, last.cell, DEATH, one.multiplier, reading)
+    old = locate(history.sky, one.death)
+    wait = reading - own_clock(old, one.multiplier) if old.age > history.sky.end else INFINITY
+    wait = opposite_wait(history.rng, wait, reading, history.unseen_alive / odds)
+    if wait < INFINITY or history.unseen_alive == 0:
+        new = when(history.sky, last.cell, DEATH, one.multiplier, reading - wait)
         if not history.sky.end < new.age < last.age:
             return
     if new.age == one.death:
         return
-    old = locate(history.sky, one.death)
     ratio = exp(clock(new, LIFE) - clock(new, DEATH) - clock(old, LIFE) + clock(old, DEATH))
     ratio *= ledger.price_death(old.age, new.age) * death_weight(history, new, one.multiplier, odds)
     if uniform(history.rng) * death_weight(history, old, one.multiplier, odds) < ratio:

@@ -1,6 +1,6 @@
 # Time runs from the window's young end backwards: cell 0 and interval 0 are the youngest.
 
-from libc.math cimport exp, floor
+from libc.math cimport INFINITY, exp, floor, log
 from numpy.random cimport bitgen_t
 
 from dendropy_diversification.inference._random cimport exponential, uniform
@@ -142,10 +142,21 @@ cdef inline double exponential_below(bitgen_t* rng, double limit) noexcept nogil
     return wait if wait < limit else wait - limit * floor(wait / limit)
 
 
-cdef inline bint runs_out(bitgen_t* rng, double limit, double boost) noexcept nogil:
-    """Whether an exponential wait passes `limit`, with the odds of that multiplied by `boost`."""
-    cdef double beyond
-    if boost == 0 or limit > 700:
-        return False
-    beyond = exp(-limit)
-    return uniform(rng) * (boost * beyond + 1 - beyond) < boost * beyond
+cdef inline double opposite_wait(
+    bitgen_t* rng, double wait, double limit, double boost
+) noexcept nogil:
+    """Propose an exponential wait, usually at the quantile opposite to the current `wait`.
+
+    Waits past `limit` are all INFINITY, and their odds are multiplied by `boost`. A NaN `wait` gets
+    a fresh draw. Mirroring has the acceptance ratio of a fresh draw, but makes the history
+    overshoot, so that the rates travel faster.
+    """
+    cdef double beyond = exp(-limit) if limit < 60 else 0, tail
+    cdef double past = boost * beyond, total = 1 - beyond + past
+    if wait != wait or uniform(rng) < 0.1:
+        tail = total * uniform(rng)
+    elif wait == INFINITY:
+        tail = total - past * uniform(rng)
+    else:
+        tail = 1 - exp(-wait)
+    return INFINITY if tail < past else -log(tail - past + beyond)

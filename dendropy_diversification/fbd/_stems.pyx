@@ -6,7 +6,7 @@ law a stem has the weight exp(−∫(λ + μ − 2λp + gψ)), with g the multip
 moment. With a single class this is the ratio of q's, whatever the handovers.
 """
 
-from libc.math cimport exp
+from libc.math cimport INFINITY, NAN, exp
 
 from dendropy_diversification.fbd._history cimport Ghost, Species
 from dendropy_diversification.fbd._skyline cimport (
@@ -17,11 +17,10 @@ from dendropy_diversification.fbd._skyline cimport (
     STEM,
     Moment,
     clock,
-    exponential_below,
     locate,
+    opposite_wait,
     own_clock,
     own_rate,
-    runs_out,
     when,
 )
 from dendropy_diversification.inference._random cimport accept, exponential, normal, uniform
@@ -36,33 +35,35 @@ cdef struct Weight:
 cdef int regrow(History history, Finds finds, Ledger ledger, int i) except -1 nogil:
     """Redraw a species' birth, ghosts and attachment. It may join or leave the founders."""
     cdef Species* one = history.species + i
-    cdef Moment first = locate(history.sky, finds.oldest(i)), start = first, old
-    cdef Species new = bare(history, one, history.sky.top)
+    cdef Moment first = locate(history.sky, finds.oldest(i)), start = first, birth = first
+    cdef Moment old, moved
+    cdef Species new
     cdef Weight before, after
     if first.age >= history.sky.top:
         return 0
     if uniform(history.rng) < first.cell.scarcity:
         slide(history, ledger, one, first)
-        new = bare(history, one, history.sky.top)
+    old = locate(history.sky, one.attachment)
     if history.sky.n_classes > 1:
         # The species' own fossilisation rate may be far from its ancestors', so it goes first.
-        old = start = draw_birth(history, first, one.multiplier)
-        if start.age < history.sky.top and uniform(history.rng) * (
-            start.cell.rate[STEM] + start.cell.rate[HIDDEN]
-        ) < start.cell.rate[HIDDEN]:
-            old = draw_attachment(history, start)
-            new.attachment = old.age
+        birth = locate(history.sky, one.birth)
+        moved = start = draw_birth(history, first, birth, one.multiplier)
+        new = bare(history, one, start.age)
+        if start.age < history.sky.top and has_ghosts(history, one, birth, start):
+            moved = draw_attachment(
+                history, start, stem_wait(history, birth, old) if one.n_ghosts else NAN
+            )
+            new.attachment = moved.age
             add_ghost(history, &new, start)
     else:
-        old = draw_attachment(history, first)
-    if old.age <= first.age or (old.age == history.sky.top and not history.windowed):
+        moved = draw_attachment(history, first, stem_wait(history, first, old))
+        new = bare(history, one, moved.age)
+    if new.birth <= first.age or (moved.age == history.sky.top and not history.windowed):
         return 0
-    if new.n_ghosts == 0:
-        new.attachment = new.birth = old.age
-    if old.age > start.age:
-        fill(history, &new, start, old)
-    before = importance(history, one, first, locate(history.sky, one.attachment))
-    after = importance(history, &new, first, old)
+    if moved.age > start.age:
+        fill(history, &new, start, moved)
+    before = importance(history, one, first, birth, old)
+    after = importance(history, &new, first, start, moved)
     after.factor *= ledger.price_attachment(one.attachment, new.attachment)
     if uniform(history.rng) * before.factor < after.factor * exp(after.exponent - before.exponent):
         ledger.move_attachment()
@@ -99,12 +100,34 @@ cdef int slide(History history, Ledger ledger, Species* one, Moment first) excep
     return 0
 
 
-cdef inline Moment draw_attachment(History history, Moment start) noexcept nogil:
+cdef inline double stem_wait(History history, Moment start, Moment old) noexcept nogil:
+    return clock(old, STEM) - clock(start, STEM) if old.age < history.sky.top else INFINITY
+
+
+cdef inline Moment top_of(History history) noexcept nogil:
+    return Moment(history.sky.top, history.sky.cells + history.sky.n_cells - 1)
+
+
+cdef inline Moment draw_attachment(History history, Moment start, double wait) noexcept nogil:
     """The top of the grid stands for joining the founders."""
-    cdef double reading = clock(start, STEM) + exponential(history.rng)
-    cdef Moment old = when(history.sky, start.cell, STEM, 0, reading)
-    old.age = min(max(old.age, start.age), history.sky.top)
+    cdef Moment old = top_of(history)
+    wait = opposite_wait(history.rng, wait, clock(old, STEM) - clock(start, STEM), 1)
+    if wait < INFINITY:
+        old = when(history.sky, start.cell, STEM, 0, clock(start, STEM) + wait)
+        old.age = min(max(old.age, start.age), history.sky.top)
     return old
+
+
+cdef inline double ghost_chance(Moment birth) noexcept nogil:
+    return birth.cell.rate[HIDDEN] / (birth.cell.rate[STEM] + birth.cell.rate[HIDDEN])
+
+
+cdef inline bint has_ghosts(History history, Species* one, Moment birth, Moment new) noexcept nogil:
+    """Whether to propose ghosts before a `new` birth; like a wait, by the opposite quantile."""
+    cdef double quantile = uniform(history.rng), chance = ghost_chance(birth)
+    if birth.age < history.sky.top and uniform(history.rng) > 0.1:
+        quantile = 1 - quantile * chance if one.n_ghosts else quantile * (1 - chance)
+    return quantile < ghost_chance(new)
 
 
 cdef inline double entry_boost(Moment first, double multiplier) noexcept nogil:
@@ -112,25 +135,32 @@ cdef inline double entry_boost(Moment first, double multiplier) noexcept nogil:
     return own_rate(first.cell, multiplier) / first.cell.speciation
 
 
-cdef inline Moment draw_birth(History history, Moment first, double multiplier) noexcept nogil:
-    cdef Moment top = Moment(history.sky.top, history.sky.cells + history.sky.n_cells - 1), birth
-    cdef double start = own_clock(first, multiplier), limit = own_clock(top, multiplier) - start
-    if history.windowed and runs_out(history.rng, limit, entry_boost(first, multiplier)):
-        return top
-    start += exponential_below(history.rng, limit)
-    birth = when(history.sky, first.cell, DEATH, multiplier, start)
-    birth.age = min(max(birth.age, first.age), top.age)
-    return birth
+cdef inline Moment draw_birth(
+    History history, Moment first, Moment birth, double multiplier
+) noexcept nogil:
+    cdef Moment new = top_of(history)
+    cdef double start = own_clock(first, multiplier)
+    cdef double wait = opposite_wait(
+        history.rng,
+        own_clock(birth, multiplier) - start if birth.age < new.age else INFINITY,
+        own_clock(new, multiplier) - start,
+        entry_boost(first, multiplier) if history.windowed else 0,
+    )
+    if wait < INFINITY:
+        new = when(history.sky, first.cell, DEATH, multiplier, start + wait)
+        new.age = min(max(new.age, first.age), history.sky.top)
+    return new
 
 
 cdef inline Weight importance(
-    History history, Species* one, Moment first, Moment old
+    History history, Species* one, Moment first, Moment start, Moment old
 ) noexcept nogil:
-    """Of a stem under `regrow`, without the factors that the ledger prices."""
+    """Of a stem under `regrow`, without the factors that the ledger prices.
+
+    `start` is the birth where there are classes, and otherwise `first`.
+    """
     cdef Weight weight = Weight(1, 0)
-    cdef Moment start = first
     if history.sky.n_classes > 1:
-        start = locate(history.sky, one.birth)
         weight.exponent = (
             clock(start, DEATH) - clock(start, LIFE) - clock(first, DEATH) + clock(first, LIFE)
         )

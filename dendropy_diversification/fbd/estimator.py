@@ -41,7 +41,7 @@ _DIMENSIONS = {
     "fossil_rate_detail": ("subinterval",),
     "n_lineages": ("age",),
 }
-_FIRST_THINNING = 8
+_FIRST_THINNING = 12
 _TREE_STREAM, _PRIOR_STREAM, _FINDS_STREAM = range(2**21, 2**21 + 3)
 
 

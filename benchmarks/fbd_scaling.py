@@ -1,0 +1,55 @@
+"""Time and memory of the range model against the number of taxa.
+
+    python -m benchmarks.fbd_scaling [--sepkoski DATA_FOLDER] [--max-time SECONDS]
+
+Simulated records of about 100, 1,000 and 10,000 species are fitted with constant rates and
+otherwise defaults, each in a fresh process. The window stays the same, so larger records have more
+species alive at once, which is the costly way to grow. Sepkoski's ranges are fitted by period.
+Rows go to results/fbd_scaling.tsv.
+"""
+
+import argparse
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import pandas as pd
+
+import dendropy_diversification as dd
+from benchmarks.fbd_records import RESULTS, measure, replace_row
+
+SIZES = (100, 1000, 10_000)
+PATH = RESULTS / "fbd_scaling.tsv"
+
+
+def simulated(size, max_time):
+    record, _ = dd.simulate_fossils(
+        0.2, 0.2, 0.8, start_age=40, kappa=size / 7.2, bins=range(0, 40, 2), random_state=3
+    )
+    return {"record": f"simulated {size}"} | measure(record, intervals=None, max_time=max_time)[1]
+
+
+def sepkoski(data, max_time):
+    record = dd.read_fossils(data / "fossils/other/sepkoski_ranges.tsv")
+    return {"record": "Sepkoski"} | measure(record, intervals="periods", max_time=max_time)[1]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sepkoski", type=Path, help="fit these instead of the simulated records")
+    parser.add_argument("--max-time", type=float)
+    options = parser.parse_args()
+    jobs = [(sepkoski, options.sepkoski)] if options.sepkoski else [(simulated, n) for n in SIZES]
+    for job, argument in jobs:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            replace_row(PATH, pool.submit(job, argument, options.max_time).result(), "record")
+    table = pd.read_csv(PATH, sep="\t", index_col="record")
+    cost = table["cpu_seconds"] / table["n_taxa"] / table["least_ess"]
+    growth = cost["simulated 10000"] / cost["simulated 1000"]
+    print(table.assign(microseconds_per_taxon_and_draw=(1e6 * cost).round(1)).to_string())
+    print("PASS" if growth < 2 else "FAIL", f"(cost grows {growth:.2f}-fold from 1,000 to 10,000)")
+    return growth >= 2
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,148 @@
+"""What the settings and a record resolve to, and what is refused."""
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import dendropy_diversification as dd
+from dendropy_diversification.fbd.model import range_model
+from tests.fbd.helpers import estimator, record
+
+STAGED = record(a=[(90, 100), (80, 90)], b=[(70, 80), (20, 130)], c=[(66, 72)])
+
+
+def resolve(fossils, facts=None, **settings):
+    return range_model(fossils, estimator(**settings).get_params(), **facts or {})
+
+
+def test_loosely_dated_fossils_do_not_stretch_the_window():
+    model = resolve(STAGED)
+    assert model.window == (100, 66, 0, 0)
+    assert (model.rows["min_age"].min(), model.rows["max_age"].max()) == (66, 100)
+    assert any("clipped" in note for note in model.notes)
+
+
+def test_the_files_own_limits_come_before_the_fossils_and_the_users_before_both():
+    stated = dd.FossilRecord(STAGED.occurrences, start_age=145, end_age=56)
+    assert resolve(stated).window[:2] == (145, 56)
+    model = resolve(stated, {"start_age": 90, "end_age": 72})
+    assert model.window[:2] == (90, 72)
+    assert list(model.taxa["n_finds"]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("extant_sampling", "chances", "taxa"),
+    [
+        ("auto", (0, 1), "ab"),
+        ("with_fossils", (0, 1), "ab"),
+        (0.5, (0.5, 0.5), "abc"),
+        (0, (0, 0), "ab"),
+    ],
+)
+def test_meanings_of_extant_sampling(extant_sampling, chances, taxa):
+    model = resolve(record(["a", "c"], a=[3], b=[5], c=[0]), {"extant_sampling": extant_sampling})
+    assert model.window[1:] == (0, *chances)
+    assert "".join(model.taxa.index) == taxa
+    assert any("without fossils were left out" in note for note in model.notes) == (taxa == "ab")
+
+
+def test_a_holocene_fossil_is_no_status():
+    model = resolve(record(a=[(0, 0.0117)], b=[(2, 3)]))
+    assert model.window == (3, 0, 0, 0)
+    assert not model.taxa["extant"].any()
+
+
+def test_intervals_are_clipped_to_the_record_and_named():
+    assert resolve(STAGED, intervals="epochs").intervals.names == ["Upper Cretaceous"]
+    stages = resolve(STAGED, intervals="stages").intervals.names
+    assert (stages[0], len(stages), stages[-1]) == ("Cenomanian", 6, "Maastrichtian")
+    assert resolve(STAGED, intervals=[70, 500, 85]).intervals.names == ["100-85", "85-70", "70-66"]
+    assert resolve(STAGED, intervals=None).intervals.names == ["all"]
+
+
+def test_auto_takes_finer_intervals_as_the_record_grows():
+    chosen = []
+    for kappa in (3, 50, 150):
+        fossils, _ = dd.simulate_fossils(
+            0.1, 0.1, 0.5, start_age=56, kappa=kappa, bins="stages", random_state=3
+        )
+        chosen += [note for note in resolve(fossils).notes if "intervals='auto'" in note]
+    for note, word in zip(chosen, ("constant", "epochs", "stages"), strict=True):
+        assert word in note
+
+
+def test_auto_follows_the_bins_of_presence_data():
+    fossils, _ = dd.simulate_fossils(
+        0.1,
+        0.1,
+        0.5,
+        start_age=40,
+        kappa=50,
+        bins=[10, 20, 30],
+        sampling="presence",
+        random_state=1,
+    )
+    assert list(resolve(fossils).intervals.boundaries) == [30, 20, 10]
+
+
+PRESENCES = record(None, "presence", a=[(2, 4), (0, 2)])
+RANGES = record(["b"], "ranges", a=[9, 3], b=[4])
+
+
+@pytest.mark.parametrize(
+    ("fossils", "settings", "facts", "message"),
+    [
+        (STAGED, {"intervals": "stage"}, {}, "not one of"),
+        (STAGED, {"intervals": [70, -1]}, {}, "boundary"),
+        (STAGED, {"intervals": 70}, {}, "list of boundary ages"),
+        (STAGED, {"sampling": "range"}, {}, "not one of"),
+        (STAGED, {"condition": "survival"}, {}, "not one of"),
+        (STAGED, {"prior": "flat"}, {}, "not one of"),
+        (STAGED, {"sampling": "presence"}, {}, "overlaps"),
+        (STAGED, {}, {"extant_sampling": 1.5}, "probability"),
+        (STAGED, {}, {"start_age": 50, "end_age": 60}, "no length"),
+        (STAGED, {}, {"start_age": 10, "end_age": 0}, "No fossil lies"),
+        (STAGED, {"prior": dd.FBDPrior(max_origin=80)}, {"start_age": None}, "max_origin"),
+        (record(a=[3]), {}, {}, "no length"),
+        (record(a=[(900, 1000)]), {"intervals": "stages"}, {}, "Give ages in Ma"),
+        (PRESENCES, {"intervals": [3]}, {}, "inside presence bins"),
+        (PRESENCES, {"sampling": "occurrences"}, {}, "holds presence data"),
+        (RANGES, {}, {"start_age": 6}, "ranges of a run out"),
+        (RANGES, {}, {"extant_sampling": 0}, "ranges of b run out"),
+    ],
+)
+def test_refusals_name_their_cause(fossils, settings, facts, message):
+    with pytest.raises(dd.InputError, match=message):
+        estimator(**settings).fit(fossils, **facts)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        {"speciation": 0},
+        {"fossil": scipy.stats.norm()},
+        {"extinction": "flat"},
+        {"fossil_variation": 4},
+    ],
+)
+def test_unusable_priors_are_refused(prior):
+    with pytest.raises(dd.InputError, match=next(iter(prior))):
+        dd.FBDPrior(**prior)
+
+
+def test_simulated_counts_have_their_expected_values():
+    fossils, history = dd.simulate_fossils(
+        [0.5, 0.1], 0.3, [0, 2], intervals=[2], start_age=4, kappa=5000, random_state=1
+    )
+    assert (history["extinction_age"] == 0).sum() == pytest.approx(5000, rel=0.08)
+    assert len(fossils.occurrences) == pytest.approx(5000 * 2 * np.expm1(0.4) / 0.2, rel=0.06)
+    lives = history.loc[fossils.occurrences["taxon"]]
+    ages = fossils.occurrences["max_age"].to_numpy()
+    assert np.all((lives["extinction_age"] <= ages) & (ages <= lives["birth_age"].clip(upper=2)))
+
+
+def test_simulation_refuses_what_cannot_finish():
+    with pytest.raises(dd.InputError, match="max_species"):
+        dd.simulate_fossils(5, 0, 1, start_age=100, max_species=1000, random_state=1)
+    with pytest.raises(dd.InputError, match="None of 5 clades"):
+        dd.simulate_fossils(0, 1, 0, start_age=1, max_tries=5)
