@@ -25,7 +25,8 @@ REAL = {
     "plants": ("plants_74531.tre", 0.22),
 }
 SIZES = (50, 200, 1000, 5000, 20_000, 75_000)
-LIKE_BIRDS = {"lambda0": 0.2, "sigma": 0.485, "alpha": 0.724, "epsilon": 0.05}
+# Mild enough that the rates do not explode before the largest size.
+TRUTH = {"lambda0": 0.2, "sigma": 0.15, "alpha": 0.93, "epsilon": 0.1}
 
 
 def measure(tree, fraction):
@@ -53,7 +54,7 @@ def fit_real(data, name):
 
 def simulate_newick(n_tips):
     simulated = dd.simulate_clads(
-        n_tips=n_tips, sampling_fraction=0.67, random_state=1, **LIKE_BIRDS
+        n_tips=n_tips, sampling_fraction=0.67, random_state=1, **TRUTH
     )
     return simulated.reconstructed.as_string("newick", suppress_annotations=True)
 

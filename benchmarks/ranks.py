@@ -1,4 +1,4 @@
-"""Rank tests for simulation-based calibration (Talts et al. 2018).
+"""Rank tests for simulation-based calibration.
 
 If data are simulated from the prior and the sampler is right, the rank of each true value among
 its posterior draws is uniform.

@@ -2,13 +2,14 @@
 
 Going down a branch with its rate unchanged, exp(-(1 + epsilon) rate * length) D(later) / D(now) is
 the chance of passing no hidden split. At a split the next rate is drawn in proportion to the
-inheritance kernel times D. On terminal branches the table T takes the place of D.
+inheritance kernel times D. On terminal branches the table T takes the place of D. With
+propagators, the rate at the branch's end is drawn first, and that rate's column takes its place.
 """
 
 from libc.math cimport INFINITY, exp, expm1, fabs, log
-from numpy.random cimport bitgen_t
 
 from dendropy_diversification.clads._grid_loops cimport phi_functions, whole_blocks
+from dendropy_diversification.clads._inversion cimport Bracket, choose, narrow, next_guess
 from dendropy_diversification.clads._lineages cimport SAMPLED, Lineage, add_lineage
 from dendropy_diversification.clads._propagators cimport Blend, blend_at, transition
 from dendropy_diversification.clads._tables cimport HIDING, TIP, table_across, table_value
@@ -33,45 +34,6 @@ cdef inline Quadratic source_of(const double* step, int size, int cell) noexcept
     cdef double middle = step[(STEP_SOURCES + 1) * size + cell]
     cdef double last = step[(STEP_SOURCES + 2) * size + cell]
     return Quadratic(first, 4 * middle - 3 * first - last, 2 * (first - 2 * middle + last))
-
-
-# A root of a rising function, closed in on by the Illinois method.
-cdef struct Bracket:
-    double low
-    double high
-    double at_low
-    double at_high
-    int last_side
-
-
-cdef inline double next_guess(const Bracket* bracket) noexcept nogil:
-    return bracket.low + (bracket.high - bracket.low) * bracket.at_low / (
-        bracket.at_low - bracket.at_high
-    )
-
-
-cdef inline void narrow(Bracket* bracket, double guess, double miss) noexcept nogil:
-    if miss > 0:
-        bracket.at_low *= 0.5 if bracket.last_side > 0 else 1
-        bracket.high, bracket.at_high, bracket.last_side = guess, miss, 1
-    else:
-        bracket.at_high *= 0.5 if bracket.last_side < 0 else 1
-        bracket.low, bracket.at_low, bracket.last_side = guess, miss, -1
-
-
-cdef inline int choose(double* weights, int size, int fallback, bitgen_t* rng) noexcept nogil:
-    """An index in proportion to `weights`, which are overwritten; `fallback` if they are all 0."""
-    cdef double total = 0
-    cdef int k, chosen = 0
-    for k in range(size):
-        total += weights[k]
-        weights[k] = total
-    if not total > 0:
-        return fallback
-    total *= uniform(rng)
-    for k in range(size - 1):
-        chosen += weights[k] <= total
-    return chosen
 
 
 cdef class Quadrature(UpwardPass):
@@ -119,14 +81,12 @@ cdef class Quadrature(UpwardPass):
         cdef double events = 1 + self.process.epsilon
         cdef double low, log_age, u, reach, level
         cdef Lineage* lineage
-        cdef int k
+        cdef int k, n_read = whole_blocks(self.kernel.n_terms)
         while True:
             low = self.tree.at[parent].x + self.grid.spacing * uniform(self.rng)
             low += self.grid.spacing * self.aim_taps(self.tree.at[parent].x, low)
             log_age = log(self.tree.at[parent].end)
-            table_across(
-                &self.tables, TIP, branch, low + log_age, self.rows, whole_blocks(self.kernel.n_terms)
-            )
+            table_across(&self.tables, TIP, branch, low + log_age, self.rows, n_read)
             for k in range(self.kernel.n_terms):
                 self.taps[k] *= max(self.rows[k], 0.0)
             lineage = self.extend(parent, branch, low + self.choose_tap() * self.grid.spacing)
@@ -140,7 +100,8 @@ cdef class Quadrature(UpwardPass):
             ):
                 lineage.fate = SAMPLED
                 return 0
-            lineage.end = min(self.invert_tip(branch, u, reach, level) / lineage.rate, lineage.start)
+            u = self.invert_tip(branch, u, reach, level)
+            lineage.end = min(u / lineage.rate, lineage.start)
             parent = self.tree.size - 1
 
     cdef double invert_tip(self, int branch, double u, double reach, double level) noexcept nogil:
@@ -195,7 +156,7 @@ cdef class Quadrature(UpwardPass):
         cdef double events = 1 + self.process.epsilon
         cdef const double* bottom = self.bottom(branch)
         cdef int k, end_cell, first = self.first_cell[branch]
-        cdef double value, luck
+        cdef double value, luck, event_rate
         cdef Blend blend
         blend_at(&blend, &self.propagators, &self.tables, branch, self.span(branch, left))
         for k in range(self.grid.size):
@@ -204,10 +165,11 @@ cdef class Quadrature(UpwardPass):
         value = transition(&self.propagators, &blend, cell, end_cell)
         while self.tree.size - self.n_nodes <= self.most_hidden:
             luck = exponential(self.rng)
-            if cell == end_cell and (left <= least or log(value) + events * lineage.rate * left < luck):
+            event_rate = events * lineage.rate
+            if cell == end_cell and (left <= least or log(value) + event_rate * left < luck):
                 break
             if left > least and value > 0:
-                left -= self.wait(branch, cell, end_cell, left, events * lineage.rate, luck - log(value), luck)
+                left -= self.wait(branch, cell, end_cell, left, event_rate, luck - log(value), luck)
                 blend_at(&blend, &self.propagators, &self.tables, branch, self.span(branch, left))
                 cell += <int> self.kernel.shifts[0]
                 for k in range(self.kernel.n_terms):
@@ -316,7 +278,7 @@ cdef class Quadrature(UpwardPass):
         return t
 
     cdef void leave_grid(self, Py_ssize_t i) noexcept nogil:
-        """Redraw a rate given its neighbours, so that a branch's rates are not whole cells apart."""
+        """Redraw a rate given its neighbours, so that a path's rates are not whole cells apart."""
         cdef Lineage* lineage = self.tree.at + i
         cdef int branch = lineage.branch
         cdef bint is_last = i == self.path_end[branch]

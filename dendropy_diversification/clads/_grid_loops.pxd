@@ -25,8 +25,7 @@ cdef extern from "grid_loops.h" nogil:
         double* work
         double error
 
-    int use_avx2  # each module that includes the header has its own
-    bint HAS_AVX2()
+    bint choose_avx2(bint allowed)
     void apply_stencil(double* out, const Stencil* stencil, int size)
     void join(double* node, const double* right, const double* rate, int size, double* total)
     void take_step(Step* step)

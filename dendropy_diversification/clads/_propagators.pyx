@@ -10,15 +10,14 @@ from libc.math cimport INFINITY, exp, log
 from libc.string cimport memcpy, memset
 
 from dendropy_diversification.clads._grid_loops cimport (
-    HAS_AVX2,
     apply_stencil,
+    choose_avx2,
     cubic_weights,
-    use_avx2,
     whole_blocks,
 )
 from dendropy_diversification.clads._tables cimport HIDING, claim, one_table_value
 
-use_avx2 = HAS_AVX2()
+choose_avx2(True)
 
 cdef enum:
     N_STAGES = 5
@@ -61,8 +60,7 @@ cdef struct Banded:
 
 
 def allow_avx2(bint allowed):
-    global use_avx2
-    use_avx2 = allowed and HAS_AVX2()
+    return choose_avx2(allowed)
 
 
 cdef void plan_propagators(
@@ -169,12 +167,13 @@ cdef int build_propagators(
     cdef Py_ssize_t n_values = area * propagators.n_matrices * tables.n_fractions
     cdef Py_ssize_t[5] stage_shifts
     cdef double* stages  # the step's start, then its stages
+    cdef double* out
     cdef double elapsed, length
     cdef Banded system
     cdef Stencil mix
     cdef int table, index, stage, k
     claim(&propagators.memory, &propagators.capacity, n_values + (N_STAGES + 2) * area + 2 * size)
-    propagators.matrices = propagators.memory
+    out = propagators.matrices = propagators.memory
     stages = propagators.scratch = propagators.matrices + n_values
     system.size, system.matrix = size, stages + (N_STAGES + 1) * area
     system.below = max(<int> -kernel.shifts[0], 0)
@@ -203,7 +202,8 @@ cdef int build_propagators(
                 apply_stencil(stages + (stage + 1) * area, &mix, <int> area)
                 solve(&system, stages + (stage + 1) * area)
             memcpy(stages, stages + N_STAGES * area, area * sizeof(double))
-            store(propagators.matrices + (table * propagators.n_matrices + index) * area, stages, size)
+            store(out, stages, size)
+            out += area
             elapsed += length
     return 0
 

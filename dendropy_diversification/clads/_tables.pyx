@@ -14,17 +14,16 @@ from libc.stdlib cimport realloc
 
 from dendropy_diversification.clads._constant_rate cimport growth
 from dendropy_diversification.clads._grid_loops cimport (
-    HAS_AVX2,
     Stencil,
     apply_stencil,
+    choose_avx2,
     cubic_weights,
     gaussian_taps,
     phi_functions,
-    use_avx2,
     whole_blocks,
 )
 
-use_avx2 = HAS_AVX2()
+choose_avx2(True)
 
 cdef struct Solver:
     int size
@@ -40,8 +39,7 @@ cdef struct Solver:
 
 
 def allow_avx2(bint allowed):
-    global use_avx2
-    use_avx2 = allowed and HAS_AVX2()
+    return choose_avx2(allowed)
 
 
 cdef int claim(double** memory, Py_ssize_t* capacity, Py_ssize_t size) except -1 nogil:
@@ -158,9 +156,10 @@ cdef void transpose(Tables* tables, int table, int quantity) noexcept nogil:
     cdef const double* values = (
         tables.values + (<Py_ssize_t> table * N_QUANTITIES + quantity) * tables.n_points
     )
-    cdef double* out = tables.transposed + (table * N_TRANSPOSED + quantity) * transposed_size(tables)
+    cdef double* out = tables.transposed
     cdef int stride = tables.grid.subdivisions
     cdef int row, column, point
+    out += (table * N_TRANSPOSED + quantity) * transposed_size(tables)
     for row in range(stride + 3):
         for column in range(tables.row_length):
             point = (column - tables.padding) * stride + row - 1

@@ -12,13 +12,12 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
 from dendropy_diversification.clads._grid_loops cimport (
-    HAS_AVX2,
     Step,
     apply_stencil,
+    choose_avx2,
     gaussian_taps,
     join,
     take_step,
-    use_avx2,
 )
 from dendropy_diversification.clads._lineages cimport Process
 from dendropy_diversification.clads._propagators cimport (
@@ -41,7 +40,7 @@ from dendropy_diversification.clads._tables cimport (
 from dendropy_diversification.inference._density cimport log_density, table_high, table_low
 from dendropy_diversification.inference._random cimport uniform
 
-use_avx2 = HAS_AVX2()
+choose_avx2(True)
 
 cdef enum:
     N_ROWS = 15  # of scratch: three of hiding, one message and a step's work
@@ -49,9 +48,7 @@ cdef enum:
 
 def allow_avx2(bint allowed):
     """Switch the AVX2 loops off, or on where the processor has them, and say whether they run."""
-    global use_avx2
-    use_avx2 = allowed and HAS_AVX2()
-    return bool(use_avx2)
+    return choose_avx2(allowed)
 
 
 cdef class UpwardPass(ExactSampler):

@@ -92,7 +92,7 @@ typedef struct {
     double error;      /* of a second-order step, relative to the result */
 } Step;
 
-/* The fourth-order exponential Runge-Kutta scheme of Cox and Matthews (2002).
+/* The fourth-order exponential Runge-Kutta scheme of Cox and Matthews.
  *
  * K D is close to D, so gamma * D, with gamma near `hiding`, moves from the explicit term to the one
  * that is integrated exactly. The rest is small and allows long steps. Gamma fades where

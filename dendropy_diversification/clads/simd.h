@@ -72,4 +72,10 @@ static int use_avx2 = 0;
     static inline void name parameters { name##_body arguments; }
 #endif
 
+/* Each module that includes this header has its own switch. Returns whether AVX2 is now in use. */
+static inline int choose_avx2(int allowed)
+{
+    return use_avx2 = allowed && HAS_AVX2();
+}
+
 #endif

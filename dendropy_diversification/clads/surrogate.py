@@ -1,9 +1,9 @@
 """Learns a proposal for a smooth posterior of up to three dimensions from few evaluations.
 
 Points are normal scores of the prior, so they are unbounded and the prior is standard normal.
-Newton steps find the peak. Then a smooth surface through the evaluated points is tabulated on a grid of
-cells, sampled, and refitted until it predicts its own draws. The surface only ever proposes:
-importance weights come from the true density.
+Newton steps find the peak. Then a smooth surface through the evaluated points is tabulated on a
+grid of cells, sampled, and refitted until it predicts its own draws. The surface only ever
+proposes: importance weights come from the true density.
 """
 
 import itertools
