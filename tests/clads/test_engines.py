@@ -1,0 +1,216 @@
+"""Both engines against posteriors known by other means, and against each other."""
+
+import math
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+from scipy.special import logsumexp, softmax
+
+import dendropy_diversification as dd
+from dendropy_diversification.clads import augmentation, importance
+from dendropy_diversification.clads.data import TreeData
+from dendropy_diversification.clads.grids import Accuracy
+from dendropy_diversification.clads.likelihood import Likelihood
+from dendropy_diversification.clads.parameters import PARAMETERS, Parameters
+from tests.clads.helpers import (
+    QUICK,
+    SIX_TIPS,
+    TWELVE_TIPS,
+    assert_agree,
+    fit,
+    force_crossing,
+    independent_mean,
+    newick,
+    posterior_mean,
+)
+from tests.clads.twins import TwinLikelihood, constant_rate_log_likelihood
+
+METHODS = ("quadrature", "augmentation")
+HELD = {"sigma2": 0.16, "log_alpha": math.log(0.9), "epsilon": 0.3}
+# Small trees say little, and under wider priors a chain spends long among exploding rates.
+MILD = {
+    "sigma2": stats.uniform(0.02, 0.3),
+    "log_alpha": stats.norm(-0.15, 0.1),
+    "epsilon": stats.uniform(0, 0.8),
+    "lambda0": stats.lognorm(0.8, scale=0.7),
+}
+BY_CLADE = dict.fromkeys("ABCDEFGH", 0.9) | {"I": 0.6} | dict.fromkeys("JKL", 0.25)
+
+
+def assert_evidence(clads, expected):
+    if clads.method_ == "quadrature":
+        assert clads.log_evidence_error_ < 0.03
+        # The grid's own error is measured, and so known only roughly.
+        error = math.hypot(clads.log_evidence_error_, 0.002)
+        assert_agree((clads.log_evidence_, error), (expected, 0), "evidence")
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("condition", ["none", "survival"])
+@pytest.mark.parametrize("sigma2", [0, 0.006**2])
+def test_constant_rates_give_the_closed_forms_posterior(method, condition, sigma2):
+    quantiles = (np.arange(300) + 0.5) / 300
+    rate, epsilon = np.meshgrid(MILD["lambda0"].ppf(quantiles), MILD["epsilon"].ppf(quantiles))
+    exact = constant_rate_log_likelihood(newick(SIX_TIPS), rate, epsilon, 0.6, condition)
+    prior = dd.ClaDSPrior(**MILD | {"sigma2": sigma2, "log_alpha": 0})
+    clads = fit(SIX_TIPS, 0.6, method=method, condition=condition, prior=prior, min_ess=800)
+    for name, values in (("lambda0", rate), ("epsilon", epsilon)):
+        for power in (1, 2):
+            expected = np.sum(softmax(exact) * values**power)
+            assert_agree(posterior_mean(clads.posterior_[name] ** power), (expected, 0), name)
+    assert_evidence(clads, logsumexp(exact) - math.log(exact.size))
+
+
+@pytest.mark.parametrize("text", ["(A:2,B:2);", SIX_TIPS])
+def test_varying_rates_give_the_twins_posterior(text):
+    nodes, node_weights = np.polynomial.legendre.leggauss(5)
+    variances, rates = 0.3 + 0.25 * nodes, MILD["lambda0"].ppf((np.arange(400) + 0.5) / 400)
+    twins = [TwinLikelihood(newick(text), math.sqrt(v), 0.9, 0.3, 0.6) for v in variances]
+    mass = np.exp([twin(rates) for twin in twins]) * node_weights[:, None] / (2 * len(rates))
+    prior = dd.ClaDSPrior(**MILD | HELD | {"sigma2": stats.uniform(0.05, 0.5)})
+    for method in METHODS:
+        clads = fit(text, 0.6, method=method, prior=prior, min_ess=1500)
+        for draws, expected in (
+            (clads.posterior_["sigma"] ** 2, np.average(variances, weights=mass.sum(axis=1))),
+            (np.log(clads.posterior_["lambda0"]), np.average(np.log(rates), weights=mass.sum(0))),
+        ):
+            assert_agree(posterior_mean(draws), (expected, 0), method)
+        assert_evidence(clads, math.log(mass.sum()))
+
+
+@pytest.mark.parametrize(
+    ("text", "fraction", "changes", "settings"),
+    [
+        pytest.param(TWELVE_TIPS, 0.7, {}, {}, id="usual"),
+        pytest.param(TWELVE_TIPS, BY_CLADE, {}, {"condition": "none"}, id="by clade"),
+        pytest.param(SIX_TIPS, 0.1, {}, {}, id="a tenth sampled"),
+        pytest.param(TWELVE_TIPS, 1, {}, {"model": "clads0"}, id="nothing hidden"),
+        pytest.param(SIX_TIPS, 1, {"lambda0": 0.8}, {}, id="fixed lambda0"),
+        pytest.param(
+            SIX_TIPS,
+            0.8,
+            {"epsilon": stats.uniform(1, 0.4), "lambda0": stats.uniform(0.2, 1)},
+            {},
+            id="more deaths than births",
+        ),
+        pytest.param(
+            TWELVE_TIPS,
+            0.8,
+            {"log_alpha": stats.norm(-0.5, 0.5), "scale_log_alpha_by_sigma": True},
+            {},
+            id="trend scaled by sigma",
+        ),
+        pytest.param("((A:1,B:1,C:1):1,(D:1.5,E:1.5):0.5);", 0.7, {}, {}, id="polytomy"),
+    ],
+)
+def test_the_engines_agree_on_parameters_rates_and_curves(text, fraction, changes, settings):
+    settings = settings | {"prior": dd.ClaDSPrior(**MILD | changes), "n_time_slices": 7}
+    fits = [fit(text, fraction, method=method, min_ess=600, **settings) for method in METHODS]
+    assert all(clads.converged_ for clads in fits)
+    for name in (*PARAMETERS, "branch_rate", "tip_rate", "n_lineages", "mean_rate"):
+        draws = [clads.posterior_[name].values.astype(float) for clads in fits]
+        if name != "epsilon":
+            draws = [np.log(values) for values in draws]
+        assert_agree(*map(posterior_mean, draws), name)
+        spreads = [np.abs(values - draws[0].mean(axis=(0, 1))) for values in draws]
+        assert_agree(*map(posterior_mean, spreads), f"spread of {name}")
+
+
+def test_steps_and_propagators_draw_alike_at_high_turnover(monkeypatch):
+    likelihood = Likelihood(TreeData.checked(newick(TWELVE_TIPS), BY_CLADE).resolved(0), True)
+    parameters, rng, means = Parameters.checked(3, 0.4, 0.9, 0.9), np.random.default_rng(1), []
+    for way in ("steps", "propagators"):
+        force_crossing(monkeypatch, way)
+        sampler = likelihood.evaluate(parameters, Accuracy(), rng)[1]
+        rows = [np.c_[sampler.rates(), sampler.curves(7)] for _ in range(5000) if sampler.draw()]
+        assert len(rows) == 5000
+        means.append(independent_mean(np.log(rows)))
+        monkeypatch.undo()
+    assert_agree(*means)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("text", [SIX_TIPS, "((A:1,B:1,C:1):1,D:2);"])
+def test_one_seed_gives_one_result_whatever_the_threads(method, text):
+    settings = QUICK | {"method": method, "prior": dd.ClaDSPrior(**MILD)}
+    one, three = (fit(text, 0.7, n_jobs=n_jobs, **settings) for n_jobs in (1, 3))
+    xr.testing.assert_identical(one.posterior_, three.posterior_)
+    np.testing.assert_equal(one.log_evidence_, three.log_evidence_)
+    assert not one.posterior_.equals(fit(text, 0.7, random_state=2, **settings).posterior_)
+
+
+def test_the_evidence_varies_between_seeds_as_its_error_says():
+    fits = [fit(SIX_TIPS, 0.7, model="birth_death", random_state=i, **QUICK) for i in range(30)]
+    values = np.array([clads.log_evidence_ for clads in fits])
+    errors = np.array([clads.log_evidence_error_ for clads in fits])
+    assert 0.4 < values.std(ddof=1) / np.sqrt(np.mean(errors**2)) < 1.8
+
+
+def test_duplicated_draws_do_not_count_towards_the_effective_size(monkeypatch):
+    monkeypatch.setattr(importance, "_YIELD", 3.0)
+    clads = fit(SIX_TIPS, 0.7, prior=dd.ClaDSPrior(**MILD), min_ess=150, max_rhat=1.2)
+    sigma = clads.posterior_["sigma"].values
+    n_distinct = len(np.unique(sigma))
+    assert clads.converged_ and 150 <= n_distinct < sigma.size / 2
+    assert (clads.summary(checks=False)["ess"] <= n_distinct + 1).all()
+
+
+def test_draws_are_not_confined_to_a_grid():
+    clads = fit(SIX_TIPS, 0.3, prior=dd.ClaDSPrior(**HELD))
+    posterior = np.log(clads.posterior_[["lambda0", "branch_rate", "tip_rate"]].astype(float))
+    steps = [
+        math.log(node.annotations.get_value("rate") / parent.annotations.get_value("rate"))
+        for tree in clads.sample_trees(200)
+        for node in tree
+        if (parent := node.parent_node) and node.is_internal()
+    ]
+    rates = posterior["branch_rate"].values.reshape(-1, 10)
+    for values in (
+        posterior["lambda0"].values.ravel(),
+        posterior["tip_rate"].values[..., 0].ravel(),
+        rates[:, 0],
+        rates[:, 1] - rates[:, 0],
+        np.array(steps),
+    ):
+        # Values on a lattice would share their phase at its frequency.
+        phases = np.outer(values, 2 * np.pi / np.geomspace(0.02, 0.6, 3000))
+        power = np.abs(np.exp(1j * phases).sum(axis=0)) ** 2 / len(values)
+        assert power.max() < 30
+
+
+def test_a_coarse_grid_is_not_called_converged(monkeypatch):
+    evaluate = Likelihood.evaluate
+
+    def inexact(self, parameters, accuracy, rng):
+        value, sampler = evaluate(self, parameters, accuracy, rng)
+        return value + rng.uniform(-0.4, 0.4), sampler
+
+    monkeypatch.setattr(Likelihood, "evaluate", inexact)
+    monkeypatch.setattr(importance, "FINEST", 1)
+    with pytest.warns(dd.ConvergenceWarning, match="grid's error"):
+        assert not fit(SIX_TIPS, prior=dd.ClaDSPrior(**HELD), **QUICK).converged_
+
+
+def test_heavy_tailed_weights_are_not_called_converged(monkeypatch):
+    monkeypatch.setattr(importance, "pareto_shape", lambda _: 0.9)
+    monkeypatch.setattr(importance, "_HARMLESS_WEIGHT", 1)
+    with pytest.warns(dd.ConvergenceWarning, match="heavy tail"):
+        assert not fit(SIX_TIPS, model="yule", **QUICK).converged_
+
+
+def test_a_branch_may_hide_hundreds_of_lineages(monkeypatch):
+    """Given one sample, a Yule clade's size is negative binomial. No cap may cut it short."""
+    growth, f = math.exp(6), 0.002
+    missed = (1 - f) * (1 - 1 / growth)
+    expected = 2 * (1 + missed) / (1 - missed)
+    settings = {"model": "yule", "prior": dd.ClaDSPrior(lambda0=6), "n_time_slices": 1}
+    for method in METHODS:
+        clads = fit("(A:1,B:1);", f, method=method, **settings)
+        living = clads.posterior_["n_lineages"].sel(age=0)
+        assert_agree(posterior_mean(living), (expected, 0), method)
+
+    monkeypatch.setattr(augmentation, "MOST_HIDDEN", 1000)
+    with pytest.warns(dd.ConvergenceWarning, match="near the cap"):
+        fit("(A:1,B:1);", f, method="augmentation", **settings | QUICK)

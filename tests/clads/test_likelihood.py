@@ -1,0 +1,185 @@
+"""The likelihood of a reconstructed tree, against a plain twin and closed forms."""
+
+import math
+
+import numpy as np
+import pytest
+
+import dendropy_diversification as dd
+from dendropy_diversification.clads import _propagators, _tables, _upward, grids, likelihood
+from dendropy_diversification.clads._proposals import weigh_branches
+from dendropy_diversification.clads.data import TreeData
+from dendropy_diversification.clads.parameters import Parameters
+from tests.clads.helpers import (
+    SIX_TIPS,
+    THREE_TIP_LOG_LIKELIHOOD,
+    THREE_TIP_MODEL,
+    THREE_TIPS,
+    TWELVE_TIPS,
+    assert_agree,
+    force_crossing,
+    independent_mean,
+    newick,
+)
+from tests.clads.twins import TwinLikelihood, constant_rate_log_likelihood
+
+USUAL = {"lambda0": 0.5, "sigma": 0.4, "alpha": 0.9, "epsilon": 0.3}
+WAYS = ("steps", "propagators")
+BY_TIP = {"A": 0.2, "B": 0.5, "C": 1.0, "D": 0.9, "E": 0.9, "F": 0.35}
+
+
+def log_likelihood(text, **changes):
+    return newick(text).diversification.log_likelihood(**USUAL | changes)
+
+
+@pytest.mark.parametrize(
+    ("text", "sigma", "alpha", "epsilon", "fraction"),
+    [
+        ("(A:2,B:2);", 0.4, 0.9, 0.3, 0.7),
+        (SIX_TIPS, 0.4, 0.9, 0.0, 1.0),
+        (SIX_TIPS, 0.15, 1.1, 0.5, 1.0),
+        (SIX_TIPS, 0.8, 0.6, 0.0, 0.1),
+        (SIX_TIPS, 0.3, 0.9, 1.0, 0.5),
+        (SIX_TIPS, 0.4, 0.8, 1.6, 0.8),
+        (SIX_TIPS, 0.4, 0.9, 0.3, BY_TIP),
+    ],
+)
+@pytest.mark.parametrize("way", WAYS)
+def test_it_matches_the_plain_twin(text, sigma, alpha, epsilon, fraction, way, monkeypatch):
+    force_crossing(monkeypatch, way)
+    model = {"sigma": sigma, "alpha": alpha, "epsilon": epsilon, "sampling_fraction": fraction}
+    twin = TwinLikelihood(newick(text), *model.values())
+    for condition in ("none", "survival"):
+        for lambda0, tolerance in ((0.2, 0.01), (1.0, 0.001)):
+            ours = log_likelihood(
+                text, **model, lambda0=lambda0, condition=condition, tolerance=tolerance
+            )
+            assert ours == pytest.approx(twin(lambda0, condition), abs=tolerance)
+
+
+@pytest.mark.parametrize("epsilon", [0.3, 0.97])
+def test_steps_and_propagators_agree_on_a_larger_tree(epsilon, monkeypatch):
+    tree = dd.simulate_clads(n_tips=100, random_state=1, **USUAL).reconstructed
+    ours = likelihood.Likelihood(TreeData.checked(tree, 0.4).resolved(0), survival=True)
+    parameters, values = Parameters.checked(**USUAL | {"epsilon": epsilon}), []
+    for way in WAYS:
+        force_crossing(monkeypatch, way)
+        value, accuracy = ours.refine(parameters, 0.005)
+        kernel = ours.evaluate(parameters, accuracy, np.random.default_rng(1))[1]
+        assert kernel.uses_propagators == (way == "propagators")
+        values.append(value)
+        monkeypatch.undo()
+    assert values[0] == pytest.approx(values[1], abs=0.01)
+
+
+def test_the_three_tip_value():
+    ours = log_likelihood(THREE_TIPS, **THREE_TIP_MODEL, condition="none", tolerance=1e-4)
+    assert ours == pytest.approx(THREE_TIP_LOG_LIKELIHOOD, abs=2e-4)
+
+
+def test_augmentation_weights_count_the_lineages_that_could_continue_a_branch():
+    """The mean of the weights in the acceptance ratio is the likelihood only with that count."""
+    lambda0, sigma, alpha, epsilon, f = THREE_TIP_MODEL.values()
+    process = {"sigma": sigma, "drift": math.log(alpha), "epsilon": epsilon}
+    rng = np.random.default_rng(1)
+
+    def branch(parent_x, start, end):
+        x = rng.normal(parent_x + process["drift"], sigma)
+        return weigh_branches(x, start, end, f, process, rng)
+
+    root = np.full(300_000, math.log(lambda0))
+    inner, x = branch(root, 4, 1.5)
+    tips = branch(root, 4, 0)[0] + branch(x, 1.5, 0)[0] + branch(x, 1.5, 0)[0]
+    estimate = independent_mean(f**3 * np.exp(inner + x + tips))
+    assert estimate[1] < 0.01 * estimate[0]
+    assert_agree(estimate, (math.exp(THREE_TIP_LOG_LIKELIHOOD), 0))
+
+
+@pytest.mark.parametrize("condition", ["none", "survival"])
+@pytest.mark.parametrize(("epsilon", "f"), [(0, 1), (0.6, 0.4), (1.5, 0.9)])
+def test_it_tends_to_the_constant_rate_closed_form(epsilon, f, condition):
+    exact = constant_rate_log_likelihood(newick(TWELVE_TIPS), 0.5, epsilon, f, condition)
+    model = {"alpha": 1, "epsilon": epsilon, "sampling_fraction": f, "condition": condition}
+    wide, narrow, none = (
+        abs(log_likelihood(TWELVE_TIPS, **model, sigma=sigma, tolerance=1e-3) - exact)
+        for sigma in (0.2, 0.002, 0)
+    )
+    assert none < 1e-9 and narrow < 2e-3 < wide
+
+
+def test_constant_rates_are_continuous_through_a_turnover_of_one():
+    below, at, above = (
+        log_likelihood(SIX_TIPS, sigma=0, alpha=1, epsilon=epsilon, sampling_fraction=0.5)
+        for epsilon in (1 - 1e-4, 1, 1 + 1e-4)
+    )
+    assert at == pytest.approx((below + above) / 2, abs=1e-7)
+
+
+def test_the_unit_of_time_only_rescales_the_density():
+    tree = newick(SIX_TIPS)
+    tree.scale_edges(1e6)
+    rescaled = tree.diversification.log_likelihood(**USUAL | {"lambda0": 0.5e-6})
+    assert rescaled + 4 * math.log(1e6) == pytest.approx(log_likelihood(SIX_TIPS), abs=0.01)
+
+
+def test_a_root_edge_and_the_order_of_sisters_change_nothing():
+    turned = log_likelihood("((C:1.5,B:1.5):2.5,A:4):7;")
+    assert turned == pytest.approx(log_likelihood(THREE_TIPS), abs=0.01)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_portable_loops_give_what_avx2_gives(way, monkeypatch):
+    force_crossing(monkeypatch, way)
+    modules = (_propagators, _tables, _upward)
+    if not _upward.allow_avx2(True):
+        pytest.skip("this processor has only the portable loops")
+    quick = log_likelihood(TWELVE_TIPS, sampling_fraction=0.5)
+    try:
+        for module in modules:
+            assert not module.allow_avx2(False)
+        portable = log_likelihood(TWELVE_TIPS, sampling_fraction=0.5)
+    finally:
+        for module in modules:
+            module.allow_avx2(True)
+    assert portable == pytest.approx(quick, abs=1e-6)
+
+
+def test_many_fractions_are_interpolated_from_few_tables(monkeypatch):
+    tree = dd.simulate_clads(n_tips=150, random_state=1, **USUAL).reconstructed
+    labels = [tip.taxon.label for tip in tree.leaf_node_iter()]
+    fractions = dict(zip(labels, np.geomspace(0.15, 1, len(labels)), strict=True))
+    binary = TreeData.checked(tree, fractions).resolved(0)
+    assert len(grids.mix_fractions(binary, grids.Accuracy()).fractions) < 20
+    interpolated = tree.diversification.log_likelihood(**USUAL, sampling_fraction=fractions)
+
+    distinct, table_of = np.unique(binary.fraction, return_inverse=True)
+    assert len(distinct) > 250
+    weights = np.tile([1.0, 0, 0, 0], (len(table_of), 1))
+    one_each = grids.Mixture(distinct, table_of.astype(np.intc), weights, 1)
+    monkeypatch.setattr(likelihood, "mix_fractions", lambda *_: one_each)
+    exact = tree.diversification.log_likelihood(**USUAL, sampling_fraction=fractions)
+    assert 0 < abs(interpolated - exact) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"lambda0": 0}, "lambda0"),
+        ({"sigma": -0.1}, "sigma"),
+        ({"sigma": 50}, "sigma.*limit"),
+        ({"sigma": 0}, "needs alpha=1"),
+        ({"alpha": 0}, "alpha"),
+        ({"epsilon": math.nan}, "epsilon"),
+        ({"condition": "Survive"}, "condition"),
+        ({"tolerance": 0}, "tolerance"),
+        ({"sampling_fraction": 1.2}, "fraction"),
+    ],
+)
+def test_bad_values_are_named(changes, message):
+    with pytest.raises(dd.InputError, match=message):
+        log_likelihood(THREE_TIPS, **changes)
+
+
+def test_a_polytomy_has_no_single_likelihood():
+    with pytest.raises(dd.InputError, match="polytomies"):
+        log_likelihood("(A:1,B:1,C:1);")
