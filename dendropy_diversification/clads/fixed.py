@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dendropy_diversification.clads._lineages import CompleteTreeSampler
+from dendropy_diversification.clads._doomed import ExactSampler
 from dendropy_diversification.clads.complete_trees import complete_tree_of
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.grids import Accuracy
@@ -55,7 +55,7 @@ def log_likelihood(
 
 def condition_on_each(
     data: TreeData, draws: Sequence[Parameters], survival: bool, seed: int
-) -> Iterator[tuple[float, CompleteTreeSampler | None, BinaryTree]]:
+) -> Iterator[tuple[float, ExactSampler | None, BinaryTree]]:
     """For each set of parameters: the log likelihood, a sampler to draw from, and its tree.
 
     Polytomies are resolved anew each time. There is no sampler where the likelihood is 0.
@@ -74,7 +74,7 @@ def condition_on_each(
         yield value, sampler if value > -math.inf else None, likelihood.tree
 
 
-def drawn(sampler: Any) -> CompleteTreeSampler:
+def drawn(sampler: ExactSampler | None) -> ExactSampler:
     """The sampler, holding a fresh complete tree."""
     if sampler is None or not any(sampler.draw() for _ in range(_MOST_TRIES)):
         raise InputError(

@@ -32,6 +32,8 @@ FIXED_BY_MODEL: dict[str, dict[str, float]] = {
 }
 _FEWEST_TIPS_FOR_FLAT = 5
 _LARGEST_TREND = 10.0
+_NEGLIGIBLE_SIGMA = 0.003
+_FAR_TAIL = -3.5  # a normal score, with 0.02% of the prior below it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,6 +161,10 @@ class Prior(NamedTuple):
         """From the four coordinates; NaN for log lambda0 leaves it to be integrated out."""
         log_variance, trend, log_epsilon, log_lambda0 = map(float, coordinates)
         sigma = math.exp(log_variance / 2)
+        if sigma < _NEGLIGIBLE_SIGMA:
+            # A prior's far tail can ask for grids too fine to hold, to no effect on the likelihood.
+            tail = math.exp(float(self.log_variance.from_score(_FAR_TAIL)) / 2)
+            sigma = max(sigma, min(tail, _NEGLIGIBLE_SIGMA))
         drift = trend * sigma if self.trend_scales_with_sigma else trend
         root = None if math.isnan(log_lambda0) else log_lambda0
         return Parameters(sigma, drift, math.exp(log_epsilon), root)

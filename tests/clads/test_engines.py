@@ -14,6 +14,7 @@ from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.grids import Accuracy
 from dendropy_diversification.clads.likelihood import Likelihood
 from dendropy_diversification.clads.parameters import PARAMETERS, Parameters
+from dendropy_diversification.clads.priors import prepare_prior
 from tests.clads.helpers import (
     QUICK,
     SIX_TIPS,
@@ -139,6 +140,16 @@ def test_one_seed_gives_one_result_whatever_the_threads(method, text):
     xr.testing.assert_identical(one.posterior_, three.posterior_)
     np.testing.assert_equal(one.log_evidence_, three.log_evidence_)
     assert not one.posterior_.equals(fit(text, 0.7, random_state=2, **settings).posterior_)
+
+
+def test_a_prior_that_reaches_down_to_no_variation_asks_for_no_impossible_grid():
+    prior = dd.ClaDSPrior(**HELD | {"sigma2": stats.expon(scale=0.05)})
+    prepared = prepare_prior(prior, "clads2", "none", 6, 1)
+    for score, least, most in ((-9, 0.002, 0.003), (-3, 0.0082, 0.0083)):
+        log_variance = prepared.log_variance.from_score(score)
+        assert least <= prepared.parameters([log_variance, 0, 0, 0]).sigma <= most
+    fits = [fit(SIX_TIPS, 0.7, prior=prior, method=method, min_ess=1000) for method in METHODS]
+    assert_agree(*(posterior_mean(clads.posterior_["sigma"]) for clads in fits))
 
 
 def test_the_evidence_varies_between_seeds_as_its_error_says():

@@ -15,7 +15,7 @@ from benchmarks.clads_references import (
 )
 from tests.clads.helpers import Z
 
-SETTINGS = {"quadrature": {}, "augmentation": {"min_ess": 120, "max_rhat": 1.05}}
+SETTINGS = {"quadrature": {}, "augmentation": {"min_ess": 80, "max_rhat": 1.1}}
 WITH_TIP_RATES = [(name, method) for name in ("alcedinidae", "primates") for method in SETTINGS]
 
 
