@@ -1,0 +1,267 @@
+"""Section 3.4 of Maliet and Morlon (2020), repeated with the quadrature engine.
+
+    python -m benchmarks.clads_paper_study ROWS.jsonl [--trees 1200]
+
+Trees are simulated and fitted as in the paper, twelve cells in turn. Each adds a line to
+ROWS.jsonl, and a later run goes on from there. Fits that do not converge are counted, and coverage
+is given with and without them.
+
+The paper does not simulate from the prior that it fits, so its intervals need not cover 95% of the
+time. The study passes if they do once the draws are reweighted to the distribution that was
+simulated, and if tip rates are closer to the truth than DR is in every cell.
+"""
+
+import argparse
+import itertools
+import math
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.stats
+
+from benchmarks.clads_calibration import PARAMETERS, quick_fit, resume, tree_and_truth
+from benchmarks.ranks import FAMILY_LEVEL
+from dendropy_diversification.clads._lineages import Fate
+from dendropy_diversification.clads._simulate import Simulator
+from dendropy_diversification.clads.parameters import Parameters
+from dendropy_diversification.clads.simulation import most_alive_for, sampled_at
+from dendropy_diversification.errors import InputError
+from dendropy_diversification.inference.summaries import describe
+from dendropy_diversification.trees._walks import sum_over_clade
+from dendropy_diversification.trees.statistics import dr
+
+CELLS = list(itertools.product((50, 100, 200, 500), (1.0, 0.9, 0.5)))
+LAMBDA0 = 0.1
+LARGEST_M = 1.3
+N_TIME_SLICES = 50
+MAX_TIME = 30  # seconds
+MOST_LINEAGES = 3_000_000  # simulated for one tree
+CURVES = ["n_lineages", "mean_rate"]
+RATES = ["branch_rate", "tip_rate"]
+
+
+def draw_truth(rng):
+    while True:
+        variance, log_alpha = 0.05 / rng.gamma(0.5), rng.normal(-0.05, 0.1)
+        if log_alpha + variance / 2 < math.log(LARGEST_M):
+            return {
+                "sigma": math.sqrt(variance),
+                "alpha": math.exp(log_alpha),
+                "epsilon": rng.uniform(),
+                "lambda0": LAMBDA0,
+            }
+
+
+def sample_tips(lineages, fraction, rng):
+    """Keep each living tip with chance `fraction`, given that both crown lineages keep one."""
+    living = np.flatnonzero(lineages["fate"] == Fate.SAMPLED)
+    while True:
+        kept = rng.random(len(living)) < fraction
+        if len(set(lineages["branch"][living[kept]])) == 2:
+            break
+    lineages["fate"][living[~kept]] = Fate.UNSAMPLED
+    n_sampled = sum_over_clade(lineages["parent"], lineages["fate"] == Fate.SAMPLED)
+    return lineages | {"observed": n_sampled > 0}
+
+
+def first_run_to_reach(size, parameters, rng):
+    """The paper's section 6.3: a random moment at that size, of one run; None if none gets there.
+
+    `simulate_clads` differs, in that it weighs many runs by their time at that size.
+    """
+    simulator = Simulator(parameters.log_lambda0, parameters.process, rng)
+    most_alive = most_alive_for(size, 1, parameters.epsilon)
+    while simulator.n_simulated < MOST_LINEAGES:
+        _, moment = simulator.run_past_size(size, 1, most_alive, MOST_LINEAGES, 0)
+        if moment < math.inf:
+            return sampled_at(simulator.held_lineages(), moment, size, rng)
+    return None
+
+
+def simulate(n_tips, fraction, rng):
+    """The parameters, tree and true arrays, and a count of the tries refused, by reason."""
+    refused = {"unreachable": 0, "extreme_lengths": 0}
+    while True:
+        truth = draw_truth(rng)
+        complete = first_run_to_reach(int(n_tips / fraction), Parameters.checked(**truth), rng)
+        if complete is None:
+            refused["unreachable"] += 1
+            continue
+        tree, arrays = tree_and_truth(sample_tips(complete, fraction, rng), N_TIME_SLICES)
+        lengths = tree.length[1:]
+        if lengths.min() >= max(1e-10, 1e-6 * lengths.max()):
+            return truth, tree, arrays, refused
+        refused["extreme_lengths"] += 1
+
+
+def central_interval(draws):
+    """These quantiles hold a further draw 95% of the time, however few the draws are."""
+    return np.quantile(draws, [0.025, 0.975], axis=(0, 1), method="weibull")
+
+
+def accuracy(name, estimate, truth):
+    """The paper's three statistics, on log rates."""
+    estimate, truth = np.log(estimate), np.log(truth)
+    covariance = np.cov(truth, estimate)
+    return {
+        f"{name} correlation": np.corrcoef(truth, estimate)[0, 1],
+        f"{name} slope": covariance[0, 1] / covariance[0, 0],
+        f"{name} relative error": np.exp(np.mean(estimate - truth)),
+        f"{name} rmse": np.sqrt(np.mean((estimate - truth) ** 2)),
+    }
+
+
+def replicate(index, **settings):
+    n_tips, fraction = CELLS[index % len(CELLS)]
+    rng = np.random.default_rng([2, index])
+    began = time.process_time()
+    truth, tree, arrays, refused = simulate(n_tips, fraction, rng)
+    simulated = time.process_time()
+    row = {"n_tips": n_tips, "fraction": fraction, **truth, **refused}
+    row["simulation_seconds"] = simulated - began
+    settings = {"method": "quadrature", "max_time": MAX_TIME} | settings
+    try:
+        fit = quick_fit(tree, fraction, rng, prior="maliet2020", condition="none", **settings)
+    except InputError as error:
+        return row | {"problems": f"refused: {error}", "seconds": time.process_time() - simulated}
+    row |= {"problems": "; ".join(fit.problems_), "seconds": time.process_time() - simulated}
+    posterior = {name: fit.posterior_[name].values for name in truth | arrays}
+    for name, value in (truth | arrays).items():
+        low, high = central_interval(posterior[name])
+        described = describe(posterior[name], log_mode=name in ("lambda0", *RATES))
+        row[f"{name} below"], row[f"{name} above"] = np.mean(value < low), np.mean(value > high)
+        row[f"{name} hpd"] = np.mean((described.hpd_low <= value) & (value <= described.hpd_high))
+        if name in RATES:
+            row |= accuracy(name, described.mode, value)
+        elif name in PARAMETERS:
+            row[f"{name} mode"] = described.mode[0]
+    row["scalars"] = {
+        name: [float(f"{value:.5g}") for value in (true_value, *draws.ravel())]
+        for (name, true_value), draws in zip(
+            scalars(truth | arrays).items(), scalars(posterior).values(), strict=True
+        )
+    }
+    return row | accuracy("dr", dr(tree), arrays["tip_rate"])
+
+
+def scalars(values):
+    """What reweighting needs: the parameters, the curves at mid-age and the total rate now."""
+    return {
+        **{name: values[name] for name in PARAMETERS},
+        **{name: values[name][..., N_TIME_SLICES // 2] for name in CURVES},
+        "total_rate": values["n_lineages"][..., -1] * values["mean_rate"][..., -1],
+    }
+
+
+def weights(values, size):
+    """The simulated distribution over the fitted one, with each difference added in turn.
+
+    A run that reaches `size` gives one tree however long it stays there, which is about
+    1 / (total rate * (1 - epsilon)). Runs are repeated until one does, which has a chance near
+    (1 - epsilon)^2. Both hold for constant rates, so the last weights are approximate.
+    """
+    m = values["alpha"] * np.exp(values["sigma"] ** 2 / 2)
+    in_range = (m < LARGEST_M) & (values["epsilon"] < 1)
+    tilt = values["total_rate"] / (np.abs(1 - values["epsilon"]) + 1 / size)
+    return {
+        "as fitted": np.ones(len(m)),
+        "truncated": 1.0 * in_range,
+        "reweighted": in_range * tilt,
+    }
+
+
+def weighted_ranks(fits):
+    """Each truth's rank among weighted draws. It carries its own weight, as one of them would."""
+    rng = np.random.default_rng(3)
+    ranks = {}
+    for index, fit in enumerate(fits.itertuples()):
+        values = {name: np.array(column) for name, column in fit.scalars.items()}
+        for kind, weight in weights(values, fit.n_tips / fit.fraction).items():
+            ranks[kind, index] = {
+                name: weight @ ((column < column[0]) + rng.uniform() * (column == column[0]))
+                for name, column in values.items()
+                if name != "total_rate"
+            }
+            ranks[kind, index] = pd.Series(ranks[kind, index]) / weight.sum()
+    return pd.DataFrame(ranks).T
+
+
+def coverage(fits):
+    """The share of true values inside, below and above the central interval, and in the HPD."""
+    table = pd.DataFrame(
+        {
+            side: {name: fits[f"{name} {side}"].mean() for name in (*PARAMETERS, *RATES, *CURVES)}
+            for side in ("below", "above", "hpd")
+        }
+    )
+    return table.assign(inside=1 - table["below"] - table["above"])
+
+
+def curve_coverage(fits):
+    missed = pd.DataFrame({name: fits[f"{name} below"] + fits[f"{name} above"] for name in CURVES})
+    return pd.DataFrame({"at every age": (missed == 0).mean(), "at 80%": (missed <= 0.2).mean()})
+
+
+def by_cell(rows, fits):
+    cell = ["n_tips", "fraction"]
+    effort = rows.assign(unconverged=rows["problems"] != "").groupby(cell)
+    counts = {
+        "trees": effort.size(),
+        "unconverged": effort["unconverged"].sum(),
+        "median seconds": effort["seconds"].median(),
+    }
+    inside = {
+        f"{name} inside": 1 - fits[f"{name} below"] - fits[f"{name} above"]
+        for name in (*PARAMETERS, *CURVES)
+    }
+    statistics = fits.filter(regex="correlation|slope|relative error|rmse").columns
+    groups = fits.assign(**inside).groupby(cell)
+    return pd.DataFrame(counts).join([groups[list(inside)].mean(), groups[statistics].median()])
+
+
+def show(title, table):
+    print(f"\n{title}\n{table.to_string(float_format='%.3f')}")
+
+
+def report(rows):
+    """Print the tables, and return the one by cell and the verdict."""
+    fits = rows[rows["problems"] == ""]
+    print(f"{len(rows)} trees, {len(fits)} converged, {rows['seconds'].sum():.0f} CPU s in fits")
+    show("Redrawn", rows[["unreachable", "extreme_lengths"]].sum().to_frame("tries"))
+    failed = rows[rows["problems"] != ""]
+    show("Not converged", failed[["n_tips", "fraction", *PARAMETERS[:3], "seconds", "problems"]])
+    show("Coverage, converged fits", coverage(fits))
+    show("Coverage, all fits with draws", coverage(rows))
+    show("Trees whose true curve is inside the interval", curve_coverage(fits))
+    cells = by_cell(rows, fits)
+    show("By cell; the rates' statistics are medians over trees", cells.T)
+    ranks = weighted_ranks(fits)
+    sides = {"below": ranks < 0.025, "above": ranks > 0.975}
+    misses = pd.concat(sides).groupby(level=[1, 0]).sum()
+    show("Share of truths outside the interval; curves at mid-age", misses / len(fits))
+    p_values = [
+        scipy.stats.binomtest(int(count), len(fits), 0.05, "greater").pvalue
+        for count in misses.loc["reweighted"].sum()
+    ]
+    covers = min(p_values) > FAMILY_LEVEL / len(p_values)
+    beats_dr = bool(np.all(cells["tip_rate rmse"] < cells["dr rmse"]))
+    print("PASS" if covers and beats_dr else "FAIL", f"(least p {min(p_values):.2g}, {beats_dr=})")
+    return cells, covers and beats_dr
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", type=Path)
+    parser.add_argument("--trees", type=int, default=1200)
+    arguments = parser.parse_args()
+    jobs = [(index,) for index in range(arguments.trees)]
+    cells, passed = report(resume(arguments.rows, jobs, replicate))
+    path = Path(__file__).parent / "results" / "clads_paper_study.tsv"
+    cells.to_csv(path, sep="\t", float_format="%.3g")
+    return not passed
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
