@@ -337,9 +337,9 @@ class ClaDSEstimator(BayesianEstimator):
     def _rates_of(self, data: TreeData) -> xr.Dataset:
         draws = parameter_draws(self.posterior_)
         observed = [
-            Observer(data, tree, 1).observe(sampler)
+            draw
             for _, sampler, tree in fixed.condition_on_each(data, draws, False, self.seed_)
-            if sampler is not None and sampler.draw()
+            if sampler is not None and (draw := Observer(data, tree, 1).draw(sampler)) is not None
         ]
         if len(observed) < 0.9 * len(draws):
             raise InputError(

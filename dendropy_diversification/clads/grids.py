@@ -14,6 +14,7 @@ from dendropy_diversification.trees.binary import BinaryTree
 
 _BLOCK = 8
 _NEIGHBOURHOOD_DEPTH = 3
+ANY_ROOT = (-math.inf, math.inf)
 
 
 class Accuracy(NamedTuple):
@@ -58,15 +59,15 @@ def mix_fractions(tree: BinaryTree, accuracy: Accuracy) -> Mixture:
 
 
 class GridPlanner:
-    """Grids for one tree. `expected_roots` are log rates at the root that they must cover."""
+    """Grids for one tree. `root_range` is where the prior of log lambda0, if any, has its mass."""
 
-    def __init__(self, tree: BinaryTree, expected_roots: tuple[float, ...] = ()) -> None:
+    def __init__(self, tree: BinaryTree, root_range: tuple[float, float] = ANY_ROOT) -> None:
         self._n_nodes = len(tree.age)
         self._crown_age = float(tree.age[0])
         self._slowest, self._fastest = _local_log_rates(tree)
-        for log_rate in expected_roots:
-            self._slowest = min(self._slowest, float(log_rate))
-            self._fastest = max(self._fastest, log_rate)
+        self._highest_root = root_range[1]
+        self._slowest = min(self._slowest, root_range[1])
+        self._fastest = max(self._fastest, root_range[0])
 
     def grid(self, parameters: Parameters, accuracy: Accuracy) -> dict[str, float]:
         """The kernels' ``Grid`` struct."""
@@ -105,7 +106,12 @@ class GridPlanner:
         above = 0.5 + 2 * sigma + min(10 / _tail_decay(parameters), 2 + 10 * sigma)
         low = self._slowest - stretch * (0.7 + 3 * sigma + few_splits)
         high = self._fastest + stretch * (above + few_splits / 2)
-        if root is not None:
+        if root is None:
+            # A very fast root can slow down through hidden splits before the tree shows it.
+            decay = _tail_decay(parameters) / 2 + drift / sigma**2
+            reach = stretch * min(5.5 / decay, 20)
+            high = max(high, min(self._fastest + reach, self._highest_root + 2 * stretch * sigma))
+        else:
             margin = stretch * (6 * sigma + abs(drift))
             low, high = min(low, root - margin), max(high, root + margin)
             # No rate can stray further from a known root than this many splits allow.

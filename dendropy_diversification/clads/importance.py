@@ -197,7 +197,11 @@ class ImportanceSampling:
         """Refine until a finer grid agrees at a few points. Return how far their values moved."""
         if self._prior.is_constant:
             return 0
-        points, log_proposal = proposal.sample(self._rng, _N_PILOT_CHECKS)
+        points, log_proposal = proposal.sample(self._rng, _N_PILOT_CHECKS, tail=False)
+        # Far-fetched points are the dearest, and would count for nothing.
+        log_weights = self._log_density(points) - log_proposal
+        telling = log_weights >= log_weights.max() - 4
+        points, log_proposal = points[telling], log_proposal[telling]
 
         @cache
         def density(accuracy: Accuracy) -> np.ndarray:
@@ -235,6 +239,10 @@ class ImportanceSampling:
             if mixing.ess >= run.min_ess:
                 measured = worst_mixing(draws.values(), lambda: False)
                 mixing = Mixing(min(measured.ess, mixing.ess), measured.rhat)
+            # A tail that looks heavy often proves bounded once more of it has been seen.
+            if problems and harvest.n_draws < 5 * run.min_ess:
+                wanted = 1.5 * harvest.n_draws
+                continue
             if problems or not mixing.short_of(run.targets):
                 run.report(1, str(mixing))
                 return problems
@@ -261,8 +269,9 @@ class ImportanceSampling:
                 harvest.blocks.append(block)
                 harvest.n_draws += len(block)
         if not self._prior.is_constant and len(harvest.checks) * _BATCH <= first:
-            fine = target.log_density(points[:1], self._accuracy.finer())[0]
-            harvest.checks.append((harvest.log_densities[first], fine, log_scale[0]))
+            index = int(np.argmax(np.array(harvest.log_weights[first:]) > -4))
+            fine = target.log_density(points[[index]], self._accuracy.finer())[0]
+            harvest.checks.append((harvest.log_densities[first + index], fine, log_scale[index]))
 
     def _anchors(self, proposal: Proposal) -> tuple[np.ndarray, np.ndarray]:
         """A simplex across the posterior, and the first resolution's log density at its corners."""

@@ -10,7 +10,7 @@ import numpy as np
 from dendropy_diversification.clads._birth_death import BirthDeath
 from dendropy_diversification.clads._doomed import ExactSampler
 from dendropy_diversification.clads._downward import Quadrature
-from dendropy_diversification.clads.grids import Accuracy, GridPlanner, mix_fractions
+from dendropy_diversification.clads.grids import ANY_ROOT, Accuracy, GridPlanner, mix_fractions
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.errors import InputError
 from dendropy_diversification.inference.streams import stream
@@ -32,8 +32,8 @@ class Likelihood:
         Whether to condition on both crown lineages being sampled.
     root_prior
         The table that log lambda0 is averaged over where the parameters leave it out.
-    expected_roots
-        Values of log lambda0 that the grid must cover.
+    root_range
+        Where that prior has its mass.
     """
 
     def __init__(
@@ -41,12 +41,12 @@ class Likelihood:
         tree: BinaryTree,
         survival: bool,
         root_prior: np.ndarray | None = None,
-        expected_roots: tuple[float, ...] = (),
+        root_range: tuple[float, float] = ANY_ROOT,
     ) -> None:
         self.tree = tree
         self._survival = survival
         self._root_prior = root_prior
-        self._planner = GridPlanner(tree, expected_roots)
+        self._planner = GridPlanner(tree, root_range)
         self._local = threading.local()
 
     def evaluate(

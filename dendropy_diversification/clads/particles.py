@@ -9,7 +9,7 @@ import numpy as np
 
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.draws import Observer
-from dendropy_diversification.clads.grids import Accuracy
+from dendropy_diversification.clads.grids import ANY_ROOT, Accuracy
 from dendropy_diversification.clads.likelihood import Likelihood
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.priors import Prior
@@ -43,9 +43,9 @@ class Target:
         self._n_visits = 0
         self._local = threading.local()
         self.observer = Observer(data, tree, n_time_slices)
-        root, spread = prior.log_lambda0.centre_and_spread
-        expected_roots = (root,) if spread < 0.5 else ()
-        self._likelihood = Likelihood(tree, survival, prior.log_lambda0.table, expected_roots)
+        low, high = prior.log_lambda0.from_score(np.array([-3.5, 3.5])).tolist()
+        root_range = (low, high) if prior.log_lambda0.is_proper else ANY_ROOT
+        self._likelihood = Likelihood(tree, survival, prior.log_lambda0.table, root_range)
         candidates = prior.marginals if prior.is_constant else prior.marginals[:3]
         self._free = [index for index, marginal in enumerate(candidates) if marginal.is_free]
         self.start = prior.typical_scores(math.log(data.yule_rate))[self._free]

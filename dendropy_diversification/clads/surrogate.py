@@ -40,13 +40,13 @@ class Frame(NamedTuple):
         return (points - self.centre) @ np.linalg.inv(self.root).T
 
 
-def find_peak(log_density: LogDensity, start: np.ndarray) -> Frame:
+def find_peak(log_density: LogDensity, start: np.ndarray, scale: float = 0.1) -> Frame:
     """Newton's method, with differences taken at the scale that the last step found."""
     size = len(start)
     pairs = list(itertools.combinations(range(size), 2))
     axes = np.eye(size)
     stencil = np.vstack([np.zeros(size), axes, -axes, *(axes[i] + axes[j] for i, j in pairs)])
-    frame = Frame(start, 0.1 * axes)
+    frame = Frame(start, scale * axes)
     for _ in range(25 if size else 0):
         values = log_density(frame.place(stencil))
         if not np.isfinite(values).all():
@@ -63,14 +63,18 @@ def find_peak(log_density: LogDensity, start: np.ndarray) -> Frame:
         white_step = root.T @ inverse.T @ (up - down) / 2
         step = root @ white_step
         step /= max(1, np.linalg.norm(step) / 1.5)
-        if np.linalg.norm(white_step) < 0.7:
+        # Differences that span many standard deviations cannot be trusted to say "close enough".
+        is_resolved = np.diag(curvature).max() < 9
+        if np.linalg.norm(white_step) < 0.7 and is_resolved:
             return Frame(frame.centre + step, root)
         for _ in range(6):
             if log_density((frame.centre + step)[None])[0] > centre[0]:
                 break
             step /= 2
         else:
-            return Frame(frame.centre, root)
+            if is_resolved:
+                return Frame(frame.centre, root)
+            step *= 0
         frame = Frame(frame.centre + step, root)
     return frame
 
@@ -146,7 +150,7 @@ class Proposal:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Points, and the proposal's log density at each. Without `tail`, all are on the grid."""
         edges, index, _, log_volumes = self._cells
-        size, tail_share, spread = index.shape[1], tail * self._caution / 4, 2.0
+        size, tail_share, spread = index.shape[1], tail * self._caution / 4, 1.4
         chosen = index[np.searchsorted(self._cumulative[:-1], rng.random(n_points))]
         white = edges[chosen] + rng.random((n_points, size)) * np.diff(edges)[chosen]
         scale = spread / np.sqrt(rng.chisquare(_TAIL_DEGREES, (n_points, 1)) / _TAIL_DEGREES)
@@ -264,6 +268,8 @@ class Learner:
             self._points, self._values = self._points[kept], self._values[kept]
             if not self._values[-1] > peak - _DEPTH:
                 break
+        if self._values.max() > peak + 1:  # the first search stopped short, or at a lesser peak
+            self.frame = find_peak(self._log_density, self._points[np.argmax(self._values)], 0.03)
 
     def _evaluate_at(self, level: float, points: np.ndarray) -> np.ndarray:
         return self._evaluate(np.column_stack([points, np.full(len(points), level)]))
