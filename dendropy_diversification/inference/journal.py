@@ -39,7 +39,7 @@ class Journal:
         """Small results of one shape are stacked: a file's cost is mostly its number of arrays."""
         state: State = {}
         alike = defaultdict(list)
-        for key, result in self.results.items():
+        for key, result in self.results.copy().items():  # a task may yet finish
             if sum(values.nbytes for values in result.values()) > _MOST_PACKED_BYTES:
                 state |= nest(key, result)
             else:
@@ -70,7 +70,7 @@ class Journal:
         while waiting:
             if run.must_stop:
                 raise Stopped
-            run.map(work, [time.monotonic() + _SLICE_SECONDS] * run.n_threads)
+            run.map_until_signal(work, [time.monotonic() + _SLICE_SECONDS] * run.n_threads)
             run.save(self.get_state)
             run.report()
         return [self.results[key] for key in tasks]

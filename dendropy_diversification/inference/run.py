@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
@@ -98,8 +98,10 @@ class Run:
                     if signal.getsignal(number) not in (None, signal.SIG_IGN):
                         self._handlers[number] = signal.signal(number, self._hold_signal)
             stack.enter_context(_BLAS)
-            if self.n_threads > 1:
-                self._pool = stack.enter_context(ThreadPoolExecutor(self.n_threads))
+            # Even one worker needs a thread, if this one is to stay free to hear a signal.
+            if self.n_threads > 1 or self._handlers:
+                pool = self._pool = ThreadPoolExecutor(self.n_threads)
+                stack.callback(lambda: pool.shutdown(wait=not self.interrupted))
             if self.progress:
                 layout = "{percentage:3.0f}%|{bar:24}| {elapsed} {desc}"
                 self._bar = stack.enter_context(tqdm(total=1.0, bar_format=layout, miniters=0))
@@ -141,6 +143,17 @@ class Run:
     def map(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
         """Do `work` on each item, on the run's threads."""
         return list((self._pool.map if self._pool else map)(work, items))
+
+    def map_until_signal(self, work: Callable[[Item], None], items: Iterable[Item]) -> None:
+        """As `map`, for work that can be redone: a signal does not wait for what is under way."""
+        if self._pool is None:
+            self.map(work, items)
+            return
+        running = {self._pool.submit(work, item) for item in items}
+        while running and not self.interrupted:
+            finished, running = wait(running, timeout=0.05)
+            for future in finished:
+                future.result()
 
     def report(self, fraction_done: float = 0, status: str = "") -> None:
         """Move the bar forward; with no arguments, only its clock."""
