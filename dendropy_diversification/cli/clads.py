@@ -38,6 +38,7 @@ _tree_input = options.options(
     options.sheet,
     click.option("--table-encoding", help="That file's encoding, if it is not UTF-8."),
     options.encoding,
+    options.time_unit,
     click.option("--prune-fossils", is_flag=True, help="Drop tips that end before the present."),
     click.option("--extend-tips", is_flag=True, help="Lengthen tips to reach the present."),
     click.option("--index", type=int, help="Use only this tree of the file, counted from 0."),

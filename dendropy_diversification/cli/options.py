@@ -85,6 +85,9 @@ sampler = options(
     click.option("-j", "--jobs", "n_jobs", default=-1, help="Cores to use; -1 is all."),
     click.option("--progress/--no-progress", default=None, help="By default, on a terminal."),
 )
+time_unit = click.option(
+    "--time-unit", metavar="UNIT", help="The tree's, for the report; Myr adds the geological scale."
+)
 sheet = click.option("--sheet", help="The worksheet, in a workbook with several.")
 encoding = click.option("--encoding", help="The input's, if it is not UTF-8, such as cp1252.")
 

@@ -24,7 +24,8 @@ def write_report(subject: Any, path: Path, facts: dict[str, object] | None = Non
     }
     if given.get("example"):
         details["Data"] = "the bundled simulated example"
-    report.write_report(subject, path, details=details | (facts or {}))
+    details |= facts or {}
+    report.write_report(subject, path, time_unit=given.get("time_unit"), details=details)
 
 
 def publish(fit: Any, folder: Folder, trees: dict[str, Any], tables: dict[str, Any]) -> None:
