@@ -46,7 +46,7 @@ QUOTED = {
     ("dinosaurs_skyline", "RevBayes"): 1.0,
     ("dinosaurs_skyline_ranges", "RevBayes"): 1.7,
 }
-# Tapestree.jl has other priors, and PyRate is not held to account for its experimental model.
+# Tapestree.jl has other priors, and PyRate marks its range model as experimental.
 SAME_MODEL = ("PANDA.jl", "RevBayes")
 
 
@@ -157,8 +157,10 @@ def set_beside(
     """One row of the table of ratios. Without a `run` the peer is quoted."""
     z = np.nan
     if study.case == "birds":
-        theirs = PANDA_FIRST_CHECK * read_iteration_cost(run) if run is not None else None
-        theirs = theirs or QUOTED[study.case, program]
+        if run is None:
+            theirs = QUOTED[study.case, program]
+        else:
+            theirs = PANDA_FIRST_CHECK * read_iteration_cost(run)
         figures = [sample.cpu_seconds for sample in ours]
         ratios = [theirs / figure for figure in figures]
     else:
