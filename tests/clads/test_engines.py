@@ -201,7 +201,7 @@ def test_a_coarse_grid_is_not_called_converged(monkeypatch):
     monkeypatch.setattr(Likelihood, "evaluate", inexact)
     monkeypatch.setattr(importance, "FINEST", 1)
     with pytest.warns(dd.ConvergenceWarning, match="grid's error"):
-        assert not fit(SIX_TIPS, prior=dd.ClaDSPrior(**HELD), **QUICK).converged_
+        assert not fit(SIX_TIPS, prior=dd.ClaDSPrior(**HELD)).converged_
 
 
 def test_heavy_tailed_weights_are_not_called_converged(monkeypatch):
