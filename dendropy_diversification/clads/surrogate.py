@@ -22,6 +22,7 @@ _CELLS_PER_AXIS = (1, 200, 48, 22)
 _ROUGH_CELLS_PER_AXIS = (1, 100, 24, 12)  # enough to choose where to evaluate next
 _HALF_WIDTH = 7.0  # of the grid, in posterior standard deviations
 _DEPTH = 8.0  # below the peak, past which the posterior hardly matters
+_RIDGE_DEPTH = 6.0
 _GOOD_MISS = 0.25
 _TAIL_DEGREES = 4
 _MOST_ROUNDS = 5
@@ -81,7 +82,7 @@ def find_peak(log_density: LogDensity, start: np.ndarray, scale: float = 0.1) ->
 
 class _Cells(NamedTuple):
     edges: np.ndarray
-    index: np.ndarray
+    places: np.ndarray  # of each cell along each axis
     centres: np.ndarray
     log_volumes: np.ndarray
 
@@ -266,7 +267,7 @@ class Learner:
             best = first + np.argmax(self._values[first:])
             kept = [*range(first), best]
             self._points, self._values = self._points[kept], self._values[kept]
-            if not self._values[-1] > peak - _DEPTH:
+            if not self._values[-1] > peak - _RIDGE_DEPTH:
                 break
         if self._values.max() > peak + 1:  # the first search stopped short, or at a lesser peak
             self.frame = find_peak(self._log_density, self._points[np.argmax(self._values)], 0.03)

@@ -107,7 +107,8 @@ def label_of(name: str, unit: str | None) -> str:
         return rate_label(_RATE_NAMES[name], unit)
     if name == "origin":
         return age_label(unit, "Origin")
-    return _NAMES.get(name, literal(name))
+    statistic, within, clade = name.partition(" in a clade ")
+    return _NAMES.get(statistic, literal(statistic)) + within + clade
 
 
 def literal(text: object) -> str:
