@@ -48,7 +48,7 @@ def main():
     growth = cost["simulated 10000"] / cost["simulated 1000"]
     print(table.assign(microseconds_per_taxon_and_draw=(1e6 * cost).round(1)).to_string())
     print("PASS" if growth < 2 else "FAIL", f"(cost grows {growth:.2f}-fold from 1,000 to 10,000)")
-    return growth >= 2
+    return bool(growth >= 2)
 
 
 if __name__ == "__main__":
