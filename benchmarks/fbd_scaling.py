@@ -30,7 +30,7 @@ def simulated(size, max_time):
 
 
 def sepkoski(data, max_time):
-    record = dd.read_fossils(data / "fossils/other/sepkoski_ranges.tsv")
+    record = dd.read_fossils(data / "fossils/other/sepkoski_ranges.tsv", drop_invalid=True)
     return {"record": "Sepkoski"} | measure(record, intervals="periods", max_time=max_time)[1]
 
 

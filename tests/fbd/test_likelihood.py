@@ -28,9 +28,13 @@ def assert_integrates_to(expected, fossils, top, window, **model):
 
 
 @pytest.mark.parametrize("sampling", ["occurrences", "ranges"])
-@pytest.mark.parametrize("row", [0, 1, 3, 4])
-def test_integrated_density_matches_the_master_equation(shared, row, sampling):
+@pytest.mark.parametrize("row", range(6))
+def test_integrated_density_matches_the_master_equation(shared, row, sampling, monkeypatch):
     case = pd.read_csv(shared / "reference/fbd_log_likelihood.tsv", sep="\t").iloc[row]
+    if case["rho"] != case["rho_fossil"]:
+        # No setting gives 0 < ρ < ρ_fossil, but the density is written for any pair.
+        pair = (case["rho"], case["rho_fossil"])
+        monkeypatch.setattr("dendropy_diversification.fbd.window.sampling_chances", lambda _: pair)
     assert_integrates_to(
         case[sampling],
         dd.read_fossils(shared / "reference/fbd_tiny.tsv"),
@@ -40,24 +44,6 @@ def test_integrated_density_matches_the_master_equation(shared, row, sampling):
         sampling=sampling,
         extant_sampling=case["rho"],
     )
-
-
-@pytest.mark.parametrize("row", [2, 5])
-def test_two_chances_of_being_seen_alive_match_the_master_equation(shared, row, monkeypatch):
-    case = pd.read_csv(shared / "reference/fbd_log_likelihood.tsv", sep="\t").iloc[row]
-    # No setting gives 0 < ρ < ρ_fossil, but the density is written for any pair.
-    chances = (case["rho"], case["rho_fossil"])
-    monkeypatch.setattr("dendropy_diversification.fbd.window.sampling_chances", lambda _: chances)
-    for sampling in ("occurrences", "ranges"):
-        assert_integrates_to(
-            case[sampling],
-            dd.read_fossils(shared / "reference/fbd_tiny.tsv"),
-            case["origin"],
-            False,
-            **{name: numbers(case[name]) for name in (*RATES, "intervals")},
-            sampling=sampling,
-            extant_sampling=case["rho"],
-        )
 
 
 @pytest.mark.parametrize("row", [0, 1])
