@@ -53,9 +53,7 @@ def fit_real(data, name):
 
 
 def simulate_newick(n_tips):
-    simulated = dd.simulate_clads(
-        n_tips=n_tips, sampling_fraction=0.67, random_state=1, **TRUTH
-    )
+    simulated = dd.simulate_clads(n_tips=n_tips, sampling_fraction=0.67, random_state=1, **TRUTH)
     return simulated.reconstructed.as_string("newick", suppress_annotations=True)
 
 
