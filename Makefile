@@ -27,7 +27,7 @@ test-sanitized: $(INSTALLED) .venv/extra-test
 	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED)
 	cp -r dendropy_diversification tests tutorials benchmarks setup.py pyproject.toml README.md LICENSE $(SANITIZED)
 	cd $(SANITIZED) && DD_CHECKED_BUILD=1 $(CURDIR)/$(BIN)/python setup.py -q build_ext --inplace --force
-	cd $(SANITIZED) && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0 \
+	cd $(SANITIZED) && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 		$(CURDIR)/$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 

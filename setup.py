@@ -25,7 +25,7 @@ class BuildKernels(build_ext):
         if self.compiler.compiler_type != "msvc":
             sanitizer = ["-fsanitize=address"] if CHECKED else []
             # No kernel reads errno or floating-point flags; saying so lets loops vectorise.
-            flags = ["-O1", "-g"] if CHECKED else ["-O3", "-g0"]
+            flags = ["-O2", "-g"] if CHECKED else ["-O3", "-g0"]
             flags += ["-fno-math-errno", "-fno-trapping-math", *sanitizer]
             for extension in self.extensions:
                 extension.extra_compile_args += flags
@@ -55,6 +55,7 @@ setup(
         build_dir="build/checked" if CHECKED else "build/cython",
         compiler_directives={
             "language_level": 3,
+            "show_performance_hints": not CHECKED,
             "boundscheck": CHECKED,
             "initializedcheck": CHECKED,
             "wraparound": False,
