@@ -8,7 +8,7 @@ is given with and without them.
 
 The paper does not simulate from the prior that it fits, so its intervals need not cover 95% of the
 time. The study passes if they do once the draws are reweighted to the distribution that was
-simulated, and if tip rates are closer to the truth than DR is in every cell.
+simulated, tip rates are closer to the truth than DR is in every cell, and 99% of fits converge.
 """
 
 import argparse
@@ -38,6 +38,7 @@ LARGEST_M = 1.3
 N_TIME_SLICES = 50
 MAX_TIME = 30  # seconds
 MOST_LINEAGES = 3_000_000  # simulated for one tree
+MOST_UNCONVERGED = 0.01  # the paper lost 16 fits of 6,000
 CURVES = ["n_lineages", "mean_rate"]
 RATES = ["branch_rate", "tip_rate"]
 
@@ -247,8 +248,10 @@ def report(rows):
     ]
     covers = min(p_values) > FAMILY_LEVEL / len(p_values)
     beats_dr = bool(np.all(cells["tip_rate rmse"] < cells["dr rmse"]))
-    print("PASS" if covers and beats_dr else "FAIL", f"(least p {min(p_values):.2g}, {beats_dr=})")
-    return cells, covers and beats_dr
+    converges = len(failed) <= MOST_UNCONVERGED * len(rows)
+    passed = covers and beats_dr and converges
+    print("PASS" if passed else "FAIL", f"({covers=}, {beats_dr=}, {converges=})")
+    return cells, passed
 
 
 def main():

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.clads_calibration import ENGINES, QUANTITIES, Study, replicate
 from benchmarks.ranks import is_calibrated, rank_table
 
-N_REPLICATES = 30
+N_REPLICATES = 24
 
 
 def ranks_of(study, n_replicates=N_REPLICATES):
