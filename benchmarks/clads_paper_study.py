@@ -246,7 +246,7 @@ def report(rows):
         scipy.stats.binomtest(int(count), len(fits), 0.05, "greater").pvalue
         for count in misses.loc["reweighted"].sum()
     ]
-    covers = min(p_values) > FAMILY_LEVEL / len(p_values)
+    covers = bool(min(p_values) > FAMILY_LEVEL / len(p_values))
     beats_dr = bool(np.all(cells["tip_rate rmse"] < cells["dr rmse"]))
     converges = len(failed) <= MOST_UNCONVERGED * len(rows)
     passed = covers and beats_dr and converges
