@@ -14,6 +14,7 @@ from dendropy_diversification.trees.binary import BinaryTree
 
 _BLOCK = 8
 _NEIGHBOURHOOD_DEPTH = 3
+_FAR_ROOT = 6.5  # in log rate, above the fastest part of the tree
 ANY_ROOT = (-math.inf, math.inf)
 
 
@@ -93,11 +94,21 @@ class GridPlanner:
             "table_tolerance": table_tolerance,
             "step_tolerance": strictness * min(0.015, 1.5 * self._n_nodes**-0.5),
             "propagator_step": 0.75**resolution * min(0.2, 1.8 * self._n_nodes**-0.25),
-            "patience": 0.6,
+            "patience": 0 if self._has_far_root(parameters, high) else 0.6,
             "lingering": kept**4,
             "lingering_tail": min(max(0.6 * decay, 0.15), 1),
             "memory": 1 / loss,
         }
+
+    def _has_far_root(self, parameters: Parameters, high: float) -> bool:
+        """Whether the root may be so fast that the crown lineages begin with a long cascade.
+
+        Steps would fall behind it and overstate the likelihood, unseen by their own control,
+        which takes such rates to be irrelevant. Propagators have no such lag.
+        """
+        root = parameters.log_lambda0
+        highest = min(self._highest_root, high - 2 * parameters.sigma) if root is None else root
+        return _fast_survival(parameters) > 0.9 and highest > self._fastest + _FAR_ROOT
 
     def _window(self, parameters: Parameters, widening: int) -> tuple[float, float]:
         sigma, drift, _, root = parameters

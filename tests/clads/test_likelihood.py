@@ -72,6 +72,17 @@ def test_steps_and_propagators_agree_on_a_larger_tree(epsilon, monkeypatch):
     assert values[0] == pytest.approx(values[1], abs=0.01)
 
 
+def test_a_very_fast_root_near_critical_is_not_overstated_on_the_first_grid():
+    """Both crown lineages must slow down through a hundred hidden splits, which steps lag."""
+    ours = likelihood.Likelihood(TreeData.checked(newick(TWELVE_TIPS), 0.9).resolved(0), False)
+    parameters = Parameters.checked(lambda0=1e5, sigma=0.2, alpha=0.9, epsilon=0.96)
+    first, finer = (
+        ours.evaluate(parameters, grids.Accuracy(level, level), np.random.default_rng(1))[0]
+        for level in (0, 1)
+    )
+    assert first == pytest.approx(finer, abs=0.05)
+
+
 def test_the_three_tip_value():
     ours = log_likelihood(THREE_TIPS, **THREE_TIP_MODEL, condition="none", tolerance=1e-4)
     assert ours == pytest.approx(THREE_TIP_LOG_LIKELIHOOD, abs=2e-4)
