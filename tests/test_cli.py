@@ -24,7 +24,7 @@ WRITE_REPORT = report.write_report
 def folder(tmp_path, monkeypatch):
     """Inputs in the working folder. Most tests skip the slow figures and simulated checks."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(report, "write_report", lambda subject, path, details: path.touch())
+    monkeypatch.setattr(report, "write_report", lambda subject, path, **_: path.touch())
     for kind in (dd.ClaDSEstimator, dd.FBDRangeEstimator):
         monkeypatch.setattr(kind, "_simulate_checks", lambda self, rng: {})
     (tmp_path / "tree.tre").write_text(BINARY, encoding="utf-8")
@@ -208,7 +208,7 @@ def test_compare(folder, real_report):
 def test_simulated_data_can_be_fitted(folder, real_report, monkeypatch):
     run("simulate clads --tips 12 --seed 1 --out one")
     run("simulate fbd --start-age 10 --kappa 5 --extinction 0.1,0.3 --intervals 4 --seed 1 -o two")
-    monkeypatch.setattr(report, "write_report", lambda subject, path, details: path.touch())
+    monkeypatch.setattr(report, "write_report", lambda subject, path, **_: path.touch())
     yule(tree="one/tree.nex")
     assert len(pd.read_csv("out/tip_rates.csv")) == 12
     run("fbd two/fossils.csv --intervals 4 --out fit")

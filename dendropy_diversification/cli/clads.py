@@ -259,7 +259,10 @@ def _workers(scheduler: str | None) -> Iterator[None]:
 
     try:
         from distributed import Client
+        from distributed.comm import get_address_host
 
+        # A client that fails on a malformed address would stay behind as Dask's default.
+        get_address_host(scheduler)
         client = Client(scheduler)
     except ImportError:
         raise InputError(
