@@ -17,8 +17,8 @@ if __name__ == "__main__":
     for ax, (column, label) in zip(axes, PANELS.items(), strict=True):
         for file, size, name, colour in SERIES:
             table = pd.read_csv(RESULTS / file, sep="\t")
-            ax.loglog(table[size], table[column], "o-", color=colour, label=name)
-            stopped = table[~table["converged"]]
+            done, stopped = table[table["converged"]], table[~table["converged"]]
+            ax.loglog(done[size], done[column], "o-", color=colour, label=name)
             if len(stopped):
                 ax.plot(
                     stopped[size],
