@@ -16,7 +16,7 @@ test: $(INSTALLED) .venv/extra-test
 lint: $(INSTALLED) .venv/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter-out %.h,$(KERNELS))
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/cython-lint $(filter-out %.h,$(KERNELS))
 	$(BIN)/mypy
 
 docs: $(INSTALLED) .venv/extra-docs
