@@ -52,6 +52,7 @@ def test_an_encoding_is_never_guessed(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [(b"\x89PNG\0\0", "binary"), (b"a\0b\0", "binary"), (gzip.compress(b"abc")[:-6], "complete")],
+    ids=["picture", "null bytes", "truncated archive"],
 )
 def test_unreadable(tmp_path, content, message):
     (tmp_path / "a").write_bytes(content)
