@@ -40,8 +40,12 @@ cdef class BirthDeath(ExactSampler):
                     total -= log_sampled_chance(u, epsilon, f)
         return total
 
-    cdef double daughter_unsampled(self, int branch, double x, double age) noexcept nogil:
-        return unsampled_chance(self.rate * age, self.process.epsilon, self.fraction[branch])
+    cdef void daughters_unsampled(
+        self, const int* branches, const double* s, double* out, int size
+    ) noexcept nogil:
+        cdef int j
+        for j in range(size):
+            out[j] = unsampled_chance(exp(s[j]), self.process.epsilon, self.fraction[branches[j]])
 
     cdef int draw_paths(self) except -1 nogil:
         """Hidden splits are a Poisson process of rate 2 lambda E along each branch."""
@@ -59,8 +63,8 @@ cdef class BirthDeath(ExactSampler):
                 lineage.x, lineage.rate, parent = self.x, self.rate, <int> self.tree.size - 1
                 while age > self.age[branch]:
                     age -= exponential(self.rng) / (2 * self.rate * ceiling)
-                    if age > 0 and (
-                        ceiling * uniform(self.rng) < self.daughter_unsampled(branch, self.x, age)
+                    if age > 0 and ceiling * uniform(self.rng) < unsampled_chance(
+                        self.rate * age, self.process.epsilon, self.fraction[branch]
                     ):
                         break
                 lineage.end = max(age, self.age[branch])

@@ -1,4 +1,6 @@
 from dendropy_diversification.clads._lineages import CompleteTreeSampler
 
+def allow_avx2(allowed: bool) -> bool: ...
+
 class ExactSampler(CompleteTreeSampler):
     def draw(self, n_slices: int | None = None) -> bool: ...

@@ -8,18 +8,27 @@ propagators, the rate at the branch's end is drawn first, and that rate's column
 
 from libc.math cimport INFINITY, exp, expm1, fabs, log
 
-from dendropy_diversification.clads._grid_loops cimport phi_functions, whole_blocks
-from dendropy_diversification.clads._inversion cimport Bracket, choose, narrow, next_guess
-from dendropy_diversification.clads._lineages cimport SAMPLED, Lineage, add_lineage
-from dendropy_diversification.clads._propagators cimport Blend, blend_at, transition
-from dendropy_diversification.clads._tables cimport HIDING, TIP, table_across, table_value
-from dendropy_diversification.clads._upward cimport (
+from dendropy_diversification.clads._branches cimport (
     STEP_EXTRAS,
     STEP_ROWS,
     STEP_SOURCES,
     STEP_START,
-    UpwardPass,
+    bottom_of,
+    needs_implicit_steps,
+    top_of,
 )
+from dendropy_diversification.clads._grid_loops cimport Blend, phi_functions, whole_blocks
+from dendropy_diversification.clads._inversion cimport Bracket, choose, narrow, next_guess
+from dendropy_diversification.clads._lineages cimport SAMPLED, Lineage, add_lineage
+from dendropy_diversification.clads._propagators cimport blend_at, transition
+from dendropy_diversification.clads._tables cimport (
+    HIDING,
+    TIP,
+    table_across,
+    table_value,
+    table_values,
+)
+from dendropy_diversification.clads._upward cimport UpwardPass
 from dendropy_diversification.inference._random cimport accept, exponential, normal, uniform
 
 # The source term across one recorded step, as a quadratic in the share of the step.
@@ -39,8 +48,13 @@ cdef inline Quadratic source_of(const double* step, int size, int cell) noexcept
 cdef class Quadrature(UpwardPass):
     """The likelihood by `integrate`, and then any number of complete trees by `draw`."""
 
-    cdef double daughter_unsampled(self, int branch, double x, double age) noexcept nogil:
-        return 0.5 * table_value(&self.tables, HIDING, branch, x + log(age))
+    cdef void daughters_unsampled(
+        self, const int* branches, const double* s, double* out, int size
+    ) noexcept nogil:
+        cdef int j
+        table_values(&self.tables, HIDING, branches, s, out, size)
+        for j in range(size):
+            out[j] *= 0.5
 
     cdef int draw_paths(self) except -1 nogil:
         cdef double target = uniform(self.rng) * self.root_weights[self.n_root - 1]
@@ -118,68 +132,63 @@ cdef class Quadrature(UpwardPass):
             narrow(&bracket, v, miss)
         return v
 
-    cdef inline int on_grid(self, int cell) noexcept nogil:
-        return min(max(cell, 0), self.grid.size - 1)
+    cdef inline int in_window(self, int branch, int cell) noexcept nogil:
+        return min(max(cell, 0), self.windows[branch].size - 1)
 
     cdef int draw_internal(self, int branch) except -1 nogil:
         cdef Py_ssize_t parent = self.path_end[self.parent[branch]]
-        cdef double low = self.grid.low + self.shift[branch]
-        cdef const double* top = self.top(branch)
+        cdef double low = self.grid.low + self.windows[branch].shift
+        cdef const double* top = top_of(self, branch)
         cdef int k, cell = self.aim_taps(self.tree.at[parent].x, low)
         cdef double luck = uniform(self.rng)
         cdef Lineage* lineage
         for k in range(self.kernel.n_terms):
-            self.taps[k] *= top[cell + k] if 0 <= cell + k < self.grid.size else 0
-        cell = self.on_grid(cell + self.choose_tap())
+            self.taps[k] *= top[cell + k] if 0 <= cell + k < self.windows[branch].size else 0
+        cell = self.in_window(branch, cell + self.choose_tap())
         lineage = self.extend(parent, branch, low + cell * self.grid.spacing)
-        if self.uses_propagators:
+        if self.uses_propagators and not needs_implicit_steps(self, branch):
             self.draw_bridge(branch, self.first_cell[branch] + cell)
-        elif luck * top[cell] > self.bottom(branch)[cell] * exp(
+        elif luck * top[cell] > bottom_of(self, branch)[cell] * exp(
             -(1 + self.process.epsilon) * lineage.rate * (lineage.start - lineage.end)
         ):
             self.draw_splits(branch, cell, luck)
         return 0
-
-    cdef inline double reach_end(
-        self, Blend* blend, int branch, double length, int cell, int end_cell
-    ) noexcept nogil:
-        """The weight of ending in `end_cell`, from `cell` at `length` above the branch's bottom."""
-        blend_at(blend, &self.propagators, &self.tables, branch, self.span(branch, length))
-        return transition(&self.propagators, blend, cell, end_cell)
 
     cdef int draw_bridge(self, int branch, int cell) except -1 nogil:
         """Choose the rate at the branch's end, and then the splits that lead there."""
         cdef Lineage* lineage = self.tree.at + self.tree.size - 1
         cdef double left = lineage.start - self.age[branch]
         cdef double least = self.age[branch] * exp(self.propagators.first + self.propagators.step)
-        cdef double low = self.propagators.low - log(self.age[branch])
+        cdef double low = self.propagators.low - self.log_age[branch]
         cdef double events = 1 + self.process.epsilon
-        cdef const double* bottom = self.bottom(branch)
+        cdef const double* bottom = bottom_of(self, branch)
+        cdef int size = self.windows[branch].size
         cdef int k, end_cell, first = self.first_cell[branch]
         cdef double value, luck, event_rate
         cdef Blend blend
-        blend_at(&blend, &self.propagators, &self.tables, branch, self.span(branch, left))
-        for k in range(self.grid.size):
-            self.rows[k] = bottom[k] * transition(&self.propagators, &blend, cell, first + k)
-        end_cell = first + choose(self.rows, self.grid.size, cell - first, self.rng)
-        value = transition(&self.propagators, &blend, cell, end_cell)
+        blend_at(&blend, &self.propagators, &self.tables, branch, self.span[branch])
+        for k in range(size):
+            self.rows[k] = bottom[k] * transition(&blend, cell, first + k)
+        end_cell = first + choose(self.rows, size, cell - first, self.rng)
+        value = transition(&blend, cell, end_cell)
         while self.tree.size - self.n_nodes <= self.most_hidden:
             luck = exponential(self.rng)
             event_rate = events * lineage.rate
             if cell == end_cell and (left <= least or log(value) + event_rate * left < luck):
                 break
             if left > least and value > 0:
-                left -= self.wait(branch, cell, end_cell, left, event_rate, luck - log(value), luck)
-                blend_at(&blend, &self.propagators, &self.tables, branch, self.span(branch, left))
+                left -= self.wait(
+                    &blend, branch, cell, end_cell, left, event_rate, luck - log(value), luck
+                )
                 cell += <int> self.kernel.shifts[0]
                 for k in range(self.kernel.n_terms):
                     self.taps[k] = 0
                     if 0 <= cell + k < self.propagators.size:
                         self.taps[k] = self.kernel.weights[k] * transition(
-                            &self.propagators, &blend, cell + k, end_cell
+                            &blend, cell + k, end_cell
                         )
                 cell += choose(self.taps, self.kernel.n_terms, end_cell - cell, self.rng)
-                value = transition(&self.propagators, &blend, cell, end_cell)
+                value = transition(&blend, cell, end_cell)
             else:  # past the table's precision
                 cell, left = end_cell, min(left, least) / 2
             lineage.end = min(self.age[branch] + left, lineage.start)
@@ -187,20 +196,24 @@ cdef class Quadrature(UpwardPass):
         return 0
 
     cdef double wait(
-        self, int branch, int cell, int end_cell, double left, double event_rate, double level,
-        double luck,
+        self, Blend* blend, int branch, int cell, int end_cell, double left, double event_rate,
+        double level, double luck,
     ) noexcept nogil:
-        """The time to the next split: where the log chance of none so far has fallen by `luck`."""
+        """The time to the next split: where the log chance of none so far has fallen by `luck`.
+
+        `blend` is left at that time.
+        """
         cdef Bracket bracket = Bracket(0, left, -luck, INFINITY, 0)
         cdef double w = min(luck / event_rate, 0.5 * left)
         cdef double miss
-        cdef Blend blend
-        cdef int _
-        for _ in range(60):
-            miss = event_rate * w - level - log(
-                self.reach_end(&blend, branch, left - w, cell, end_cell)
+        cdef int n_tries
+        for n_tries in range(61):
+            blend_at(
+                blend, &self.propagators, &self.tables, branch,
+                log(left - w) - self.log_age[branch],
             )
-            if fabs(miss) < 1e-3 * min(luck, 1.0):
+            miss = event_rate * w - level - log(transition(blend, cell, end_cell))
+            if fabs(miss) < 1e-3 * min(luck, 1.0) or n_tries == 60:
                 break
             narrow(&bracket, w, miss)
             if bracket.at_high < INFINITY:
@@ -212,12 +225,12 @@ cdef class Quadrature(UpwardPass):
 
     cdef int draw_splits(self, int branch, int cell, double luck) except -1 nogil:
         """Walk down the branch's steps. A split comes when the chance of none falls below luck."""
-        cdef int size = self.grid.size
+        cdef int size = self.windows[branch].size
         cdef int index = self.cross_branch(branch, True) - 1
-        cdef double low = self.grid.low + self.shift[branch]
-        cdef double scale = exp(self.shift[branch])
+        cdef double low = self.grid.low + self.windows[branch].shift
+        cdef double scale = exp(self.windows[branch].shift)
         cdef double share = 1  # of the current step that is still below the walk
-        cdef double value = self.top(branch)[cell]
+        cdef double value = top_of(self, branch)[cell]
         cdef double exposure, unsplit
         cdef const double* step
         cdef Lineage* lineage = self.tree.at + self.tree.size - 1
@@ -236,17 +249,17 @@ cdef class Quadrature(UpwardPass):
             )
             cell += <int> self.kernel.shifts[0]
             for k in range(self.kernel.n_terms):
-                self.taps[k] = self.kernel.weights[k] * self.within(step, scale, cell + k, share)
-            cell = self.on_grid(cell + self.choose_tap())
+                self.taps[k] = self.within(step, size, scale, cell + k, share)
+                self.taps[k] *= self.kernel.weights[k]
+            cell = self.in_window(branch, cell + self.choose_tap())
             lineage = self.extend(self.tree.size - 1, branch, low + cell * self.grid.spacing)
-            luck, value = uniform(self.rng), self.within(step, scale, cell, share)
+            luck, value = uniform(self.rng), self.within(step, size, scale, cell, share)
         return 0
 
     cdef double within(
-        self, const double* step, double rate_scale, int cell, double share
+        self, const double* step, int size, double rate_scale, int cell, double share
     ) noexcept nogil:
         """D part of the way through a step."""
-        cdef int size = self.grid.size
         cdef Quadratic source
         cdef double[5] phi
         cdef double u, gain
@@ -299,8 +312,8 @@ cdef class Quadrature(UpwardPass):
             log_ratio = (lineage.rate - rate) * exposure
             if not is_last:
                 log_ratio += log(
-                    self.daughter_unsampled(branch, x, lineage.end)
-                    / self.daughter_unsampled(branch, lineage.x, lineage.end)
+                    table_value(&self.tables, HIDING, branch, x + log(lineage.end))
+                    / table_value(&self.tables, HIDING, branch, lineage.x + log(lineage.end))
                 )
             if accept(self.rng, log_ratio):
                 lineage.x, lineage.rate = x, rate

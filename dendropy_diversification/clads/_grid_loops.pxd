@@ -11,6 +11,13 @@ cdef extern from "grid_loops.h" nogil:
         const double* weights
         int n_terms
 
+    ctypedef struct Blend:
+        const float* source
+        Py_ssize_t shifts[16]
+        double weights[16]
+        int n_terms
+        int stride
+
     ctypedef struct Step:
         int size
         const double* rate
@@ -27,6 +34,10 @@ cdef extern from "grid_loops.h" nogil:
 
     bint choose_avx2(bint allowed)
     void apply_stencil(double* out, const Stencil* stencil, int size)
+    void apply_blend(
+        double* out, const Blend* blend, const double* amounts, int n_columns, int size
+    )
+    void factorise(double* matrix, int size, int stride, int below, int above)
     void join(double* node, const double* right, const double* rate, int size, double* total)
     void take_step(Step* step)
 

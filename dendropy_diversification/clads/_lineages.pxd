@@ -32,6 +32,12 @@ cdef struct Process:
     double drift  # log alpha
     double epsilon
 
+# Totals at even steps in age. Each pointer is at the present, which is the last of its row.
+cdef struct Curves:
+    double* n_lineages
+    double* rate
+    double per_age
+
 
 cdef inline int reserve(Buffer* buffer, Py_ssize_t extra) except -1 nogil:
     """Make room for `extra` more lineages. Pointers into the buffer may go stale."""
@@ -64,6 +70,19 @@ cdef inline Lineage* add_lineage(
     return lineage
 
 
+cdef inline Curves curves_in(double[:, ::1] totals, double crown_age) noexcept nogil:
+    cdef Py_ssize_t n_slices = totals.shape[1] - 1
+    # Rounding must not leave the crown just short of the oldest step.
+    return Curves(&totals[0, n_slices], &totals[1, n_slices], n_slices / crown_age * (1 + 1e-15))
+
+
+cdef inline void count_alive(Curves* curves, double start, double end, double rate) noexcept nogil:
+    cdef int step
+    for step in range(<int> (end * curves.per_age) + (end > 0), <int> (start * curves.per_age) + 1):
+        curves.n_lineages[-step] += 1
+        curves.rate[-step] += rate
+
+
 cdef object export_lineages(const Lineage* lineages, Py_ssize_t size)
 
 
@@ -78,6 +97,5 @@ cdef class CompleteTreeSampler:
     cdef bitgen_t* rng
 
     cdef int child(self, int node, int side) noexcept nogil
-    cdef void tally(self, double[:, ::1] totals, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
     cdef int use_generator(self, generator) except -1
     cdef int plant(self, Buffer* buffer, double log_lambda0) except -1 nogil

@@ -84,24 +84,15 @@ cdef class CompleteTreeSampler:
                     rates[1, lineage.branch] = rate
         return np.asarray(rates)
 
-    cdef void tally(self, double[:, ::1] totals, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        """Add some lineages, and their rates, to the even steps in age at which they live."""
-        cdef Py_ssize_t n_slices = totals.shape[1] - 1
-        cdef double per_age = n_slices / self.age[0]
-        cdef const Lineage* lineage
-        cdef Py_ssize_t i, point, first, last
-        for i in range(start, stop):
-            lineage = self.tree.at + i
-            first = 0 if lineage.fate >= UNSAMPLED else <Py_ssize_t> (lineage.end * per_age) + 1
-            last = <Py_ssize_t> (lineage.start * per_age) + (lineage.start == self.age[0])
-            for point in range(first, min(last, n_slices) + 1):  # back from the present
-                totals[0, n_slices - point] += 1
-                totals[1, n_slices - point] += lineage.rate
-
     def curve_totals(self, int n_slices):
         cdef double[:, ::1] totals = np.zeros((2, n_slices + 1))
+        cdef Curves curves = curves_in(totals, self.age[0])
+        cdef const Lineage* lineage
+        cdef Py_ssize_t i
         with nogil:
-            self.tally(totals, 1, self.n_in_tree)
+            for i in range(1, self.n_in_tree):
+                lineage = self.tree.at + i
+                count_alive(&curves, lineage.start, lineage.end, lineage.rate)
         return np.asarray(totals)
 
     def curves(self, int n_slices):

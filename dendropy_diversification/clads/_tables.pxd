@@ -11,6 +11,12 @@ cdef struct Grid:
     double table_tolerance
     double step_tolerance
     double propagator_step
+    # Each branch has a window of the grid: see `windows.py`.
+    double narrowing  # the share of a branch's slack that is cut from its window
+    double usual_low
+    double usual_high  # the top of the widest window, away from the crown
+    double headroom  # above the rate that a branch's nearness to the crown allows
+    double implicit_beyond  # branches that allow more than this log rate take implicit steps
     # Propagators replace steps that would cost this share of their price: 0 always, inf never.
     double patience
     # How the step control weighs errors at fast rates: see Step in grid_loops.h.
@@ -30,6 +36,7 @@ cdef struct Tables:
     Grid grid
     int n_points
     double step
+    double per_step
     int n_fractions
     const double* fractions
     int n_mixed  # tables that one branch's values are interpolated from: 1 or 4
@@ -51,6 +58,10 @@ cdef double one_table_value(
 ) noexcept nogil
 cdef double table_value(
     const Tables* tables, Quantity quantity, int branch, double s
+) noexcept nogil
+cdef void table_values(
+    const Tables* tables, Quantity quantity, const int* branches, const double* s, double* out,
+    int size,
 ) noexcept nogil
 cdef void table_across(
     const Tables* tables, Quantity quantity, int branch, double s, double* out, int size

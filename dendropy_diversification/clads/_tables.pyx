@@ -182,6 +182,7 @@ cdef int solve_tables(
     cdef int size, k, table
 
     tables.grid, tables.step = grid[0], grid.spacing / stride
+    tables.per_step = 1 / tables.step
     size = whole_blocks(ceil((max(high, grid.table_low + 1) - grid.table_low) / tables.step))
     tables.n_points = solver.size = size
     tables.padding = max(grid.size, whole_blocks(n_taps))
@@ -226,7 +227,7 @@ cdef inline double interpolate(
     const Tables* tables, Quantity quantity, int table, const double* weights, int n_mixed, double s
 ) noexcept nogil:
     cdef double position = min(
-        max((s - tables.grid.table_low) / tables.step, 1.0), tables.n_points - 3.0
+        max((s - tables.grid.table_low) * tables.per_step, 1.0), tables.n_points - 3.0
     )
     cdef int point = <int> position
     cdef const double* values = tables.values + point - 1
@@ -258,6 +259,21 @@ cdef double table_value(
         tables, quantity, tables.first_table[branch], tables.table_weights + 4 * branch,
         tables.n_mixed, s,
     )
+
+
+cdef void table_values(
+    const Tables* tables, Quantity quantity, const int* branches, const double* s, double* out,
+    int size,
+) noexcept nogil:
+    cdef Tables local = tables[0]  # so that the compiler sees that `out` cannot change it
+    cdef double whole = 1
+    cdef int j
+    if local.n_mixed == 1:
+        for j in range(size):
+            out[j] = interpolate(&local, quantity, local.first_table[branches[j]], &whole, 1, s[j])
+    else:
+        for j in range(size):
+            out[j] = table_value(&local, quantity, branches[j], s[j])
 
 
 cdef void table_across(

@@ -1,15 +1,11 @@
 import numpy as np
 
-from dendropy_diversification.clads._doomed import ExactSampler
-from dendropy_diversification.clads.grids import Mixture
-from dendropy_diversification.trees.binary import BinaryTree
+from dendropy_diversification.clads._branches import Branches
 
 def allow_avx2(allowed: bool) -> bool: ...
 
-class UpwardPass(ExactSampler):
-    n_steps: int
+class UpwardPass(Branches):
     uses_propagators: bool
-    def __init__(self, tree: BinaryTree, mixture: Mixture) -> None: ...
     def integrate(
         self,
         process: dict[str, float],

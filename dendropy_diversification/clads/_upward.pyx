@@ -1,37 +1,38 @@
-"""The likelihood of a reconstructed tree, with rates and hidden lineages integrated out.
-
-D(x) is the density of everything below a point of the tree, given log rate x there. It climbs from
-the tips on a uniform grid. Each branch's grid is shifted at random, which makes the trapezoid rule
-unbiased and lets rates drawn on the grid take any value.
-"""
+"""The likelihood of a reconstructed tree, with rates and hidden lineages integrated out."""
 
 import numpy as np
 
-from libc.math cimport INFINITY, cbrt, ceil, exp, fabs, floor, log, sqrt
+from libc.math cimport INFINITY, ceil, exp, fabs, log
 from libc.stdlib cimport free
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
+from dendropy_diversification.clads._branches cimport (
+    Window,
+    bottom_of,
+    fit_padding,
+    needs_implicit_steps,
+    top_of,
+)
 from dendropy_diversification.clads._grid_loops cimport (
-    Step,
+    Blend,
+    Stencil,
+    apply_blend,
     apply_stencil,
     choose_avx2,
-    gaussian_taps,
     join,
-    take_step,
 )
 from dendropy_diversification.clads._lineages cimport Process
 from dendropy_diversification.clads._propagators cimport (
-    Blend,
+    Extent,
     blend_at,
     build_propagators,
     building_cost,
     plan_propagators,
-    propagate,
 )
 from dendropy_diversification.clads._tables cimport (
     DAUGHTER_SAMPLED,
     DAUGHTER_TIP,
-    HIDING,
+    Grid,
     claim,
     solve_tables,
     table_across,
@@ -42,46 +43,22 @@ from dendropy_diversification.inference._random cimport uniform
 
 choose_avx2(True)
 
-cdef enum:
-    N_ROWS = 15  # of scratch: three of hiding, one message and a step's work
-
 
 def allow_avx2(bint allowed):
-    """Switch the AVX2 loops off, or on where the processor has them, and say whether they run."""
     return choose_avx2(allowed)
 
 
-cdef class UpwardPass(ExactSampler):
-    """`mixture` gives the tabulated fractions, and each branch's first table and four weights."""
-
-    def __init__(self, tree, mixture):
-        cdef const double[::1] fractions = mixture.fractions
-        cdef const int[::1] first_table = mixture.first_table
-        cdef const double[:, ::1] weights = mixture.weights
-        super().__init__(tree)
-        self.table_arrays = mixture
-        self.tables.n_fractions, self.tables.fractions = len(fractions), &fractions[0]
-        self.tables.first_table, self.tables.table_weights = &first_table[0], &weights[0, 0]
-        self.tables.n_mixed = mixture.n_mixed
-        internal = tree.left >= 0
-        self.slot = (np.cumsum(internal) - 1).astype(np.intc)
-        self.shift = np.zeros(self.n_nodes)
-        self.typical_length = np.mean(tree.age[tree.parent[1:]] - tree.age[1:])
+cdef class UpwardPass(Branches):
+    def __init__(self, tree, mixture, windows):
+        super().__init__(tree, mixture, windows)
         self.first_cell = np.zeros(self.n_nodes, dtype=np.intc)
-        inner = np.flatnonzero(internal)[1:]
-        if len(inner):
-            log_ages = np.log(tree.age[inner])
-            spans = np.log(np.maximum(tree.age[tree.parent[inner]] / tree.age[inner] - 1, 1e-16))
-            self.log_ages = [log_ages.min(), log_ages.max()]
-            self.spans = [spans.min(), spans.max()]
-        self.log_fractions = np.log(tree.fraction[~internal]).sum()
+        lengths = np.maximum(tree.age[tree.parent] - tree.age, 1e-16 * tree.age[0])
+        self.span = np.log(lengths) - self.log_age
+        self.log_fractions = np.log(tree.fraction[tree.left < 0]).sum()
 
     def __dealloc__(self):
-        free(self.tables.memory)
         free(self.propagators.memory)
-        free(self.messages)
-        free(self.steps)
-        free(self.scratch)
+        free(self.root_weights)
 
     def integrate(
         self, Process process, Grid grid, const double[::1] root_prior, double log_lambda0,
@@ -92,222 +69,130 @@ cdef class UpwardPass(ExactSampler):
         cdef double total
         self.use_generator(generator)
         self.process, self.grid = process, grid
+        self.uses_propagators = False
         with nogil:
             self.lay_out()
             solve_tables(&self.tables, &self.grid, &self.process, self.age[0])
-            plan_propagators(
-                &self.propagators, &self.tables, self.log_ages, self.spans, uniform(self.rng)
-            )
-            total = self.climb()
+            total = self.climb(self.plan_switch())
             if total > -INFINITY:
                 total += self.close_root(prior, log_lambda0, survival)
         return total
 
-    cdef double* bottom(self, int node) noexcept nogil:
-        return self.messages + <Py_ssize_t> self.slot[node] * 2 * self.grid.size
-
-    cdef double* top(self, int node) noexcept nogil:
-        return self.bottom(node) + self.grid.size
-
-    cdef int aim_taps(self, double parent_x, double grid_low) noexcept nogil:
-        """Fill `taps` with a daughter's weights on a grid, and return the first one's cell."""
-        cdef double mean = parent_x + self.process.drift - grid_low
-        cdef int first = <int> floor(mean / self.grid.spacing + 0.5) - self.grid.reach
-        gaussian_taps(
-            (first * self.grid.spacing - mean) / self.process.sigma,
-            self.grid.spacing / self.process.sigma, self.kernel.n_terms, self.taps,
-        )
-        return first
-
-    cdef int lay_out(self) except -1 nogil:
-        cdef int size = self.grid.size
-        cdef int n_taps = 2 * self.grid.reach + 1
-        cdef int margin = self.grid.reach + <int> (fabs(self.process.drift) / self.grid.spacing) + 3
-        cdef double* own_taps
-        cdef Py_ssize_t* own_shifts
-        cdef int j, first
-        self.n_root = max(96, 2 * (size + 2 * margin))
-        claim(&self.messages, &self.messages_capacity, <Py_ssize_t> self.n_nodes * size)
-        claim(
-            &self.scratch, &self.scratch_capacity,
-            (N_ROWS + 3) * size + 2 * margin + 5 * n_taps + self.n_root,
-        )
-        self.rates = self.scratch
-        self.lingering = self.rates + size
-        self.rows = self.lingering + size
-        self.padded = self.rows + N_ROWS * size + n_taps + margin
-        self.taps = self.padded + size + margin
-        own_taps = self.taps + n_taps
-        own_shifts = <Py_ssize_t*> (own_taps + n_taps)
-        self.tap_shifts = <Py_ssize_t*> (own_taps + 2 * n_taps)
-        self.root_weights = own_taps + 3 * n_taps
-
-        memset(self.padded - margin, 0, (size + 2 * margin) * sizeof(double))
-        for j in range(size):
-            self.rates[j] = exp(self.grid.low + j * self.grid.spacing)
-            self.lingering[j] = self.grid.lingering / (
-                (1 + self.rates[j] * self.typical_length) ** self.grid.lingering_tail
-            )
-        self.kernel = Stencil(self.padded, own_shifts, own_taps, n_taps)
-        first = self.aim_taps(0, 0)
-        for j in range(n_taps):
-            own_taps[j], own_shifts[j], self.tap_shifts[j] = self.taps[j], first + j, j
-        for j in range(self.n_nodes):
-            if self.left[j] >= 0:
-                self.shift[j] = self.grid.spacing * uniform(self.rng)
-        self.n_steps, self.uses_propagators = 0, False
-        return 0
-
-    cdef int cross_branch(self, int node, bint record) except -1 nogil:
-        """Carry D from the branch's bottom to its top. With `record`, keep and count the steps."""
-        cdef int size = self.grid.size
-        cdef Py_ssize_t record_size = STEP_ROWS * size + STEP_EXTRAS
-        cdef double age = self.age[node]
-        cdef double duration = self.age[self.parent[node]] - age
-        cdef double elapsed = 0  # apart from age, since the first steps may be below its precision
-        cdef double low = self.grid.low + self.shift[node]
-        cdef double tolerance = self.grid.step_tolerance
-        cdef double shortest = 0.01 / self.rates[size - 1]
-        cdef double length = duration
-        cdef double* hiding_start = self.rows
-        cdef double* hiding_middle = self.rows + size
-        cdef double* hiding_end = self.rows + 2 * size
-        cdef double* out = self.top(node)
-        cdef double* kept
-        cdef double n_left
-        cdef int k, n_kept = 0
-        cdef Step step
-        step.size, step.rate, step.rate_scale = size, self.rates, exp(self.shift[node])
-        step.events, step.kernel = 1 + self.process.epsilon, &self.kernel
-        step.lingering, step.memory = self.lingering, self.grid.memory
-        step.padded, step.work, step.start = self.padded, self.rows + 4 * size, out
-
-        memcpy(out, self.bottom(node), size * sizeof(double))
-        table_across(&self.tables, HIDING, node, low + log(age), hiding_start, size)
-        while elapsed < duration:
-            claim(&self.steps, &self.steps_capacity, (n_kept + 1) * record_size)
-            kept = self.steps + n_kept * record_size
-            n_left = floor((duration - elapsed) / length + 0.9)
-            step.length = (duration - elapsed) / max(n_left, 1.0)
-            step.horizon = duration - elapsed - step.length + self.typical_length
-            step.hiding[0], step.hiding[1], step.hiding[2] = hiding_start, hiding_middle, hiding_end
-            for k in range(3):
-                step.source[k] = kept + (STEP_SOURCES + k) * size
-            step.end = kept + STEP_END * size
-            table_across(
-                &self.tables, HIDING, node, low + log(age + 0.5 * step.length), hiding_middle, size
-            )
-            table_across(&self.tables, HIDING, node, low + log(age + step.length), hiding_end, size)
-            take_step(&step)
-            self.n_steps += 1
-
-            if not step.error > tolerance or length <= shortest:
-                if record:
-                    memcpy(kept + STEP_START * size, out, size * sizeof(double))
-                    kept[STEP_ROWS * size], kept[STEP_ROWS * size + 1] = age, step.length
-                    n_kept += 1
-                memcpy(out, step.end, size * sizeof(double))
-                if n_left <= 1:
-                    break
-                elapsed += step.length
-                age = self.age[node] + elapsed
-                shortest = max(shortest, min(0.3 * sqrt(tolerance), 1 / self.grid.memory) * elapsed)
-                hiding_start, hiding_end = hiding_end, hiding_start
-            length = step.length * min(max(0.8 * cbrt(tolerance / step.error), 0.2), 3.0)
-            length = max(length, shortest)
-        return n_kept
-
     cdef void message(self, int child, double* out) noexcept nogil:
-        """K D at the top of a child's branch, on its parent's grid."""
+        """K D at the top of a child's branch, on its parent's window."""
         cdef int parent = self.parent[child]
+        cdef Window* window = self.windows + parent
         cdef Stencil stencil
         if self.left[child] < 0:
             table_across(
                 &self.tables, DAUGHTER_TIP, child,
-                self.grid.low + self.shift[parent] + log(self.age[parent]), out, self.grid.size,
+                self.grid.low + window.shift + self.log_age[parent], out, window.size,
             )
         else:
-            memcpy(self.padded, self.top(child), self.grid.size * sizeof(double))
+            fit_padding(self, self.windows[child].size)
+            memcpy(self.padded, top_of(self, child), self.n_padded * sizeof(double))
             stencil = Stencil(
-                self.padded + self.aim_taps(self.shift[parent], self.shift[child]),
+                self.padded + self.aim_taps(window.shift, self.windows[child].shift),
                 self.tap_shifts, self.taps, self.kernel.n_terms,
             )
-            apply_stencil(out, &stencil, self.grid.size)
+            apply_stencil(out, &stencil, window.size)
 
-    cdef double span(self, int node, double length) noexcept nogil:
-        return log(length / self.age[node])
+    cdef double scaled_low(self, int node) noexcept nogil:
+        """log(rate * age) at the bottom of a branch, in its window's first cell unshifted."""
+        return self.grid.low + self.windows[node].first * self.grid.spacing + self.log_age[node]
+
+    cdef double plan_switch(self) noexcept nogil:
+        """Plan the propagators, and return how many steps it would take to be worth them."""
+        cdef Extent cells = Extent(INFINITY, -INFINITY)
+        cdef Extent spans = cells
+        cdef double low
+        cdef int node
+        for node in range(1, self.n_nodes):
+            if self.left[node] >= 0 and not needs_implicit_steps(self, node):
+                low = self.scaled_low(node)
+                cells.least = min(cells.least, low)
+                cells.most = max(cells.most, low + self.windows[node].size * self.grid.spacing)
+                spans.least = min(spans.least, self.span[node])
+                spans.most = max(spans.most, self.span[node])
+        if cells.least == INFINITY:
+            return INFINITY
+        plan_propagators(&self.propagators, &self.tables, cells, spans, uniform(self.rng))
+        return self.grid.patience * (
+            building_cost(&self.propagators, &self.tables, 2.0 * self.n_cells / self.n_nodes)
+            + 2.0 * self.tables.n_mixed * self.n_nodes
+        )
 
     cdef int switch_to_propagators(self) except -1 nogil:
-        """Build them, and shift each branch's grid onto theirs."""
+        """Build them, and shift each branch's window onto their grid."""
         cdef double position
         cdef int node
         build_propagators(&self.propagators, &self.tables, &self.kernel, 1 + self.process.epsilon)
         for node in range(1, self.n_nodes):
-            if self.left[node] >= 0:
-                position = self.grid.low + log(self.age[node]) - self.propagators.low
-                position /= self.grid.spacing
+            if self.left[node] >= 0 and not needs_implicit_steps(self, node):
+                position = (self.scaled_low(node) - self.propagators.low) / self.grid.spacing
                 self.first_cell[node] = <int> ceil(position)
-                self.shift[node] = (self.first_cell[node] - position) * self.grid.spacing
+                self.windows[node].shift = self.grid.spacing * (
+                    self.windows[node].first + self.first_cell[node] - position
+                )
         self.uses_propagators = True
         return 0
 
-    cdef double climb(self) except? -1 nogil:
+    cdef void propagate(self, int node) noexcept nogil:
+        cdef int size = self.windows[node].size
+        cdef Blend blend
+        blend_at(&blend, &self.propagators, &self.tables, node, self.span[node])
+        blend.source += self.first_cell[node] * (blend.stride + 1)
+        apply_blend(top_of(self, node), &blend, bottom_of(self, node), size, size)
+
+    cdef double climb(self, double allowed_steps) except? -1 nogil:
         """Fill the messages, and return the log of all that was scaled out of them."""
         cdef double* right = self.rows + 3 * self.grid.size
         cdef double total = self.log_fractions
-        cdef int n_inner = self.n_nodes // 2 - 1
-        cdef double allowed_steps = self.grid.patience * (
-            building_cost(&self.propagators, &self.tables) + 8.0 * self.tables.n_mixed * n_inner
-        )
         cdef double scale
-        cdef Blend blend
         cdef int node
         for node in range(self.n_nodes - 1, 0, -1):
-            if self.left[node] >= 0:
-                self.message(self.left[node], self.bottom(node))
-                self.message(self.right[node], right)
-                join(self.bottom(node), right, self.rates, self.grid.size, &scale)
-                if not 1e-300 < scale < INFINITY:
-                    return -INFINITY
-                total += log(scale) + self.shift[node]
-                if self.uses_propagators:
-                    blend_at(
-                        &blend, &self.propagators, &self.tables, node,
-                        self.span(node, self.age[self.parent[node]] - self.age[node]),
-                    )
-                    propagate(
-                        &self.propagators, &blend, self.first_cell[node], self.bottom(node),
-                        self.top(node), self.grid.size,
-                    )
-                    continue
-                self.cross_branch(node, False)
-                # Going by the branches so far, with a margin while they are few.
-                if self.n_steps > allowed_steps * (1.05 - (self.slot[node] - 1.0) / n_inner):
-                    self.switch_to_propagators()
-                    return self.climb()
+            if self.left[node] < 0:
+                continue
+            self.message(self.left[node], bottom_of(self, node))
+            self.message(self.right[node], right)
+            join(bottom_of(self, node), right, self.rates, self.windows[node].size, &scale)
+            if not 1e-300 < scale < INFINITY:
+                return -INFINITY
+            total += log(scale) + self.windows[node].shift
+            if self.uses_propagators and not needs_implicit_steps(self, node):
+                self.propagate(node)
+                continue
+            self.cross_branch(node, False)
+            # Going by the branches so far, with a margin while they are few.
+            if not self.uses_propagators and (
+                self.n_steps > allowed_steps * (1.05 - <double> node / self.n_nodes)
+            ):
+                self.switch_to_propagators()
+                return self.climb(allowed_steps)
         return total
 
     cdef double crown_message(self, int child, double x) noexcept nogil:
-        cdef const double* top
+        cdef Window* window = self.windows + child
         cdef double total = 0
         cdef int first, cell
         if self.left[child] < 0:
-            return table_value(&self.tables, DAUGHTER_TIP, child, x + log(self.age[0]))
-        top = self.top(child)
-        first = self.aim_taps(x, self.grid.low + self.shift[child])
-        for cell in range(max(first, 0), min(first + self.kernel.n_terms, self.grid.size)):
-            total += self.taps[cell - first] * top[cell]
+            return table_value(&self.tables, DAUGHTER_TIP, child, x + self.log_age[0])
+        first = self.aim_taps(x, self.grid.low + window.shift)
+        for cell in range(max(first, 0), min(first + self.kernel.n_terms, window.size)):
+            total += self.taps[cell - first] * top_of(self, child)[cell]
         return total
 
-    cdef double close_root(self, const double* prior, double x, bint survival) noexcept nogil:
+    cdef double close_root(self, const double* prior, double x, bint survival) except? -1 nogil:
         """Join the crown lineages, at x or across the prior, and condition on their survival."""
         cdef double overhang = 2 * self.process.sigma
         cdef double low = self.grid.low - self.process.drift - overhang
         cdef double high = low + self.grid.size * self.grid.spacing + 2 * overhang
-        cdef double log_age = log(self.age[0])
         cdef double total = 0
         cdef double weight, sampled
         cdef int i, side, child
+        cdef int margin = self.grid.reach + <int> (fabs(self.process.drift) / self.grid.spacing) + 3
+        self.n_root = max(96, 2 * (self.grid.size + 2 * margin))
+        claim(&self.root_weights, &self.root_capacity, self.n_root)
         if prior == NULL:
             self.n_root, self.root_low, self.root_spacing = 1, x, 1
         else:
@@ -323,7 +208,9 @@ cdef class UpwardPass(ExactSampler):
                 child = self.child(0, side)
                 weight *= self.crown_message(child, x)
                 if survival:
-                    sampled = table_value(&self.tables, DAUGHTER_SAMPLED, child, x + log_age)
+                    sampled = table_value(
+                        &self.tables, DAUGHTER_SAMPLED, child, x + self.log_age[0]
+                    )
                     # Below this the table has no relative accuracy.
                     weight *= 1 / sampled if sampled > 1e-3 * self.grid.table_tolerance else 0
             total += weight

@@ -50,6 +50,70 @@ INLINE void apply_stencil_body(double *out, const Stencil *stencil, int size)
 }
 DISPATCHED(apply_stencil, (double *out, const Stencil *stencil, int size), (out, stencil, size))
 
+/* A weighted sum of stored columns, which are single precision to halve the traffic. */
+typedef struct {
+    const float *source;
+    ptrdiff_t shifts[16]; /* of the matrices that are blended */
+    double weights[16];
+    int n_terms; /* a multiple of 4 */
+    int stride; /* from one column to the next */
+} Blend;
+
+INLINE vec blended(const float *const from[4], const double *weights, ptrdiff_t at)
+{
+    return (weights[0] * WIDENED(from[0] + at) + weights[1] * WIDENED(from[1] + at))
+        + (weights[2] * WIDENED(from[2] + at) + weights[3] * WIDENED(from[3] + at));
+}
+
+/* out = the sum over n_columns of amount * column, for `size` rows from the blend's source. */
+INLINE void apply_blend_body(
+    double *out, const Blend *blend, const double *amounts, int n_columns, int size)
+{
+    int j, k, m, column;
+    for (j = 0; j < size; j += LANES) AT(out + j) = SPLAT(0.0);
+    for (k = 0; k < blend->n_terms; k += 4) {
+        for (column = 0; column < n_columns; column++) {
+            const float *from[4];
+            double weights[4];
+            if (amounts[column] == 0) continue;
+            for (m = 0; m < 4; m++) {
+                from[m] = blend->source + blend->shifts[k + m] + column * blend->stride;
+                weights[m] = amounts[column] * blend->weights[k + m];
+            }
+            for (j = 0; j < size; j += 2 * LANES) {
+                AT(out + j) += blended(from, weights, j);
+                AT(out + j + LANES) += blended(from, weights, j + LANES);
+            }
+        }
+    }
+    for (j = 0; j < size; j += LANES) AT(out + j) = FLUSHED(AT(out + j));
+}
+DISPATCHED(
+    apply_blend, (double *out, const Blend *blend, const double *amounts, int n_columns, int size),
+    (out, blend, amounts, n_columns, size))
+
+/* LU factors of a banded matrix in place, without pivoting, with reciprocals on the diagonal.
+ * Rows are `stride` apart, and hold zeros for BLOCK places past the band. */
+INLINE void factorise_body(double *matrix, int size, int stride, int below, int above)
+{
+    int row, later, j;
+    for (row = 0; row < size; row++) {
+        double *pivot = matrix + (ptrdiff_t)row * (stride + 1), *other = pivot;
+        const double inverse = *pivot = 1 / *pivot;
+        const int n_later = size - 1 - row < below ? size - 1 - row : below;
+        for (later = 0; later < n_later; later++) {
+            const double factor = *(other += stride) *= inverse;
+            for (j = 1; j <= above; j += 2 * LANES) {
+                AT(other + j) -= factor * AT(pivot + j);
+                AT(other + j + LANES) -= factor * AT(pivot + j + LANES);
+            }
+        }
+    }
+}
+DISPATCHED(
+    factorise, (double *matrix, int size, int stride, int below, int above),
+    (matrix, size, stride, below, above))
+
 /* node = rate * left * right, scaled to sum to 1. Gives the sum that it had. */
 INLINE void join_body(
     double *node, const double *right, const double *rate, int size, double *total)

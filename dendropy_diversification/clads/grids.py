@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dendropy_diversification.clads.parameters import Parameters
+from dendropy_diversification.clads.windows import Windows
 from dendropy_diversification.trees.binary import BinaryTree
 
 _BLOCK = 8
-_NEIGHBOURHOOD_DEPTH = 3
 _FAR_ROOT = 6.5  # in log rate, above the fastest part of the tree
 ANY_ROOT = (-math.inf, math.inf)
 
@@ -65,17 +65,16 @@ class GridPlanner:
     def __init__(self, tree: BinaryTree, root_range: tuple[float, float] = ANY_ROOT) -> None:
         self._n_nodes = len(tree.age)
         self._crown_age = float(tree.age[0])
-        self._slowest, self._fastest = _local_log_rates(tree)
+        self.windows = Windows.of(tree, root_range)
+        self._slowest, self._fastest = self.windows[:2]
         self._highest_root = root_range[1]
-        self._slowest = min(self._slowest, root_range[1])
-        self._fastest = max(self._fastest, root_range[0])
 
     def grid(self, parameters: Parameters, accuracy: Accuracy) -> dict[str, float]:
         """The kernels' ``Grid`` struct."""
         sigma, resolution = parameters.sigma, accuracy.resolution
         # The trapezoid rule must resolve both the inheritance kernel and exp(-rate * length).
         spacing = 0.9**resolution / math.hypot(1 / (1.15 * sigma), 1 / 0.8)
-        low, high = self._window(parameters, accuracy.widening)
+        low, usual_high, high = self._window(parameters, accuracy.widening)
         size = _BLOCK * math.ceil((high - low) / (_BLOCK * spacing))
         table_tolerance = 0.1**resolution * min(1e-5, 0.003 / self._n_nodes)
         kept = _fast_survival(parameters)
@@ -94,7 +93,16 @@ class GridPlanner:
             "table_tolerance": table_tolerance,
             "step_tolerance": strictness * min(0.015, 1.5 * self._n_nodes**-0.5),
             "propagator_step": 0.75**resolution * min(0.2, 1.8 * self._n_nodes**-0.25),
-            "patience": 0 if self._has_far_root(parameters, high) else 0.6,
+            # A known root may hold every rate far from what the tree suggests.
+            "narrowing": 0.7**accuracy.widening if parameters.log_lambda0 is None else 0,
+            "usual_low": low,
+            "usual_high": usual_high,
+            "headroom": max(usual_high - self._fastest, 3),
+            "implicit_beyond": self._fastest + 1
+            if self._has_far_root(parameters, high)
+            else math.inf,
+            # Explicit steps lag behind fast rates, and the more so the more easily splits hide.
+            "patience": 0.017 / max(kept**8, 0.028),
             "lingering": kept**4,
             "lingering_tail": min(max(0.6 * decay, 0.15), 1),
             "memory": 1 / loss,
@@ -103,14 +111,15 @@ class GridPlanner:
     def _has_far_root(self, parameters: Parameters, high: float) -> bool:
         """Whether the root may be so fast that the crown lineages begin with a long cascade.
 
-        Steps would fall behind it and overstate the likelihood, unseen by their own control,
-        which takes such rates to be irrelevant. Propagators have no such lag.
+        Explicit steps would fall behind it and overstate the likelihood, unseen by their own
+        control, which takes such rates to be irrelevant.
         """
         root = parameters.log_lambda0
         highest = min(self._highest_root, high - 2 * parameters.sigma) if root is None else root
         return _fast_survival(parameters) > 0.9 and highest > self._fastest + _FAR_ROOT
 
-    def _window(self, parameters: Parameters, widening: int) -> tuple[float, float]:
+    def _window(self, parameters: Parameters, widening: int) -> tuple[float, float, float]:
+        """The least log rate, the greatest away from the crown, and the greatest of all."""
         sigma, drift, _, root = parameters
         stretch = 1.4**widening
         few_splits = 20 / (self._n_nodes - 1)
@@ -121,16 +130,16 @@ class GridPlanner:
             # A very fast root can slow down through hidden splits before the tree shows it.
             decay = _tail_decay(parameters) / 2 + drift / sigma**2
             reach = stretch * min(5.5 / decay, 20)
-            high = max(high, min(self._fastest + reach, self._highest_root + 2 * stretch * sigma))
-        else:
-            margin = stretch * (6 * sigma + abs(drift))
-            low, high = min(low, root - margin), max(high, root + margin)
-            # No rate can stray further from a known root than this many splits allow.
-            splits = stretch * (self._n_nodes / 2 + 20 + 4 * math.exp(root) * self._crown_age)
-            stray = 7 * sigma * math.sqrt(splits) + abs(drift) * splits
-            if stray < 0.5:
-                low, high = root - stray, root + stray
-        return low, high
+            at_root = min(self._fastest + reach, self._highest_root + 2 * stretch * sigma)
+            return low, high, max(high, at_root)
+        margin = stretch * (6 * sigma + abs(drift))
+        low, high = min(low, root - margin), max(high, root + margin)
+        # No rate can stray further from a known root than this many splits allow.
+        splits = stretch * (self._n_nodes / 2 + 20 + 4 * math.exp(root) * self._crown_age)
+        stray = 7 * sigma * math.sqrt(splits) + abs(drift) * splits
+        if stray < 0.5:
+            low, high = root - stray, root + stray
+        return low, high, high
 
 
 def _fast_survival(parameters: Parameters) -> float:
@@ -143,23 +152,3 @@ def _tail_decay(parameters: Parameters) -> float:
     dearness = max(-math.log(_fast_survival(parameters) + 0.005), 1e-4)
     variance = parameters.sigma**2
     return 2 * math.sqrt(parameters.drift**2 + 2 * variance * dearness) / variance
-
-
-def _local_log_rates(tree: BinaryTree) -> tuple[float, float]:
-    """The slowest and fastest rates that parts of the tree suggest, discounted for chance."""
-    internal = np.flatnonzero(tree.left >= 0)
-    length = np.r_[0, tree.age[tree.parent[1:]] - tree.age[1:]]
-    splits, time = np.zeros((2, len(length)))
-    for _ in range(_NEIGHBOURHOOD_DEPTH):
-        splits, time = splits + (tree.left >= 0), time + length
-        for below in (splits, time):
-            total = below[tree.left[internal]] + below[tree.right[internal]]
-            below[:] = 0
-            below[internal] = total
-    splits, time = splits[internal], time[internal]
-    overall = math.log(max(len(internal) - 1, 1) / length.sum())
-    slowest = np.log((splits + 1) / time).min()
-    busy = splits >= 3
-    fast = np.log(splits[busy] / time[busy] / tree.fraction[internal[busy]])
-    fastest = (fast - 1.5 / np.sqrt(splits[busy])).max(initial=-np.inf)
-    return float(min(slowest, overall)), float(max(fastest, overall - math.log(tree.fraction[0])))

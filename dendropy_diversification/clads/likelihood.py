@@ -59,7 +59,10 @@ class Likelihood:
             constant = self._kernel(None, lambda: BirthDeath(self.tree))
             return constant.integrate(root, parameters.epsilon, self._survival, rng), constant
         kernel = self._kernel(
-            accuracy.resolution, lambda: Quadrature(self.tree, mix_fractions(self.tree, accuracy))
+            accuracy.resolution,
+            lambda: Quadrature(
+                self.tree, mix_fractions(self.tree, accuracy), self._planner.windows
+            ),
         )
         grid = self._planner.grid(parameters, accuracy)
         if max(grid["size"] * len(self.tree.age), 1000 / grid["spacing"]) > _MOST_CELLS:

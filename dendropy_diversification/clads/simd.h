@@ -20,6 +20,26 @@ typedef long long vec_bits __attribute__((vector_size(32)));
     ((vec)(((vec_bits)((a) < (b)) & (vec_bits)(yes)) | (~(vec_bits)((a) < (b)) & (vec_bits)(no))))
 #define ABS(a) ((vec)((vec_bits)(a) & ~(vec_bits)SPLAT(-0.0)))
 #define TOTAL(a) (((a)[0] + (a)[1]) + ((a)[2] + (a)[3]))
+#define WIDENED(floats) ((vec){(floats)[0], (floats)[1], (floats)[2], (floats)[3]})
+
+INLINE vec root_of(vec a)
+{
+    return (vec){sqrt(a[0]), sqrt(a[1]), sqrt(a[2]), sqrt(a[3])};
+}
+
+/* log(a) for a normal number above 0, to 1e-12. */
+INLINE vec log_of(vec a)
+{
+    typedef unsigned long long words __attribute__((vector_size(32)));
+    /* Adding the bits of 1, less those of sqrt(1/2), centres the mantissa on 1. */
+    words exponent = ((words)a + 0x00095f619980c433ULL) >> 52;
+    vec mantissa = (vec)((words)a - ((exponent - 1023) << 52));
+    vec power = (vec)(exponent | 0x4330000000000000ULL) - (4503599627370496.0 + 1023);
+    vec z = (mantissa - 1.0) / (mantissa + 1.0), z2 = z * z, z4 = z2 * z2;
+    vec low = (2.0 + z2 * (2.0 / 3)) + z4 * (2.0 / 5 + z2 * (2.0 / 7));
+    vec high = (2.0 / 9 + z2 * (2.0 / 11)) + z4 * (2.0 / 13);
+    return power * 0.6931471805599453 + z * (low + z4 * z4 * high);
+}
 
 /* exp(-y) for |y| <= 700, to 2e-13. */
 INLINE vec exp_minus(vec y)
@@ -44,6 +64,9 @@ typedef double vec;
 #define IF_LESS(a, b, yes, no) ((a) < (b) ? (yes) : (no))
 #define ABS(a) fabs(a)
 #define TOTAL(a) (a)
+#define WIDENED(floats) ((double)(floats)[0])
+#define root_of(a) sqrt(a)
+#define log_of(a) log(a)
 #define exp_minus(y) exp(-(y))
 
 #endif

@@ -33,6 +33,18 @@ def max_over_clade(const int[::1] parent, values):
     return result
 
 
+def max_nearby(const int[::1] parent, values, double fading):
+    """For each node, the greatest of all `values`, each less `fading` for every branch between."""
+    result = np.array(values, dtype=np.float64)
+    cdef double[::1] most = result
+    cdef Py_ssize_t node
+    for node in range(parent.shape[0] - 1, 0, -1):
+        most[parent[node]] = max(most[parent[node]], most[node] - fading)
+    for node in range(1, parent.shape[0]):
+        most[node] = max(most[node], most[parent[node]] - fading)
+    return result
+
+
 def longest_path_to_tip(const int[::1] parent, const double[::1] length):
     """For each node, the distance to its farthest tip."""
     result = np.zeros(parent.shape[0])

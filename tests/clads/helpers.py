@@ -32,9 +32,13 @@ def fit(tree, sampling_fraction=1.0, **settings):
 
 
 def force_crossing(monkeypatch, way):
-    """Make quadrature cross every branch by "steps" or by "propagators"."""
-    plan, patience = GridPlanner.grid, {"steps": np.inf, "propagators": 0}[way]
-    monkeypatch.setattr(GridPlanner, "grid", lambda *given: plan(*given) | {"patience": patience})
+    """Make quadrature cross every branch by "steps", "implicit steps" or "propagators"."""
+    plan = GridPlanner.grid
+    forced = {
+        "patience": 0 if way == "propagators" else np.inf,
+        "implicit_beyond": -np.inf if way == "implicit steps" else np.inf,
+    }
+    monkeypatch.setattr(GridPlanner, "grid", lambda *given: plan(*given) | forced)
 
 
 def independent_mean(rows):

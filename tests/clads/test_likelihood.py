@@ -2,14 +2,16 @@
 
 import math
 
+import dendropy
 import numpy as np
 import pytest
 
 import dendropy_diversification as dd
-from dendropy_diversification.clads import _propagators, _tables, _upward, grids, likelihood
+from dendropy_diversification.clads import _branches, _implicit, _tables, _upward, grids, likelihood
 from dendropy_diversification.clads._proposals import weigh_branches
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.parameters import Parameters
+from dendropy_diversification.inference.densities import tabulate_flat
 from tests.clads.helpers import (
     SIX_TIPS,
     THREE_TIP_LOG_LIKELIHOOD,
@@ -24,7 +26,7 @@ from tests.clads.helpers import (
 from tests.clads.twins import TwinLikelihood, constant_rate_log_likelihood
 
 USUAL = {"lambda0": 0.5, "sigma": 0.4, "alpha": 0.9, "epsilon": 0.3}
-WAYS = ("steps", "propagators")
+WAYS = ("steps", "implicit steps", "propagators")
 BY_TIP = {"A": 0.2, "B": 0.5, "C": 1.0, "D": 0.9, "E": 0.9, "F": 0.35}
 
 
@@ -58,7 +60,7 @@ def test_it_matches_the_plain_twin(text, sigma, alpha, epsilon, fraction, way, m
 
 
 @pytest.mark.parametrize("epsilon", [0.3, 0.97])
-def test_steps_and_propagators_agree_on_a_larger_tree(epsilon, monkeypatch):
+def test_all_ways_of_crossing_agree_on_a_larger_tree(epsilon, monkeypatch):
     tree = dd.simulate_clads(n_tips=100, random_state=1, **USUAL).reconstructed
     ours = likelihood.Likelihood(TreeData.checked(tree, 0.4).resolved(0), survival=True)
     parameters, values = Parameters.checked(**USUAL | {"epsilon": epsilon}), []
@@ -69,7 +71,7 @@ def test_steps_and_propagators_agree_on_a_larger_tree(epsilon, monkeypatch):
         assert kernel.uses_propagators == (way == "propagators")
         values.append(value)
         monkeypatch.undo()
-    assert values[0] == pytest.approx(values[1], abs=0.01)
+    assert np.ptp(values) < 0.01
 
 
 def test_a_very_fast_root_near_critical_is_not_overstated_on_the_first_grid():
@@ -81,6 +83,50 @@ def test_a_very_fast_root_near_critical_is_not_overstated_on_the_first_grid():
         for level in (0, 1)
     )
     assert first == pytest.approx(finer, abs=0.05)
+
+
+def averaged_over_the_root(tree, fraction, monkeypatch, parameters, **forced):
+    """The first grid's log likelihood and kernel, with some of the grid's settings forced."""
+    plan = grids.GridPlanner.grid
+    ours = likelihood.Likelihood(
+        TreeData.checked(tree, fraction).resolved(0), False, tabulate_flat(log=False)
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(grids.GridPlanner, "grid", lambda *given: plan(*given) | forced)
+        return ours.evaluate(parameters, grids.Accuracy(), np.random.default_rng(1))
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 0.9])
+def test_a_window_for_each_branch_saves_cells_and_loses_nothing(epsilon, monkeypatch):
+    """A slow clade beside a far faster radiation."""
+    slow, fast = (
+        dd.simulate_clads(n_tips=100, random_state=1, **USUAL | {"lambda0": rate}).reconstructed
+        for rate in (1e-5, 1)
+    )
+    stems = [
+        1.2 * slow.max_distance_from_root() - side.max_distance_from_root() for side in (slow, fast)
+    ]
+    tree = dendropy.Tree()
+    for name, side, stem in zip("SF", (slow, fast), stems, strict=True):
+        tree.seed_node.add_child(side.seed_node).edge.length = stem
+        for taxon in side.taxon_namespace:
+            taxon.label = name + taxon.label
+    parameters = Parameters(0.5, math.log(0.9), epsilon, None)
+    narrow, kernel = averaged_over_the_root(tree, 1, monkeypatch, parameters)
+    whole, whole_kernel = averaged_over_the_root(tree, 1, monkeypatch, parameters, narrowing=0)
+    assert kernel.n_cells < whole_kernel.n_cells
+    assert narrow == pytest.approx(whole, abs=0.02)
+
+
+def test_a_near_critical_tree_is_not_overstated_on_the_first_grid(monkeypatch):
+    model = {"lambda0": 0.5, "sigma": 0.25, "alpha": 0.85, "epsilon": 0.6}
+    tree = dd.simulate_clads(n_tips=150, random_state=1, **model).reconstructed
+    parameters = Parameters(0.25, math.log(0.93), 0.92, None)
+    first, stepped, implicit = (
+        averaged_over_the_root(tree, 1, monkeypatch, parameters, **forced)[0]
+        for forced in ({}, {"patience": np.inf}, {"implicit_beyond": -np.inf})
+    )
+    assert abs(first - implicit) < 0.05 < stepped - implicit
 
 
 def test_the_three_tip_value():
@@ -141,7 +187,7 @@ def test_a_root_edge_and_the_order_of_sisters_change_nothing():
 @pytest.mark.parametrize("way", WAYS)
 def test_the_portable_loops_give_what_avx2_gives(way, monkeypatch):
     force_crossing(monkeypatch, way)
-    modules = (_propagators, _tables, _upward)
+    modules = (_branches, _implicit, _tables, _upward)
     if not _upward.allow_avx2(True):
         pytest.skip("this processor has only the portable loops")
     quick = log_likelihood(TWELVE_TIPS, sampling_fraction=0.5)
