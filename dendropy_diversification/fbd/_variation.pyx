@@ -43,7 +43,8 @@ cdef class Variation:
         cdef int _
         self.redraw_multipliers(self.n)
         self.rates.current = self.rates.tally.log_likelihood(self.rates.log_rates)
-        for _ in range(2 if self.n > 10 * self.rates.sky.n_cells else 1):
+        # Each try solves the skyline, which is cheap beside a sweep only in a large record.
+        for _ in range(min(1 + self.n // (2 * self.rates.sky.n_cells), 6)):
             if self.prior != NULL:
                 carry(self, fabs(spread[0] + tuning[0] * stride(self)), 0, tuning)
             if self.rates.fields[2].kind != FIXED:

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from dendropy_diversification.errors import InputError, check_count, check_number
 from dendropy_diversification.fbd import checks, tables
 from dendropy_diversification.fbd.annotated_trees import paint, range_tree
+from dendropy_diversification.fbd.cautions import cautions
 from dendropy_diversification.fbd.chains import RATE_NAMES, RangeChain, TreeChain
 from dendropy_diversification.fbd.intervals import IntervalSetting
 from dendropy_diversification.fbd.model import RangeModel, TreeModel, range_model, tree_model
@@ -252,7 +253,8 @@ class FBDRangeEstimator(BayesianEstimator):
         if sample is None:
             return None
         posterior = _as_dataset(model, sample.draws)
-        return Fitted(posterior, sample.problems, model.notes, {"n_sweeps": sample.n_sweeps})
+        notes = model.notes + (cautions(model, posterior) if isinstance(model, RangeModel) else [])
+        return Fitted(posterior, sample.problems, notes, {"n_sweeps": sample.n_sweeps})
 
     def _unpack(self, data: Data) -> None:
         self._source, self._model = _resolve(data, self.settings_)

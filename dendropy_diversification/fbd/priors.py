@@ -16,7 +16,7 @@ from dendropy_diversification.inference.densities import (
 )
 
 RATES = ("speciation", "extinction", "fossil")
-_LARGEST_VARIATION = 3.0  # beyond it twelve classes no longer resolve the lognormal
+LARGEST_VARIATION = 3.0  # beyond it twelve classes no longer resolve the lognormal
 
 
 class Smoothing(NamedTuple):
@@ -89,9 +89,9 @@ class FBDPrior:
                 check_number(name, getattr(self, name), strict=True)
         check_number("spread", self.spread, strict=True)
         if self.fossil_variation is not None and (
-            central_value(self.fossil_variation) > _LARGEST_VARIATION
+            central_value(self.fossil_variation) > LARGEST_VARIATION
         ):
-            raise InputError(f"fossil_variation must lie below {_LARGEST_VARIATION:g}.")
+            raise InputError(f"fossil_variation must lie below {LARGEST_VARIATION:g}.")
 
 
 def as_prior(prior: FBDPrior | str) -> FBDPrior:
@@ -143,7 +143,7 @@ def rate_field(prior: FBDPrior, name: str, tied: np.ndarray) -> Field:
 def variation_table(prior: FBDPrior) -> np.ndarray | None:
     if not is_distribution(prior.fossil_variation):
         return None
-    return tabulate(prior.fossil_variation, log=False, high=_LARGEST_VARIATION)
+    return tabulate(prior.fossil_variation, log=False, high=LARGEST_VARIATION)
 
 
 def draw_scalar(prior: Distribution | float, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -156,7 +156,7 @@ def draw_variation(prior: FBDPrior, size: int, rng: np.random.Generator) -> np.n
     given: Distribution = prior.fossil_variation
     if not is_distribution(given):
         return np.full(size, float(given))
-    return given.ppf(rng.uniform(0, given.cdf(_LARGEST_VARIATION), size))
+    return given.ppf(rng.uniform(0, given.cdf(LARGEST_VARIATION), size))
 
 
 def draw_rates(
@@ -183,4 +183,4 @@ def without_variation(prior: FBDPrior) -> FBDPrior:
 
 def start_variation(prior: FBDPrior, rng: np.random.Generator) -> float:
     given: Distribution = prior.fossil_variation
-    return float(given.ppf(rng.uniform(0.3, 0.9) * given.cdf(_LARGEST_VARIATION)))
+    return float(given.ppf(rng.uniform(0.3, 0.9) * given.cdf(LARGEST_VARIATION)))

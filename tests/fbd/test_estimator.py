@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dendropy_diversification as dd
+from dendropy_diversification.fbd.cautions import cautions
 from dendropy_diversification.fbd.chains import RATE_NAMES, RangeChain
 from dendropy_diversification.fbd.classical import classical_rates
 from dendropy_diversification.fbd.example import simulate_example
@@ -62,6 +63,26 @@ def test_summary_flags_intervals_without_information_and_finds_no_misfit(fit):
     finds = fit.finds_per_taxon()
     assert finds["observed"].sum() == pytest.approx(1)
     assert finds["observed"].between(finds["low"], finds["high"]).mean() > 0.7
+
+
+def test_misidentified_fossils_that_stretch_ranges_are_named():
+    found, _ = dd.simulate_fossils(0.5, 0.5, 1, start_age=40, kappa=15, random_state=1)
+    rows = found.occurrences[["taxon", "min_age", "max_age"]]
+    oldest = rows.sort_values("max_age")["taxon"].unique()[-3:]
+    mistakes = pd.DataFrame({"taxon": oldest, "min_age": 5.0, "max_age": 6.0})
+    clean, mistaken = (
+        " ".join(estimator(intervals=None, **QUICK).fit(table).notes_)
+        for table in (rows, pd.concat([rows, mistakes]))
+    )
+    assert "far longer" not in clean
+    assert "3 taxa last far longer" in mistaken
+    assert all(name in mistaken for name in oldest)
+
+
+def test_variation_that_presses_on_its_limit_is_noted(fit):
+    at_limit = fit.posterior_.assign(fossil_variation=2.99 + 0 * fit.posterior_["fossil_variation"])
+    assert cautions(fit._model, fit.posterior_) == []
+    assert "at its limit of 3" in cautions(fit._model, at_limit)[0]
 
 
 def test_an_interval_before_the_clade_repeats_an_independent_prior():
