@@ -4,8 +4,9 @@
 
 Parameters come from a fixed prior, and a tree of fixed age from the model, given that both crown
 lineages are sampled. A replicate is kept if its number of tips is in `SIZES`, which depends on the
-data alone. Two more studies fit the wrong model on purpose, and must fail. Each fit adds a line to
-ROWS.jsonl, and a later run goes on from there.
+data alone. Quadrature crosses branches in other ways near epsilon = 1 and under a very fast root, so
+it has a second prior there. Two more studies fit the wrong model on purpose, and must fail. Each
+fit adds a line to ROWS.jsonl, and a later run goes on from there.
 """
 
 import argparse
@@ -36,9 +37,15 @@ PRIOR = dd.ClaDSPrior(
     epsilon=scipy.stats.uniform(0, 0.9),
     lambda0=scipy.stats.lognorm(0.5),
 )
+NEAR_CRITICAL_PRIOR = dd.ClaDSPrior(
+    sigma2=scipy.stats.lognorm(0.5, scale=0.06),
+    log_alpha=scipy.stats.norm(-0.2, 0.04),
+    epsilon=scipy.stats.uniform(0.8, 0.25),
+    lambda0=scipy.stats.lognorm(2.5, scale=300),
+)
 PARAMETERS = ["sigma", "alpha", "epsilon", "lambda0"]
 QUANTITIES = [*PARAMETERS, "branch_rate", "tip_rate", "n_lineages", "mean_rate"]
-# With epsilon below 0.9, a side this large has thousands alive, so its tree is not in `SIZES`.
+# Under either prior a side this large has hundreds alive, so its tree is not in `SIZES`.
 MOST_LINEAGES = 50_000
 N_PLANTED = 100  # replicates
 N_RANKED = 50  # draws; half the effective size, so that they are nearly independent
@@ -48,9 +55,11 @@ class Study(NamedTuple):
     method: str
     fraction: float = FRACTION
     condition: str = "survival"
+    prior: dd.ClaDSPrior = PRIOR
 
 
 ENGINES = {method: Study(method) for method in ("quadrature", "augmentation")}
+NEAR_CRITICAL = {"quadrature, near critical": Study("quadrature", prior=NEAR_CRITICAL_PRIOR)}
 PLANTED = {
     "planted: fraction 0.8": Study("quadrature", fraction=0.8),
     "planted: no conditioning": Study("quadrature", condition="none"),
@@ -88,14 +97,14 @@ def grow_sampled_side(truth, rng):
             return side
 
 
-def simulate(rng):
+def simulate(prior, rng):
     """The true parameters, and the lineages of a tree whose size is in `SIZES`."""
     while True:
         truth = {
-            "sigma": np.sqrt(PRIOR.sigma2.rvs(random_state=rng)),
-            "alpha": np.exp(PRIOR.log_alpha.rvs(random_state=rng)),
-            "epsilon": PRIOR.epsilon.rvs(random_state=rng),
-            "lambda0": PRIOR.lambda0.rvs(random_state=rng),
+            "sigma": np.sqrt(prior.sigma2.rvs(random_state=rng)),
+            "alpha": np.exp(prior.log_alpha.rvs(random_state=rng)),
+            "epsilon": prior.epsilon.rvs(random_state=rng),
+            "lambda0": prior.lambda0.rvs(random_state=rng),
         }
         left, right = grow_sampled_side(truth, rng), grow_sampled_side(truth, rng)
         if left is None or right is None:
@@ -142,9 +151,9 @@ def quick_fit(tree, fraction, rng, **settings):
 
 
 def replicate(study, index, **settings):
-    """The rank of each true value among its draws. Every study sees the same tree at `index`."""
+    """The rank of each true value among its draws. A prior and an `index` fix the tree."""
     rng = np.random.default_rng([1, index])
-    truth, lineages = simulate(rng)
+    truth, lineages = simulate(study.prior, rng)
     tree, arrays = tree_and_truth(lineages, n_time_slices=2)
     truth |= arrays
     # Sister clades come in random order, so this choice tells nothing about the rates.
@@ -157,7 +166,7 @@ def replicate(study, index, **settings):
         rng,
         method=study.method,
         condition=study.condition,
-        prior=PRIOR,
+        prior=study.prior,
         n_time_slices=2,
         **settings,
     )
@@ -188,8 +197,9 @@ def main():
     parser.add_argument("rows", type=Path)
     parser.add_argument("--replicates", type=int, default=300)
     arguments = parser.parse_args()
-    studies = ENGINES | PLANTED
-    counts = dict.fromkeys(ENGINES, arguments.replicates) | dict.fromkeys(PLANTED, N_PLANTED)
+    sound = ENGINES | NEAR_CRITICAL
+    studies = sound | PLANTED
+    counts = dict.fromkeys(sound, arguments.replicates) | dict.fromkeys(PLANTED, N_PLANTED)
     jobs = [(name, index) for name, count in counts.items() for index in range(count)]
     rows = resume(arguments.rows, jobs, lambda name, index: replicate(studies[name], index))
     tables = {}
@@ -204,7 +214,7 @@ def main():
     results = pd.concat(tables, names=["study", "quantity"])
     path = Path(__file__).parent / "results" / "clads_calibration.tsv"
     results.to_csv(path, sep="\t", float_format="%.3g")
-    calibrated = is_calibrated(results.loc[list(ENGINES)])
+    calibrated = is_calibrated(results.loc[list(sound)])
     caught = not any(is_calibrated(tables[name]) for name in PLANTED)
     print("PASS" if calibrated and caught else "FAIL", f"({calibrated=}, planted errors {caught=})")
     return not (calibrated and caught)

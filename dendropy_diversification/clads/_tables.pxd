@@ -19,6 +19,7 @@ cdef struct Grid:
     double implicit_beyond  # branches that allow more than this log rate take implicit steps
     # Propagators replace steps that would cost this share of their price: 0 always, inf never.
     double patience
+    bint shuns_lag  # no explicit steps at all: implicit ones or propagators, whichever cost less
     # How the step control weighs errors at fast rates: see Step in grid_loops.h.
     double lingering
     double lingering_tail

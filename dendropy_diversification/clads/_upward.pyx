@@ -43,6 +43,8 @@ from dendropy_diversification.inference._random cimport uniform
 
 choose_avx2(True)
 
+cdef double IMPLICIT_COST = 700  # of crossing a branch, in explicit steps
+
 
 def allow_avx2(bint allowed):
     return choose_avx2(allowed)
@@ -105,7 +107,7 @@ cdef class UpwardPass(Branches):
         """Plan the propagators, and return how many steps it would take to be worth them."""
         cdef Extent cells = Extent(INFINITY, -INFINITY)
         cdef Extent spans = cells
-        cdef double low
+        cdef double low, cost
         cdef int node
         for node in range(1, self.n_nodes):
             if self.left[node] >= 0 and not needs_implicit_steps(self, node):
@@ -117,10 +119,14 @@ cdef class UpwardPass(Branches):
         if cells.least == INFINITY:
             return INFINITY
         plan_propagators(&self.propagators, &self.tables, cells, spans, uniform(self.rng))
-        return self.grid.patience * (
-            building_cost(&self.propagators, &self.tables, 2.0 * self.n_cells / self.n_nodes)
-            + 2.0 * self.tables.n_mixed * self.n_nodes
-        )
+        cost = building_cost(&self.propagators, &self.tables, 2.0 * self.n_cells / self.n_nodes)
+        cost += 2.0 * self.tables.n_mixed * self.n_nodes
+        if not self.grid.shuns_lag:
+            return self.grid.patience * cost
+        if cost < IMPLICIT_COST * self.n_nodes / 2:
+            return 0
+        self.grid.implicit_beyond = -INFINITY
+        return INFINITY
 
     cdef int switch_to_propagators(self) except -1 nogil:
         """Build them, and shift each branch's window onto their grid."""

@@ -92,21 +92,29 @@ class GridPlanner:
             "table_low": math.log(table_tolerance) - 2 * sigma,
             "table_tolerance": table_tolerance,
             "step_tolerance": strictness * min(0.015, 1.5 * self._n_nodes**-0.5),
-            "propagator_step": 0.75**resolution * min(0.2, 1.8 * self._n_nodes**-0.25),
+            "propagator_step": 0.75**resolution * min(max(1.8 * self._n_nodes**-0.25, 0.14), 0.2),
             # A known root may hold every rate far from what the tree suggests.
             "narrowing": 0.7**accuracy.widening if parameters.log_lambda0 is None else 0,
             "usual_low": low,
             "usual_high": usual_high,
-            "headroom": max(usual_high - self._fastest, 3),
+            "headroom": max(usual_high - self._fastest, 3 * 1.4**accuracy.widening),
             "implicit_beyond": self._fastest + 1
             if self._has_far_root(parameters, high)
             else math.inf,
             # Explicit steps lag behind fast rates, and the more so the more easily splits hide.
             "patience": 0.017 / max(kept**8, 0.028),
+            # Two levels can share that lag, so every level that checks another is free of it.
+            "shuns_lag": resolution > 0 and self._may_lag(parameters),
             "lingering": kept**4,
             "lingering_tail": min(max(0.6 * decay, 0.15), 1),
             "memory": 1 / loss,
         }
+
+    def _may_lag(self, parameters: Parameters) -> bool:
+        """Whether long runs of hidden splits are easy, or are forced by a known root."""
+        root = parameters.log_lambda0
+        is_forced = root is not None and root > self._fastest - 1
+        return parameters.epsilon > (0 if is_forced else 0.6)
 
     def _has_far_root(self, parameters: Parameters, high: float) -> bool:
         """Whether the root may be so fast that the crown lineages begin with a long cascade.

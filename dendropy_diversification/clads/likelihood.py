@@ -65,7 +65,11 @@ class Likelihood:
             ),
         )
         grid = self._planner.grid(parameters, accuracy)
-        if max(grid["size"] * len(self.tree.age), 1000 / grid["spacing"]) > _MOST_CELLS:
+        n_rows: float = len(self.tree.age)
+        if grid["shuns_lag"] or grid["implicit_beyond"] < math.inf:
+            # An implicit step's band runs from the diagonal out to the drift, and is set often.
+            n_rows = max(n_rows, 100 * abs(parameters.drift) / grid["spacing"])
+        if max(grid["size"] * n_rows, 1000 / grid["spacing"]) > _MOST_CELLS:
             raise InputError(
                 f"sigma={parameters.sigma:.2g} is too small for a grid of rates on this tree. "
                 "Use method='augmentation', or sigma=0 with alpha=1 for constant rates."

@@ -35,6 +35,7 @@ def force_crossing(monkeypatch, way):
     """Make quadrature cross every branch by "steps", "implicit steps" or "propagators"."""
     plan = GridPlanner.grid
     forced = {
+        "shuns_lag": False,
         "patience": 0 if way == "propagators" else np.inf,
         "implicit_beyond": -np.inf if way == "implicit steps" else np.inf,
     }

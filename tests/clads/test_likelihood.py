@@ -85,6 +85,25 @@ def test_a_very_fast_root_near_critical_is_not_overstated_on_the_first_grid():
     assert first == pytest.approx(finer, abs=0.05)
 
 
+@pytest.mark.parametrize(
+    ("text", "lambda0", "sigma", "alpha", "epsilon"),
+    [
+        (TWELVE_TIPS, 1e3, 0.05, 0.97, 0.9),
+        (SIX_TIPS, 100, 0.1, 0.85, 0.97),
+        (SIX_TIPS, 100, 0.2, 0.9, 0.97),
+    ],
+    ids=["far root", "near root", "near root, wider steps"],
+)
+def test_the_tolerance_holds_where_a_cascade_runs_through_the_whole_tree(
+    text, lambda0, sigma, alpha, epsilon, monkeypatch
+):
+    """Explicit steps lag there by the same amount on the first two grids."""
+    model = {"lambda0": lambda0, "sigma": sigma, "alpha": alpha, "epsilon": epsilon}
+    ours = log_likelihood(text, **model)
+    force_crossing(monkeypatch, "propagators")
+    assert ours == pytest.approx(log_likelihood(text, **model, tolerance=0.002), abs=0.01)
+
+
 def averaged_over_the_root(tree, fraction, monkeypatch, parameters, **forced):
     """The first grid's log likelihood and kernel, with some of the grid's settings forced."""
     plan = grids.GridPlanner.grid
@@ -225,6 +244,7 @@ def test_many_fractions_are_interpolated_from_few_tables(monkeypatch):
         ({"sigma": -0.1}, "sigma"),
         ({"sigma": 50}, "sigma.*limit"),
         ({"sigma": 0}, "needs alpha=1"),
+        ({"lambda0": 1e4, "sigma": 1e-4, "alpha": 0.5, "epsilon": 0.9}, "too small"),
         ({"alpha": 0}, "alpha"),
         ({"epsilon": math.nan}, "epsilon"),
         ({"condition": "Survive"}, "condition"),
