@@ -124,7 +124,7 @@ class GridPlanner:
         """
         root = parameters.log_lambda0
         highest = min(self._highest_root, high - 2 * parameters.sigma) if root is None else root
-        return _fast_survival(parameters) > 0.9 and highest > self._fastest + _FAR_ROOT
+        return parameters.epsilon > 0 and highest > self._fastest + _FAR_ROOT
 
     def _window(self, parameters: Parameters, widening: int) -> tuple[float, float, float]:
         """The least log rate, the greatest away from the crown, and the greatest of all."""
