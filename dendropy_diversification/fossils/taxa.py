@@ -197,11 +197,11 @@ def mark_living(
     elif isinstance(extant, dict):
         raise InputError("extant must list only the living taxa: pass a list, not a mapping.")
     listed = [str(name).strip() for name in extant]
-    if rank == "genus":
-        listed = [_genus_of(name) for name in listed]
-    living = {taxon_key(name): name for name in listed if name}
     keys = {name: taxon_key(name) for name in rows["taxon"].unique()}
     present = set(keys.values())
+    if rank == "genus":
+        listed = [name if taxon_key(name) in present else _genus_of(name) for name in listed]
+    living = {taxon_key(name): name for name in listed if name}
     absent = [name for key, name in living.items() if key not in present]
     if living and len(absent) == len(living):
         raise InputError(

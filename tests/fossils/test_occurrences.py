@@ -132,6 +132,11 @@ def test_status_from_a_list(read, tmp_path):
         read(DOWNLOAD, extant=["Xus yus"])
 
 
+def test_a_living_genus_is_matched_under_the_name_that_the_record_keeps(read):
+    record = read("taxon,age / Aus (Bus),1 / Cus,2 / Dus,3", extant=["Aus (Bus)", "Cus dus"])
+    assert living(record) == {"Aus (Bus)", "Cus"}
+
+
 def test_a_subspecies_joins_its_species(read):
     record = read("taxon,age / Aus bus,1 / Aus bus cus,2")
     assert rows(record) == [("Aus bus", 1, 1), ("Aus bus", 2, 2)]
