@@ -3,25 +3,56 @@
     python -m benchmarks.fbd_records DATA_FOLDER NAME
 
 Run each record in a process of its own, so that the peak memory is its own. The row for it in
-results/fbd_records.tsv is replaced, and its rates go to results/fbd_rates_NAME.tsv.
+results/fbd_records.tsv is replaced, and its rates go to results/fbd_rates_NAME.tsv. The last two
+names show what the rates rest on, and are fitted more roughly.
 """
 
 import argparse
 import resource
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import dendropy_diversification as dd
 
 RESULTS = Path(__file__).parent / "results"
-RECORDS = {
-    "dinosaurs": ("fossils/pbdb/dinoviz_preamble.csv", "auto"),
-    "mammals": ("fossils/pbdb/mammalia_genera_72579obs.csv", "stages"),
-    "canids": ("fossils/pbdb/canidae.csv", "auto"),
-}
 MOST_MB = 2000
+LONGEST_PLAUSIBLE = 9  # Myr, for a dinosaur species: the ranges have a gap from 5 to 10
+ROUGH = {"min_ess": 50, "max_rhat": 1.1}
+
+
+def dinosaurs(data):
+    return dd.read_fossils(data / "fossils/pbdb/dinoviz_preamble.csv")
+
+
+def dinosaurs_pruned(data):
+    record = dinosaurs(data)
+    by_taxon = record.occurrences.groupby("taxon")
+    ranges = by_taxon["min_age"].transform("max") - by_taxon["max_age"].transform("min")
+    return replace(record, occurrences=record.occurrences[ranges <= LONGEST_PLAUSIBLE])
+
+
+def mammals(data, **options):
+    return dd.read_fossils(data / "fossils/pbdb/mammalia_genera_72579obs.csv", **options)
+
+
+def mammals_with_status(data):
+    """A genus counts as living if it is in the supertree of living species."""
+    tree = dd.read_tree(data / "trees/large/mammals_polytomies.nex", index=0, output="flat")
+    living = {label.replace("_", " ").split()[0] for label in tree.tip_labels}
+    genera = mammals(data).occurrences["taxon"].unique()
+    return mammals(data, extant=[name for name in genera if name.split()[0] in living])
+
+
+RECORDS = {
+    "dinosaurs": (dinosaurs, {}),
+    "mammals": (mammals, {"intervals": "stages"}),
+    "dinosaurs_pruned": (dinosaurs_pruned, ROUGH),
+    "mammals_with_status": (mammals_with_status, {"intervals": "stages"} | ROUGH),
+}
 
 
 def measure(record, **settings):
@@ -57,13 +88,16 @@ def main():
     parser.add_argument("--max-time", type=float)
     parser.add_argument("--save", type=Path, help="where to keep the fit")
     options = parser.parse_args()
-    path, intervals = RECORDS[options.name]
-    record = dd.read_fossils(options.data / path)
-    fit, row = measure(record, intervals=intervals, max_time=options.max_time)
+    read, settings = RECORDS[options.name]
+    fit, row = measure(read(options.data), **settings, max_time=options.max_time)
     if options.save:
         fit.save(options.save)
     replace_row(RESULTS / "fbd_records.tsv", {"record": options.name, **row}, "record")
-    fit.rates().to_csv(RESULTS / f"fbd_rates_{options.name}.tsv", sep="\t", float_format="%.4g")
+    rates = fit.rates().filter(regex="_age|speciation|extinction|fossil")
+    middles = (rates["max_age"] + rates["min_age"]) / 2
+    diversity = fit.diversity()["n_lineages"].sort_index()
+    rates["n_lineages"] = np.interp(middles, diversity.index, diversity)
+    rates.to_csv(RESULTS / f"fbd_rates_{options.name}.tsv", sep="\t", float_format="%.4g")
     print(*fit.notes_, fit.summary().tail(4).to_string(), row, sep="\n")
     passed = row["converged"] and row["peak_mb"] < MOST_MB
     print("PASS" if passed else "FAIL", f"(converged, under {MOST_MB} MB)")

@@ -4,7 +4,8 @@
 
 Simulated records of about 100, 1,000 and 10,000 species are fitted with constant rates and
 otherwise defaults, each in a fresh process. The window stays the same, so larger records have more
-species alive at once, which is the costly way to grow. Sepkoski's ranges are fitted by period.
+species alive at once, which is the costly way to grow. Sepkoski's ranges are fitted by period
+and with one fossil rate for all genera: left free, their variation runs to its limit.
 Rows go to results/fbd_scaling.tsv.
 """
 
@@ -31,7 +32,9 @@ def simulated(size, max_time):
 
 def sepkoski(data, max_time):
     record = dd.read_fossils(data / "fossils/other/sepkoski_ranges.tsv", drop_invalid=True)
-    return {"record": "Sepkoski"} | measure(record, intervals="periods", max_time=max_time)[1]
+    prior = dd.FBDPrior(fossil_variation=0)
+    _, row = measure(record, intervals="periods", prior=prior, max_time=max_time)
+    return {"record": "Sepkoski"} | row
 
 
 def main():
