@@ -4,8 +4,8 @@
 
 Parameters come from a fixed prior, and a tree of fixed age from the model, given that both crown
 lineages are sampled. A replicate is kept if its number of tips is in `SIZES`, which depends on the
-data alone. Quadrature crosses branches in other ways near epsilon = 1 and under a very fast root, so
-it has a second prior there. Two more studies fit the wrong model on purpose, and must fail. Each
+data alone. Quadrature crosses branches in other ways near epsilon = 1 and under a very fast root,
+so it has a second prior there. Two more studies fit the wrong model on purpose, and must fail. Each
 fit adds a line to ROWS.jsonl, and a later run goes on from there.
 """
 

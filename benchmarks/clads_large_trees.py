@@ -4,6 +4,8 @@
     python -m benchmarks.clads_large_trees simulated
 
 Each fit runs on one thread in a process of its own. Times leave out imports and reading the file.
+About one fit in five draws on for longer because R-hat is high by chance, so the birds' rows are
+the median of five seeds.
 """
 
 import argparse
@@ -24,13 +26,14 @@ REAL = {
     "mammals": ("mammals_polytomies.nex", 1.0),
     "plants": ("plants_74531.tre", 0.22),
 }
+N_SEEDS = {"birds": 5, "families": 5}
 SIZES = (50, 200, 1000, 5000, 20_000, 75_000)
 # Mild enough that the rates do not explode before the largest size.
 TRUTH = {"lambda0": 0.2, "sigma": 0.15, "alpha": 0.93, "epsilon": 0.1}
 
 
-def measure(tree, fraction):
-    estimator = dd.ClaDSEstimator(random_state=1, n_jobs=1, progress=False)
+def measure(tree, fraction, seed=1):
+    estimator = dd.ClaDSEstimator(random_state=seed, n_jobs=1, progress=False)
     started = time.process_time()
     estimator.fit(tree, fraction)
     seconds = time.process_time() - started
@@ -46,10 +49,10 @@ def measure(tree, fraction):
     }
 
 
-def fit_real(data, name):
+def fit_real(data, name, seed):
     file, fraction = REAL[name]
     tree = dd.read_tree(data / "trees" / "large" / file, index=0, output="flat")
-    return measure(tree, data / fraction if isinstance(fraction, str) else fraction)
+    return measure(tree, data / fraction if isinstance(fraction, str) else fraction, seed)
 
 
 def simulate_newick(n_tips):
@@ -67,14 +70,16 @@ def alone(function, *arguments):
 
 
 def verdict(name, value, limit):
-    print(f"{'PASS' if value <= limit else 'MISS'}: {name} is {value:.3g}, limit {limit:g}")
+    print(f"{'PASS' if value <= limit else 'MISS'}: {name} is {value:.4g}, limit {limit:g}")
 
 
 def run_real(data, names):
     rows = {}
     for name in names:
-        rows[name] = alone(fit_real, data, name)
-        print(name, rows[name], flush=True)
+        fits = [alone(fit_real, data, name, 1 + seed) for seed in range(N_SEEDS.get(name, 1))]
+        fits.sort(key=lambda row: row["cpu_seconds"])
+        rows[name] = fits[len(fits) // 2] | {"converged": all(row["converged"] for row in fits)}
+        print(name, rows[name], "of", [row["cpu_seconds"] for row in fits], flush=True)
     for name, limit in (("birds", 1024), ("plants", 4096)):
         if name in rows:
             verdict(f"peak MB for {name}", rows[name]["peak_mb"], limit)
