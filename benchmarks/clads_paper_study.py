@@ -7,8 +7,8 @@ ROWS.jsonl, and a later run goes on from there. Fits that do not converge are co
 is given with and without them.
 
 The paper does not simulate from the prior that it fits, so its intervals need not cover 95% of the
-time. The study passes if they do once the draws are reweighted to the distribution that was
-simulated, tip rates are closer to the truth than DR is in every cell, and 99% of fits converge.
+time. The study passes if they do once the trees are weighted to the distribution that is
+fitted, tip rates are closer to the truth than DR is in every cell, and 99% of fits converge.
 """
 
 import argparse
@@ -22,7 +22,7 @@ import pandas as pd
 import scipy.stats
 
 from benchmarks.clads_calibration import PARAMETERS, quick_fit, resume, tree_and_truth
-from benchmarks.ranks import FAMILY_LEVEL
+from benchmarks.ranks import FAMILY_LEVEL, fractional_rank
 from dendropy_diversification.clads._lineages import Fate
 from dendropy_diversification.clads._simulate import Simulator
 from dendropy_diversification.clads.parameters import Parameters
@@ -70,30 +70,45 @@ def sample_tips(lineages, fraction, rng):
 def first_run_to_reach(size, parameters, rng):
     """The paper's section 6.3: a random moment at that size, of one run; None if none gets there.
 
-    `simulate_clads` differs, in that it weighs many runs by their time at that size.
+    It comes with the run's whole time at that size, by which `simulate_clads` weighs many runs.
     """
     simulator = Simulator(parameters.log_lambda0, parameters.process, rng)
     most_alive = most_alive_for(size, 1, parameters.epsilon)
     while simulator.n_simulated < MOST_LINEAGES:
-        _, moment = simulator.run_past_size(size, 1, most_alive, MOST_LINEAGES, 0)
+        time_at_size, moment = simulator.run_past_size(size, 1, most_alive, MOST_LINEAGES, 0)
         if moment < math.inf:
-            return sampled_at(simulator.held_lineages(), moment, size, rng)
+            return sampled_at(simulator.held_lineages(), moment, size, rng), time_at_size
     return None
 
 
+def undoing_weight(complete, time_at_size, epsilon, fraction):
+    """The density of a tree and its parameters under the fitted model, over the simulation's.
+
+    A run gives one tree however long it stays at the size, whereas a flat prior on log lambda0
+    weighs it by the time there over the crown age. Runs are repeated until one reaches the size,
+    and samples until both crown lineages have a tip; the unconditioned likelihood counts the chance
+    of each. The number alive is a simple random walk, whatever the rates.
+    """
+    n_alive = np.bincount(complete["branch"][complete["fate"] == Fate.SAMPLED])[-2:]
+    reaches = ((1 - epsilon) / (1 - epsilon ** (n_alive.sum() / 2))) ** 2
+    is_sampled = np.prod(1 - (1 - fraction) ** n_alive)
+    return time_at_size / complete["start"][0] * reaches * is_sampled
+
+
 def simulate(n_tips, fraction, rng):
-    """The parameters, tree and true arrays, and a count of the tries refused, by reason."""
+    """The parameters, tree and true arrays; and its weight and the tries refused, by reason."""
     refused = {"unreachable": 0, "extreme_lengths": 0}
     while True:
         truth = draw_truth(rng)
-        complete = first_run_to_reach(int(n_tips / fraction), Parameters.checked(**truth), rng)
-        if complete is None:
+        run = first_run_to_reach(int(n_tips / fraction), Parameters.checked(**truth), rng)
+        if run is None:
             refused["unreachable"] += 1
             continue
+        complete, weight = run[0], undoing_weight(*run, truth["epsilon"], fraction)
         tree, arrays = tree_and_truth(sample_tips(complete, fraction, rng), N_TIME_SLICES)
         lengths = tree.length[1:]
         if lengths.min() >= max(1e-10, 1e-6 * lengths.max()):
-            return truth, tree, arrays, refused
+            return truth, tree, arrays, refused | {"weight": weight}
         refused["extreme_lengths"] += 1
 
 
@@ -118,9 +133,9 @@ def replicate(index, **settings):
     n_tips, fraction = CELLS[index % len(CELLS)]
     rng = np.random.default_rng([2, index])
     began = time.process_time()
-    truth, tree, arrays, refused = simulate(n_tips, fraction, rng)
+    truth, tree, arrays, selection = simulate(n_tips, fraction, rng)
     simulated = time.process_time()
-    row = {"n_tips": n_tips, "fraction": fraction, **truth, **refused}
+    row = {"n_tips": n_tips, "fraction": fraction, **truth, **selection}
     row["simulation_seconds"] = simulated - began
     settings = {"method": "quadrature", "max_time": MAX_TIME} | settings
     try:
@@ -148,45 +163,39 @@ def replicate(index, **settings):
 
 
 def scalars(values):
-    """What reweighting needs: the parameters, the curves at mid-age and the total rate now."""
+    """The parameters, and the curves at mid-age."""
     return {
         **{name: values[name] for name in PARAMETERS},
         **{name: values[name][..., N_TIME_SLICES // 2] for name in CURVES},
-        "total_rate": values["n_lineages"][..., -1] * values["mean_rate"][..., -1],
     }
 
 
-def weights(values, size):
-    """The simulated distribution over the fitted one, with each difference added in turn.
-
-    A run that reaches `size` gives one tree however long it stays there, which is about
-    1 / (total rate * (1 - epsilon)). Runs are repeated until one does, which has a chance near
-    (1 - epsilon)^2. Both hold for constant rates, so the last weights are approximate.
-    """
-    m = values["alpha"] * np.exp(values["sigma"] ** 2 / 2)
-    in_range = (m < LARGEST_M) & (values["epsilon"] < 1)
-    tilt = values["total_rate"] / (np.abs(1 - values["epsilon"]) + 1 / size)
-    return {
-        "as fitted": np.ones(len(m)),
-        "truncated": 1.0 * in_range,
-        "reweighted": in_range * tilt,
-    }
-
-
-def weighted_ranks(fits):
-    """Each truth's rank among weighted draws. It carries its own weight, as one of them would."""
+def truncated_ranks(fits):
+    """Each truth's rank among those draws that are in the range of the simulated parameters."""
     rng = np.random.default_rng(3)
-    ranks = {}
-    for index, fit in enumerate(fits.itertuples()):
-        values = {name: np.array(column) for name, column in fit.scalars.items()}
-        for kind, weight in weights(values, fit.n_tips / fit.fraction).items():
-            ranks[kind, index] = {
-                name: weight @ ((column < column[0]) + rng.uniform() * (column == column[0]))
-                for name, column in values.items()
-                if name != "total_rate"
-            }
-            ranks[kind, index] = pd.Series(ranks[kind, index]) / weight.sum()
-    return pd.DataFrame(ranks).T
+    ranks = []
+    for fit in fits["scalars"]:
+        values = pd.DataFrame(fit)[[*PARAMETERS, *CURVES]]
+        m = values["alpha"] * np.exp(values["sigma"] ** 2 / 2)
+        truth, draws = values.iloc[0], values[(m < LARGEST_M) & (values["epsilon"] < 1)].iloc[1:]
+        ranks.append({name: fractional_rank(truth[name], draws[name], rng) for name in values})
+    return pd.DataFrame(ranks, fits.index)
+
+
+def weighted_coverage(fits):
+    """Coverage with the selection of trees undone, and the p-value of a shortfall.
+
+    Cells differ in their data alone, so each may keep the same total weight.
+    """
+    weight = fits["weight"] / fits.groupby(["n_tips", "fraction"])["weight"].transform("sum")
+    weight /= weight.sum()
+    ranks = truncated_ranks(fits)
+    sides = {"below": ranks < 0.025, "above": ranks > 0.975}
+    table = pd.DataFrame({side: weight @ missed.astype(float) for side, missed in sides.items()})
+    table["inside"] = 1 - table.sum(axis=1)
+    table["error"] = math.sqrt(0.05 * 0.95 * (weight @ weight))
+    table["p_value"] = scipy.stats.norm.cdf(table["inside"], 0.95, table["error"])
+    return table.assign(unweighted=ranks.apply(lambda rank: rank.between(0.025, 0.975)).mean())
 
 
 def coverage(fits):
@@ -238,15 +247,9 @@ def report(rows):
     show("Trees whose true curve is inside the interval", curve_coverage(fits))
     cells = by_cell(rows, fits)
     show("By cell; the rates' statistics are medians over trees", cells.T)
-    ranks = weighted_ranks(fits)
-    sides = {"below": ranks < 0.025, "above": ranks > 0.975}
-    misses = pd.concat(sides).groupby(level=[1, 0]).sum()
-    show("Share of truths outside the interval; curves at mid-age", misses / len(fits))
-    p_values = [
-        scipy.stats.binomtest(int(count), len(fits), 0.05, "greater").pvalue
-        for count in misses.loc["reweighted"].sum()
-    ]
-    covers = bool(min(p_values) > FAMILY_LEVEL / len(p_values))
+    weighted = weighted_coverage(fits)
+    show("Coverage under the fitted model; curves at mid-age", weighted)
+    covers = bool(weighted["p_value"].min() > FAMILY_LEVEL / len(weighted))
     beats_dr = bool(np.all(cells["tip_rate rmse"] < cells["dr rmse"]))
     converges = len(failed) <= MOST_UNCONVERGED * len(rows)
     passed = covers and beats_dr and converges
