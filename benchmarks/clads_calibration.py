@@ -3,10 +3,10 @@
     python -m benchmarks.clads_calibration ROWS.jsonl [--replicates 300]
 
 Parameters come from a fixed prior, and a tree of fixed age from the model, given that both crown
-lineages are sampled. A replicate is kept if its number of tips is in `SIZES`, which depends on the
-data alone. Quadrature crosses branches in other ways near epsilon = 1 and under a very fast root,
-so it has a second prior there. Two more studies fit the wrong model on purpose, and must fail. Each
-fit adds a line to ROWS.jsonl, and a later run goes on from there.
+lineages are sampled. A replicate is kept by its number of tips, which depends on the data alone.
+Quadrature is also tried near epsilon = 1 under very fast roots, where it crosses branches in other
+ways, and at the sizes of the paper's study. Two more studies fit the wrong model on purpose, and
+must fail. Each fit adds a line to ROWS.jsonl, and a later run goes on from there.
 """
 
 import argparse
@@ -30,7 +30,6 @@ from dendropy_diversification.trees._walks import sum_over_clade
 
 AGE = 4.0
 FRACTION = 0.6
-SIZES = range(8, 61)
 PRIOR = dd.ClaDSPrior(
     sigma2=scipy.stats.lognorm(1, scale=0.12),
     log_alpha=scipy.stats.norm(-0.1, 0.15),
@@ -43,10 +42,14 @@ NEAR_CRITICAL_PRIOR = dd.ClaDSPrior(
     epsilon=scipy.stats.uniform(0.8, 0.25),
     lambda0=scipy.stats.lognorm(2.5, scale=300),
 )
+WIDE_PRIOR = dd.ClaDSPrior(
+    sigma2=scipy.stats.lognorm(1, scale=0.08),
+    log_alpha=scipy.stats.norm(-0.05, 0.1),
+    epsilon=scipy.stats.uniform(),
+    lambda0=scipy.stats.lognorm(0.8, scale=2),
+)
 PARAMETERS = ["sigma", "alpha", "epsilon", "lambda0"]
 QUANTITIES = [*PARAMETERS, "branch_rate", "tip_rate", "n_lineages", "mean_rate"]
-# Under either prior a side this large has hundreds alive, so its tree is not in `SIZES`.
-MOST_LINEAGES = 50_000
 N_PLANTED = 100  # replicates
 N_RANKED = 50  # draws; half the effective size, so that they are nearly independent
 
@@ -56,18 +59,25 @@ class Study(NamedTuple):
     fraction: float = FRACTION
     condition: str = "survival"
     prior: dd.ClaDSPrior = PRIOR
+    sizes: range = range(8, 61)
+    most_lineages: int = 50_000  # a larger side has far too many alive for the tree to be kept
 
 
 ENGINES = {method: Study(method) for method in ("quadrature", "augmentation")}
-NEAR_CRITICAL = {"quadrature, near critical": Study("quadrature", prior=NEAR_CRITICAL_PRIOR)}
+FURTHER = {
+    "quadrature, near critical": Study("quadrature", prior=NEAR_CRITICAL_PRIOR),
+    "quadrature, larger trees": Study(
+        "quadrature", prior=WIDE_PRIOR, sizes=range(50, 501), most_lineages=1_000_000
+    ),
+}
 PLANTED = {
     "planted: fraction 0.8": Study("quadrature", fraction=0.8),
     "planted: no conditioning": Study("quadrature", condition="none"),
 }
 
 
-def grow_side(truth, rng):
-    """One crown lineage's descendants, a generation at a time; None past `MOST_LINEAGES`.
+def grow_side(truth, most_lineages, rng):
+    """One crown lineage's descendants, a generation at a time; None past `most_lineages`.
 
     This shares no code with the package's simulator. Parents count from the crown split, as 0.
     """
@@ -83,22 +93,23 @@ def grow_side(truth, rng):
         splits = np.flatnonzero(fate == Fate.SPLIT).repeat(2)
         parent, start, rate = n_lineages + splits, end[splits], rate[splits]
         n_lineages += size
-        if n_lineages > MOST_LINEAGES:
+        if n_lineages > most_lineages:
             return None
     columns = map(np.concatenate, zip(*generations, strict=True))
     return dict(zip(("parent", "start", "end", "rate", "fate"), columns, strict=True))
 
 
-def grow_sampled_side(truth, rng):
+def grow_sampled_side(truth, most_lineages, rng):
     """The sides are independent, so conditioning each one is conditioning on both."""
     while True:
-        side = grow_side(truth, rng)
+        side = grow_side(truth, most_lineages, rng)
         if side is None or Fate.SAMPLED in side["fate"]:
             return side
 
 
-def simulate(prior, rng):
-    """The true parameters, and the lineages of a tree whose size is in `SIZES`."""
+def simulate(study, rng):
+    """The true parameters, and the lineages of a tree of one of the study's sizes."""
+    prior = study.prior
     while True:
         truth = {
             "sigma": np.sqrt(prior.sigma2.rvs(random_state=rng)),
@@ -106,7 +117,7 @@ def simulate(prior, rng):
             "epsilon": prior.epsilon.rvs(random_state=rng),
             "lambda0": prior.lambda0.rvs(random_state=rng),
         }
-        left, right = grow_sampled_side(truth, rng), grow_sampled_side(truth, rng)
+        left, right = (grow_sampled_side(truth, study.most_lineages, rng) for _ in range(2))
         if left is None or right is None:
             continue
         right["parent"][1:] += len(left["parent"])
@@ -121,7 +132,7 @@ def simulate(prior, rng):
         n_sampled = sum_over_clade(
             lineages["parent"].astype(np.int32), lineages["fate"] == Fate.SAMPLED
         )
-        if int(n_sampled[0]) in SIZES:
+        if int(n_sampled[0]) in study.sizes:
             return truth, lineages | {"observed": n_sampled > 0}
 
 
@@ -153,7 +164,7 @@ def quick_fit(tree, fraction, rng, **settings):
 def replicate(study, index, **settings):
     """The rank of each true value among its draws. A prior and an `index` fix the tree."""
     rng = np.random.default_rng([1, index])
-    truth, lineages = simulate(study.prior, rng)
+    truth, lineages = simulate(study, rng)
     tree, arrays = tree_and_truth(lineages, n_time_slices=2)
     truth |= arrays
     # Sister clades come in random order, so this choice tells nothing about the rates.
@@ -197,7 +208,7 @@ def main():
     parser.add_argument("rows", type=Path)
     parser.add_argument("--replicates", type=int, default=300)
     arguments = parser.parse_args()
-    sound = ENGINES | NEAR_CRITICAL
+    sound = ENGINES | FURTHER
     studies = sound | PLANTED
     counts = dict.fromkeys(sound, arguments.replicates) | dict.fromkeys(PLANTED, N_PLANTED)
     jobs = [(name, index) for name, count in counts.items() for index in range(count)]
