@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.clads_calibration import ENGINES, QUANTITIES, Study, replicate
+from benchmarks.clads_calibration import ENGINES, FURTHER, QUANTITIES, Study, replicate
 from benchmarks.ranks import is_calibrated, rank_table
 
 N_REPLICATES = 24
@@ -22,6 +22,10 @@ def test_true_values_rank_uniformly(method):
     assert not any(rows["problems"])
     assert np.all(table["replicates"] == N_REPLICATES)
     assert is_calibrated(table), table
+
+
+def test_a_particle_that_strays_to_a_tiny_sigma_does_not_end_the_fit():
+    assert replicate(FURTHER["quadrature, near critical"], 101)["problems"] == ""
 
 
 def test_a_wrong_sampling_fraction_is_caught():

@@ -23,6 +23,10 @@ SMALLEST_SIGMA = 1e-4
 _MOST_CELLS = 2**27  # grid points times nodes, or points in a table: a gigabyte
 
 
+class GridTooLarge(InputError):
+    """The grid's spacing follows sigma, so a tiny one needs too many cells."""
+
+
 class Likelihood:
     """The likelihood of one tree. Any thread may call it.
 
@@ -70,7 +74,7 @@ class Likelihood:
             # An implicit step's band runs from the diagonal out to the drift, and is set often.
             n_rows = max(n_rows, 100 * abs(parameters.drift) / grid["spacing"])
         if max(grid["size"] * n_rows, 1000 / grid["spacing"]) > _MOST_CELLS:
-            raise InputError(
+            raise GridTooLarge(
                 f"sigma={parameters.sigma:.2g} is too small for a grid of rates on this tree. "
                 "Use method='augmentation', or sigma=0 with alpha=1 for constant rates."
             )

@@ -10,7 +10,7 @@ import numpy as np
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.draws import Observer
 from dendropy_diversification.clads.grids import ANY_ROOT, Accuracy
-from dendropy_diversification.clads.likelihood import Likelihood
+from dendropy_diversification.clads.likelihood import GridTooLarge, Likelihood
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.priors import Prior
 from dendropy_diversification.inference.checkpoints import State
@@ -19,6 +19,8 @@ from dendropy_diversification.inference.streams import restore_generator, stream
 
 MOST_COPIES = 30  # of one particle; a weight that asks for more means that the proposal has failed
 _FARTHEST_SCORE = 25
+# The proposal's heavy tail can stray to a sigma too small for any grid, far outside the prior.
+_NEGLIGIBLE_LOG_PRIOR = -15
 _STREAM = 1001
 
 
@@ -109,7 +111,12 @@ class Target:
         if log_prior == -math.inf:
             return {"log_density": np.array(log_prior)}
         rng = self._stream_of(key)
-        log_likelihood, sampler = self._likelihood.evaluate(parameters, accuracy, rng)
+        try:
+            log_likelihood, sampler = self._likelihood.evaluate(parameters, accuracy, rng)
+        except GridTooLarge:
+            if log_prior > _NEGLIGIBLE_LOG_PRIOR:
+                raise
+            return {"log_density": np.array(-math.inf)}
         log_density = log_likelihood + log_prior
         result = {"log_density": np.array(log_density)}
         if log_yield > -math.inf:
