@@ -61,7 +61,8 @@ def shows_progress(progress: bool | str) -> bool:
     return bool(progress)
 
 
-@dataclass
+# Restoring a signal handler takes its repr, which must not print every saved array.
+@dataclass(repr=False)
 class Run:
     """The targets of one fit and the services that its sampler calls.
 

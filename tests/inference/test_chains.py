@@ -124,3 +124,10 @@ def test_a_generator_resumes_within_a_word():
         *(r.integers(2**32, size=5, dtype=np.uint32) for r in (rng, other))
     )
     assert stream(1, 2).random() != stream(1, 3).random()
+
+
+def test_a_resumed_run_is_quick_to_describe():
+    """Python describes a signal handler on replacing it, while the user waits after Ctrl-C."""
+    run = Run(0)
+    run.saved = {"draws": np.full(5, 123.25)}
+    assert "123.25" not in repr(run._hold_signal)
