@@ -1,6 +1,6 @@
 import numpy as np
 
-from dendropy_diversification.clads._doomed import ExactSampler
+from dendropy_diversification.clads._exact import ExactSampler
 
 class BirthDeath(ExactSampler):
     def integrate(

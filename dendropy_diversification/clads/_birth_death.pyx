@@ -8,15 +8,9 @@ from dendropy_diversification.clads._constant_rate cimport (
     most_unsampled_chance,
     unsampled_chance,
 )
-from dendropy_diversification.clads._doomed cimport ExactSampler
-from dendropy_diversification.clads._lineages cimport (
-    MOST_HIDDEN,
-    SAMPLED,
-    SPLIT,
-    Lineage,
-    Process,
-    add_lineage,
-)
+from dendropy_diversification.clads._doomed cimport is_capped
+from dendropy_diversification.clads._exact cimport ExactSampler, add_to_path
+from dendropy_diversification.clads._lineages cimport MOST_HIDDEN, Process
 from dendropy_diversification.inference._random cimport exponential, uniform
 
 
@@ -40,38 +34,25 @@ cdef class BirthDeath(ExactSampler):
                     total -= log_sampled_chance(u, epsilon, f)
         return total
 
-    cdef void daughters_unsampled(
-        self, const int* branches, const double* s, double* out, int size
-    ) noexcept nogil:
-        cdef int j
-        for j in range(size):
-            out[j] = unsampled_chance(exp(s[j]), self.process.epsilon, self.fraction[branches[j]])
+    cdef double daughter_unsampled(self, int branch, double u) noexcept nogil:
+        return unsampled_chance(u, self.process.epsilon, self.fraction[branch])
 
     cdef int draw_paths(self) except -1 nogil:
         """Hidden splits are a Poisson process of rate 2 lambda E along each branch."""
-        cdef Lineage* lineage
-        cdef double age, ceiling
-        cdef int branch, parent
+        cdef double start, age, ceiling
+        cdef int branch
         self.plant(&self.tree, self.x)
         if self.rate * self.age[0] > MOST_HIDDEN:
-            return 0
+            self.n_hidden = self.most_hidden + 1
         for branch in range(1, self.n_nodes):
             ceiling = most_unsampled_chance(self.process.epsilon, self.fraction[branch])
-            parent, age = self.path_end[self.parent[branch]], self.age[self.parent[branch]]
-            while True:
-                lineage = add_lineage(&self.tree, parent, branch, True, age)
-                lineage.x, lineage.rate, parent = self.x, self.rate, <int> self.tree.size - 1
-                while age > self.age[branch]:
-                    age -= exponential(self.rng) / (2 * self.rate * ceiling)
-                    if age > 0 and ceiling * uniform(self.rng) < unsampled_chance(
-                        self.rate * age, self.process.epsilon, self.fraction[branch]
-                    ):
-                        break
-                lineage.end = max(age, self.age[branch])
-                if self.tree.size - self.n_nodes > MOST_HIDDEN:
-                    return 0
-                if age <= self.age[branch]:
+            start = age = self.age[self.parent[branch]]
+            while not is_capped(self):
+                age -= exponential(self.rng) / (2 * self.rate * ceiling)
+                if not age > self.age[branch]:
+                    add_to_path(self, branch, self.x, self.rate, start, self.age[branch], True)
                     break
-            lineage.fate = SAMPLED if self.left[branch] < 0 else SPLIT
-            self.path_end[branch] = parent
-        return 1
+                if ceiling * uniform(self.rng) < self.daughter_unsampled(branch, self.rate * age):
+                    add_to_path(self, branch, self.x, self.rate, start, age, False)
+                    start = age
+        return 0

@@ -1,4 +1,4 @@
-from dendropy_diversification.clads._doomed cimport ExactSampler
+from dendropy_diversification.clads._exact cimport ExactSampler
 from dendropy_diversification.clads._grid_loops cimport Stencil
 from dendropy_diversification.clads._tables cimport Grid, Tables
 

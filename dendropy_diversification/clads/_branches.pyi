@@ -1,4 +1,4 @@
-from dendropy_diversification.clads._doomed import ExactSampler
+from dendropy_diversification.clads._exact import ExactSampler
 from dendropy_diversification.clads.grids import Mixture
 from dendropy_diversification.clads.windows import Windows
 from dendropy_diversification.trees.binary import BinaryTree

@@ -24,7 +24,8 @@ from dendropy_diversification.clads._implicit cimport (
     start_implicit,
     take_implicit_step,
 )
-from dendropy_diversification.clads._tables cimport HIDING, claim, table_across
+from dendropy_diversification.clads._memory cimport claim
+from dendropy_diversification.clads._tables cimport HIDING, table_across
 from dendropy_diversification.inference._random cimport uniform
 
 choose_avx2(True)

@@ -5,150 +5,158 @@ A daughter is tried from the model, and kept with the chance that the rest of it
 
 import numpy as np
 
-from libc.stdlib cimport free, realloc
+from libc.math cimport INFINITY, exp, log
+from libc.stdlib cimport free
 
 from dendropy_diversification.clads._lineages cimport (
     EXTINCT,
     MOST_HIDDEN,
     SPLIT,
     UNSAMPLED,
-    Curves,
     Lineage,
     add_lineage,
     count_alive,
     curves_in,
 )
+from dendropy_diversification.clads._memory cimport grown
+from dendropy_diversification.clads._variates cimport seed_generators
 
 choose_avx2(True)
+
+cdef double[5] BAND_EDGES = [0, 2, 8, 32, INFINITY]  # in rate * age
 
 
 def allow_avx2(bint allowed):
     return choose_avx2(allowed)
 
 
-cdef class ExactSampler(CompleteTreeSampler):
-    """Draws complete trees given the parameters. A subclass supplies the branches' own paths."""
-
+cdef class DoomedClades(CompleteTreeSampler):
     def __init__(self, tree):
         super().__init__(tree)
-        self.path_end = np.zeros(self.n_nodes, dtype=np.intc)
         self.most_hidden = max(<Py_ssize_t> MOST_HIDDEN, 200 * <Py_ssize_t> self.n_nodes)
+        self.has_one_fraction = np.ptp(tree.fraction[1:]) == 0
 
     def __dealloc__(self):
         free(self.waiting)
-
-    def draw(self, n_slices=None):
-        """Draw a complete tree after `integrate`. Return False if it passed the cap on lineages.
-
-        With `n_slices`, doomed clades are only counted into the curves, which saves their memory.
-        """
-        cdef bint whole
-        self.keeps_hidden = n_slices is None
-        self.discarded = np.zeros((2, (n_slices or 0) + 1))
-        with nogil:
-            whole = self.draw_paths() and self.add_doomed_clades()
-        self.n_in_tree = self.tree.size
-        return whole
+        free(self.origins)
 
     def curve_totals(self, int n_slices):
         totals = super().curve_totals(n_slices)
         return totals if self.keeps_hidden else totals + self.discarded
 
-    cdef int draw_paths(self) except -1 nogil:
-        """Fill the buffer with each branch's path, in preorder. Return 0 on passing the cap."""
-        with gil:
-            raise NotImplementedError
+    cdef double daughter_unsampled(self, int branch, double u) noexcept nogil:
+        """The chance that a daughter leaves no sample, for a mother with rate * age = u."""
 
-    cdef void daughters_unsampled(
-        self, const int* branches, const double* s, double* out, int size
-    ) noexcept nogil:
-        """The chance that a daughter leaves no sample, for mothers with log(rate * age) = s."""
+    cdef Extent unsampled_extent(self, double least_u, double most_u) noexcept nogil:
+        """Bounds on that chance, for all branches. The tighter they are, the less it is needed."""
+        return Extent(0, 1)
+
+    cdef int start_draw(self, n_slices) except -1:
+        self.keeps_hidden = n_slices is None
+        self.discarded = np.zeros((2, (n_slices or 1) + 1))
+        self.curves_discarded = curves_in(self.discarded, self.age[0])
+        self.n_waiting = self.n_hidden = self.n_fruitless = 0
+        seed_generators(&self.generators, self.rng)
+        self.set_bands()
+        return self.make_room()
+
+    cdef void set_bands(self) noexcept nogil:
+        cdef Tries* tries = &self.tries
+        cdef double dying = self.process.epsilon / (1 + self.process.epsilon)
+        cdef Extent unsampled
+        cdef int band
+        tries.sigma, tries.drift = <float> self.process.sigma, <float> self.process.drift
+        tries.events, tries.dying = <float> (1 + self.process.epsilon), <float> dying
+        for band in range(<int> N_BANDS):
+            unsampled = self.unsampled_extent(BAND_EDGES[band], BAND_EDGES[band + 1])
+            tries.band_start[band] = <float> BAND_EDGES[band]
+            tries.sure[band] = <float> (dying + (1 - dying) * unsampled.least * unsampled.least)
+            tries.hopeless[band] = <float> (dying + (1 - dying) * unsampled.most * unsampled.most)
 
     cdef int make_room(self) except -1 nogil:
-        """For all that one batch of tries can add to those waiting."""
-        cdef Py_ssize_t needed = self.n_waiting + 2 * MOST_TRIES
-        cdef void* grown
-        if needed > self.waiting_capacity:
-            grown = realloc(self.waiting, 2 * needed * sizeof(Daughter))
-            if grown == NULL:
-                with gil:
-                    raise MemoryError()
-            self.waiting, self.waiting_capacity = <Daughter*> grown, 2 * needed
+        """For all that can join those waiting before the next batch."""
+        cdef Py_ssize_t size = self.n_waiting + 2 * MOST_TRIES
+        self.waiting = <Daughter*> grown(
+            self.waiting, &self.waiting_capacity, size, sizeof(Daughter)
+        )
+        self.origins = <Origin*> grown(self.origins, &self.origins_capacity, size, sizeof(Origin))
         return 0
 
-    cdef int try_daughters(self) except -1 nogil:
-        """Try the last few of those waiting once each, and return how many were kept."""
-        cdef int size = <int> min(self.n_waiting, <Py_ssize_t> MOST_TRIES)
-        cdef double dying = self.process.epsilon / (1 + self.process.epsilon)
-        cdef Curves curves = curves_in(self.discarded, self.age[0])
-        cdef Daughter[MOST_TRIES] daughters
-        cdef int[MOST_TRIES] branches
-        cdef double[MOST_TRIES] unsampled
-        cdef Daughter* last = self.waiting + self.n_waiting - size
+    cdef int keep_tries(self, Origin* origins) except -1 nogil:
+        """Put the tries that stood in the buffer, in double precision, and make them mothers."""
+        cdef Tries* tries = &self.tries
         cdef Lineage* lineage
-        cdef const double* luck
-        cdef bint is_kept
-        cdef int j, k, fate, n_kept = 0
-        cdef Tries tries
-        tries.size, tries.sigma = (size + 7) // 8 * 8, self.process.sigma
-        tries.events = 1 + self.process.epsilon
-        for j in range(size):
-            daughters[j], branches[j] = last[j], last[j].branch
-            tries.x[j], tries.start[j] = last[j].x + self.process.drift, last[j].start
-        for j in range(size, tries.size):
-            tries.x[j] = tries.start[j] = 0
-        for j in range(3 * tries.size // 2):
-            tries.bits[j] = self.rng.next_uint64(self.rng.state)
-        try_lineages(&tries)
-        self.daughters_unsampled(branches, tries.s, unsampled, size)
-
-        luck = tries.uniforms + 2 * tries.size
-        for j in range(size):
-            if tries.end[j] == 0:
-                fate = UNSAMPLED
-                is_kept = luck[j] >= self.fraction[branches[j]]
-            else:
-                fate = EXTINCT if luck[j] < dying else SPLIT
-                is_kept = luck[j] < dying + (1 - dying) * unsampled[j] * unsampled[j]
-            if not is_kept:
-                last[0] = daughters[j]
-                last += 1
+        cdef Lineage mother
+        cdef double end
+        cdef int j
+        for j in range(tries.size):
+            if tries.outcome[j] == REJECTED:
                 continue
-            # Whether it splits is a toss-up, which is quicker counted than branched on.
-            for k in range(2):
-                last[k].x, last[k].start = tries.x[j], tries.end[j]
-                last[k].mother, last[k].branch = <int> self.tree.size, branches[j]
-            last += 2 * (fate == SPLIT)
-            n_kept += 1
-            if self.keeps_hidden:
-                lineage = add_lineage(
-                    &self.tree, daughters[j].mother, branches[j], False, tries.start[j]
-                )
-                lineage.x, lineage.rate, lineage.end = tries.x[j], tries.rate[j], tries.end[j]
-                lineage.fate = fate
-            else:
-                count_alive(&curves, tries.start[j], tries.end[j], tries.rate[j])
-        self.n_waiting = last - self.waiting
-        self.n_hidden += n_kept
+            mother = self.tree.at[origins[j].mother]
+            lineage = add_lineage(
+                &self.tree, origins[j].mother, origins[j].branch, False, mother.end
+            )
+            origins[j].mother = <int> self.tree.size - 1
+            lineage.x = min(max(mother.x + log(tries.growth[j]), -600.0), 600.0)
+            lineage.rate = exp(lineage.x)
+            if tries.end[j] == 0:
+                lineage.end, lineage.fate = 0, UNSAMPLED
+                continue
+            end = mother.end - tries.wait[j] / ((1 + self.process.epsilon) * lineage.rate)
+            lineage.end = max(end, 1e-8 * mother.end)  # single precision found it above 0
+            lineage.fate = SPLIT if tries.outcome[j] == DIVIDED else EXTINCT
+            tries.end[j] = <float> (lineage.end * self.curves_discarded.per_age)
+        return 0
+
+    cdef int try_batch(self) except -1 nogil:
+        """Try the last few of those waiting once each, and return how many were kept."""
+        cdef Tries* tries = &self.tries
+        cdef int size = <int> min(self.n_waiting, <Py_ssize_t> MOST_TRIES)
+        cdef Daughter* daughters = self.waiting + self.n_waiting - size
+        cdef Origin* top = self.origins + self.n_waiting - size
+        cdef bint follows_origins = self.keeps_hidden or not self.has_one_fraction
+        cdef double per_age = self.curves_discarded.per_age
+        cdef Curves curves = self.curves_discarded
+        cdef Origin[MOST_TRIES] origins
+        cdef double unsampled
+        cdef int i, j, n_left, n_kept, branch = 1
+        tries.size, curves.per_age = size, 1
+        try_daughters(tries, daughters, &self.generators)
+        for j in range(size if follows_origins else 0):
+            origins[j] = top[j]
+        for i in range(tries.n_doubtful):
+            j = tries.doubtful[i]
+            branch = origins[j].branch if follows_origins else branch
+            unsampled = self.daughter_unsampled(branch, <double> tries.rate[j] * tries.end[j])
+            tries.outcome[j] += (
+                tries.luck[j] < tries.dying + (1 - tries.dying) * unsampled * unsampled
+            )
+        for i in range(tries.n_counted):
+            j = tries.counted[i]
+            branch = origins[j].branch if follows_origins else branch
+            if tries.end[j] == 0:
+                tries.outcome[j] = REJECTED if tries.luck[j] < self.fraction[branch] else ENDED
+            if tries.outcome[j] != REJECTED:
+                count_alive(&curves, daughters[j].start, tries.end[j], tries.rate[j] * per_age)
+        if self.keeps_hidden:
+            self.keep_tries(origins)
+        replace_daughters(tries, daughters, &n_left, &n_kept)
+        for j in range(size if follows_origins else 0):
+            top[0] = top[1] = origins[j]
+            top += tries.outcome[j]
+        self.n_waiting += n_left - size
         return n_kept
 
-    cdef int add_doomed_clades(self) except -1 nogil:
-        cdef Py_ssize_t n_on_paths = self.tree.size
-        cdef Py_ssize_t i = 1, n_fruitless = 0
-        cdef const Lineage* lineage
-        self.n_waiting, self.n_hidden = 0, n_on_paths - self.n_nodes
-        while self.n_hidden <= self.most_hidden and n_fruitless < MOST_HIDDEN:
+    cdef int grow_clades(self, Py_ssize_t most_waiting) except -1 nogil:
+        """Draw daughters until few enough wait, or else pass the cap."""
+        cdef int n_kept
+        while self.n_waiting > most_waiting and not is_capped(self):
             self.make_room()
-            while i < n_on_paths and self.n_waiting < MOST_TRIES:
-                lineage = self.tree.at + i
-                self.waiting[self.n_waiting] = Daughter(
-                    lineage.x, lineage.end, <int> i, lineage.branch
-                )
-                self.n_waiting += i != self.path_end[lineage.branch]
-                i += 1
-            if self.n_waiting == 0:
-                return 1
-            n_fruitless += min(self.n_waiting, <Py_ssize_t> MOST_TRIES)
-            if self.try_daughters():
-                n_fruitless = 0
+            n_kept = self.try_batch()
+            self.n_hidden += n_kept
+            self.n_fruitless = 0 if n_kept else self.n_fruitless + self.tries.size
+            if self.n_fruitless >= MOST_HIDDEN:
+                self.n_hidden = self.most_hidden + 1
+        if is_capped(self):
+            self.n_waiting = 0
         return 0

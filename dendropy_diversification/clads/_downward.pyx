@@ -2,11 +2,11 @@
 
 Going down a branch with its rate unchanged, exp(-(1 + epsilon) rate * length) D(later) / D(now) is
 the chance of passing no hidden split. At a split the next rate is drawn in proportion to the
-inheritance kernel times D. On terminal branches the table T takes the place of D. With
-propagators, the rate at the branch's end is drawn first, and that rate's column takes its place.
+inheritance kernel times D. With propagators, only the rates at a branch's two ends are drawn here.
+Its splits, and those of terminal branches, are left to `_walks.pyx`.
 """
 
-from libc.math cimport INFINITY, exp, expm1, fabs, log
+from libc.math cimport exp, expm1, log
 
 from dendropy_diversification.clads._branches cimport (
     STEP_EXTRAS,
@@ -17,19 +17,14 @@ from dendropy_diversification.clads._branches cimport (
     needs_implicit_steps,
     top_of,
 )
-from dendropy_diversification.clads._grid_loops cimport Blend, phi_functions, whole_blocks
-from dendropy_diversification.clads._inversion cimport Bracket, choose, narrow, next_guess
-from dendropy_diversification.clads._lineages cimport SAMPLED, Lineage, add_lineage
+from dendropy_diversification.clads._doomed cimport is_capped
+from dendropy_diversification.clads._exact cimport add_to_path
+from dendropy_diversification.clads._grid_loops cimport Blend, phi_functions
+from dendropy_diversification.clads._lineages cimport Extent, Lineage
 from dendropy_diversification.clads._propagators cimport blend_at, transition
-from dendropy_diversification.clads._tables cimport (
-    HIDING,
-    TIP,
-    table_across,
-    table_value,
-    table_values,
-)
-from dendropy_diversification.clads._upward cimport UpwardPass
-from dendropy_diversification.inference._random cimport accept, exponential, normal, uniform
+from dendropy_diversification.clads._tables cimport HIDING, table_extent, table_value
+from dendropy_diversification.clads._walks cimport Walks
+from dendropy_diversification.inference._random cimport accept, normal, uniform
 
 # The source term across one recorded step, as a quadratic in the share of the step.
 cdef struct Quadratic:
@@ -45,216 +40,131 @@ cdef inline Quadratic source_of(const double* step, int size, int cell) noexcept
     return Quadratic(first, 4 * middle - 3 * first - last, 2 * (first - 2 * middle + last))
 
 
-cdef class Quadrature(UpwardPass):
+cdef class Quadrature(Walks):
     """The likelihood by `integrate`, and then any number of complete trees by `draw`."""
 
-    cdef void daughters_unsampled(
-        self, const int* branches, const double* s, double* out, int size
-    ) noexcept nogil:
-        cdef int j
-        table_values(&self.tables, HIDING, branches, s, out, size)
-        for j in range(size):
-            out[j] *= 0.5
+    cdef double daughter_unsampled(self, int branch, double u) noexcept nogil:
+        return 0.5 * table_value(&self.tables, HIDING, branch, log(u))
+
+    cdef Extent unsampled_extent(self, double least_u, double most_u) noexcept nogil:
+        cdef Extent hiding = table_extent(&self.tables, HIDING, log(least_u), log(most_u))
+        return Extent(0.5 * hiding.least, 0.5 * hiding.most)
 
     cdef int draw_paths(self) except -1 nogil:
         cdef double target = uniform(self.rng) * self.root_weights[self.n_root - 1]
-        cdef int branch, point = 0
-        cdef Py_ssize_t i
+        cdef int place, point = 0
         while self.root_weights[point] <= target and point < self.n_root - 1:
             point += 1
-        self.plant(&self.tree, self.root_low + point * self.root_spacing)
-        for branch in range(1, self.n_nodes):
-            if self.left[branch] < 0:
-                self.draw_terminal(branch)
-            else:
-                self.draw_internal(branch)
-            self.path_end[branch] = <int> self.tree.size - 1
-            if self.tree.size - self.n_nodes > self.most_hidden:
-                return 0
-        for i in range(1, self.tree.size if self.keeps_hidden else 0):
+        self.end_x[0] = self.root_low + point * self.root_spacing
+        self.plant(&self.tree, self.end_x[0])
+        for place in range(self.postorder.shape[0] - 1, -1, -1):
+            self.draw_internal(self.postorder[place])
+        if self.uses_propagators:
+            self.walk_branches(self.postorder, False)
+        return self.walk_branches(self.tips, True)
+
+    cdef void polish_paths(self) noexcept nogil:
+        cdef Py_ssize_t i
+        cdef int branch
+        for i in range(1, self.tree.size):
             branch = self.tree.at[i].branch
             if self.tree.at[i - 1].branch == branch and self.left[branch] >= 0:
                 self.leave_grid(i)
-        return 1
 
     cdef inline int choose_tap(self) noexcept nogil:
-        return choose(self.taps, self.kernel.n_terms, self.grid.reach, self.rng)
-
-    cdef inline Lineage* extend(
-        self, Py_ssize_t parent, int branch, double x
-    ) except NULL nogil:
-        """Start the path's next lineage. It runs to the branch's end unless a split cuts it."""
-        cdef Lineage* lineage = add_lineage(
-            &self.tree, parent, branch, True, self.tree.at[parent].end
-        )
-        lineage.x, lineage.rate, lineage.end = x, exp(x), self.age[branch]
-        return lineage
-
-    cdef int draw_terminal(self, int branch) except -1 nogil:
-        cdef Py_ssize_t parent = self.path_end[self.parent[branch]]
-        cdef double events = 1 + self.process.epsilon
-        cdef double low, log_age, u, reach, level
-        cdef Lineage* lineage
-        cdef int k, n_read = whole_blocks(self.kernel.n_terms)
-        while True:
-            low = self.tree.at[parent].x + self.grid.spacing * uniform(self.rng)
-            low += self.grid.spacing * self.aim_taps(self.tree.at[parent].x, low)
-            log_age = log(self.tree.at[parent].end)
-            table_across(&self.tables, TIP, branch, low + log_age, self.rows, n_read)
-            for k in range(self.kernel.n_terms):
-                self.taps[k] *= max(self.rows[k], 0.0)
-            lineage = self.extend(parent, branch, low + self.choose_tap() * self.grid.spacing)
-            u = lineage.rate * lineage.start
-            reach = log(table_value(&self.tables, TIP, branch, lineage.x + log_age)) + events * u
-            level = reach - exponential(self.rng)
-            if (
-                not level > 0
-                or table_value(&self.tables, HIDING, branch, lineage.x + log_age) == 0
-                or self.tree.size - self.n_nodes > self.most_hidden
-            ):
-                lineage.fate = SAMPLED
-                return 0
-            u = self.invert_tip(branch, u, reach, level)
-            lineage.end = min(u / lineage.rate, lineage.start)
-            parent = self.tree.size - 1
-
-    cdef double invert_tip(self, int branch, double u, double reach, double level) noexcept nogil:
-        """Solve log(T / f) + (1 + epsilon) v = level, which rises from 0 to `reach` at v = u."""
-        cdef Bracket bracket = Bracket(0, u, -level, reach - level, 0)
-        cdef double v = u, miss
-        cdef int _
-        for _ in range(60):
-            v = next_guess(&bracket)
-            miss = log(max(table_value(&self.tables, TIP, branch, log(v)), 1e-300))
-            miss += (1 + self.process.epsilon) * v - level
-            if fabs(miss) < 1e-3 * min(reach, 1.0):
-                break
-            narrow(&bracket, v, miss)
-        return v
+        """An index in proportion to `taps`, which are overwritten; the middle if they are all 0."""
+        cdef double total = 0
+        cdef int k, chosen = 0
+        for k in range(self.kernel.n_terms):
+            total += self.taps[k]
+            self.taps[k] = total
+        if not total > 0:
+            return self.grid.reach
+        total *= uniform(self.rng)
+        for k in range(self.kernel.n_terms - 1):
+            chosen += self.taps[k] <= total
+        return chosen
 
     cdef inline int in_window(self, int branch, int cell) noexcept nogil:
         return min(max(cell, 0), self.windows[branch].size - 1)
 
     cdef int draw_internal(self, int branch) except -1 nogil:
-        cdef Py_ssize_t parent = self.path_end[self.parent[branch]]
         cdef double low = self.grid.low + self.windows[branch].shift
         cdef const double* top = top_of(self, branch)
-        cdef int k, cell = self.aim_taps(self.tree.at[parent].x, low)
-        cdef double luck = uniform(self.rng)
-        cdef Lineage* lineage
+        cdef int k, cell = self.aim_taps(self.end_x[self.parent[branch]], low)
         for k in range(self.kernel.n_terms):
             self.taps[k] *= top[cell + k] if 0 <= cell + k < self.windows[branch].size else 0
         cell = self.in_window(branch, cell + self.choose_tap())
-        lineage = self.extend(parent, branch, low + cell * self.grid.spacing)
         if self.uses_propagators and not needs_implicit_steps(self, branch):
-            self.draw_bridge(branch, self.first_cell[branch] + cell)
-        elif luck * top[cell] > bottom_of(self, branch)[cell] * exp(
-            -(1 + self.process.epsilon) * lineage.rate * (lineage.start - lineage.end)
-        ):
-            self.draw_splits(branch, cell, luck)
+            self.top_cell[branch] = self.first_cell[branch] + cell
+            cell = self.draw_bottom_cell(branch, cell)
+            self.bottom_cell[branch] = self.first_cell[branch] + cell
+        else:
+            cell = self.draw_splits(branch, cell)
+        self.end_x[branch] = low + cell * self.grid.spacing
         return 0
 
-    cdef int draw_bridge(self, int branch, int cell) except -1 nogil:
-        """Choose the rate at the branch's end, and then the splits that lead there."""
-        cdef Lineage* lineage = self.tree.at + self.tree.size - 1
-        cdef double left = lineage.start - self.age[branch]
-        cdef double least = self.age[branch] * exp(self.propagators.first + self.propagators.step)
-        cdef double low = self.propagators.low - self.log_age[branch]
-        cdef double events = 1 + self.process.epsilon
+    cdef int draw_bottom_cell(self, int branch, int top_cell) noexcept nogil:
+        """D at the top is the sum of the chances, so the search can start among the likeliest."""
         cdef const double* bottom = bottom_of(self, branch)
+        cdef double luck = uniform(self.rng) * top_of(self, branch)[top_cell]
+        cdef double chance
         cdef int size = self.windows[branch].size
-        cdef int k, end_cell, first = self.first_cell[branch]
-        cdef double value, luck, event_rate
+        cdef int turn, cell, chosen = top_cell
         cdef Blend blend
         blend_at(&blend, &self.propagators, &self.tables, branch, self.span[branch])
-        for k in range(size):
-            self.rows[k] = bottom[k] * transition(&blend, cell, first + k)
-        end_cell = first + choose(self.rows, size, cell - first, self.rng)
-        value = transition(&blend, cell, end_cell)
-        while self.tree.size - self.n_nodes <= self.most_hidden:
-            luck = exponential(self.rng)
-            event_rate = events * lineage.rate
-            if cell == end_cell and (left <= least or log(value) + event_rate * left < luck):
-                break
-            if left > least and value > 0:
-                left -= self.wait(
-                    &blend, branch, cell, end_cell, left, event_rate, luck - log(value), luck
-                )
-                cell += <int> self.kernel.shifts[0]
-                for k in range(self.kernel.n_terms):
-                    self.taps[k] = 0
-                    if 0 <= cell + k < self.propagators.size:
-                        self.taps[k] = self.kernel.weights[k] * transition(
-                            &blend, cell + k, end_cell
-                        )
-                cell += choose(self.taps, self.kernel.n_terms, end_cell - cell, self.rng)
-                value = transition(&blend, cell, end_cell)
-            else:  # past the table's precision
-                cell, left = end_cell, min(left, least) / 2
-            lineage.end = min(self.age[branch] + left, lineage.start)
-            lineage = self.extend(self.tree.size - 1, branch, low + cell * self.grid.spacing)
-        return 0
+        blend.source += self.first_cell[branch] * (blend.stride + 1)
+        for turn in range(2 * size):
+            cell = top_cell + (-(turn + 1) // 2 if turn % 2 else turn // 2)
+            if 0 <= cell < size:
+                chance = bottom[cell] * transition(&blend, top_cell, cell)
+                chosen = cell if chance > 0 else chosen
+                luck -= chance
+                if luck < 0:
+                    break
+        return chosen
 
-    cdef double wait(
-        self, Blend* blend, int branch, int cell, int end_cell, double left, double event_rate,
-        double level, double luck,
-    ) noexcept nogil:
-        """The time to the next split: where the log chance of none so far has fallen by `luck`.
+    cdef int draw_splits(self, int branch, int cell) except -1 nogil:
+        """Walk down the branch's steps, and return the cell at its end.
 
-        `blend` is left at that time.
+        A split comes when the chance of none falls below luck.
         """
-        cdef Bracket bracket = Bracket(0, left, -luck, INFINITY, 0)
-        cdef double w = min(luck / event_rate, 0.5 * left)
-        cdef double miss
-        cdef int n_tries
-        for n_tries in range(61):
-            blend_at(
-                blend, &self.propagators, &self.tables, branch,
-                log(left - w) - self.log_age[branch],
-            )
-            miss = event_rate * w - level - log(transition(blend, cell, end_cell))
-            if fabs(miss) < 1e-3 * min(luck, 1.0) or n_tries == 60:
-                break
-            narrow(&bracket, w, miss)
-            if bracket.at_high < INFINITY:
-                w = next_guess(&bracket)
-            else:  # go on along the line from the start, at most halfway to the bracket's end
-                w = min(w * luck / max(luck + miss, 0.1 * luck), 0.5 * (w + bracket.high))
-                w = w if w > bracket.low and miss < INFINITY else 0.5 * (bracket.low + bracket.high)
-        return w
-
-    cdef int draw_splits(self, int branch, int cell, double luck) except -1 nogil:
-        """Walk down the branch's steps. A split comes when the chance of none falls below luck."""
         cdef int size = self.windows[branch].size
-        cdef int index = self.cross_branch(branch, True) - 1
         cdef double low = self.grid.low + self.windows[branch].shift
         cdef double scale = exp(self.windows[branch].shift)
+        cdef double x = low + cell * self.grid.spacing
+        cdef double rate = scale * self.rates[cell]
+        cdef double events = 1 + self.process.epsilon
+        cdef double start = self.age[self.parent[branch]]
         cdef double share = 1  # of the current step that is still below the walk
+        cdef double luck = uniform(self.rng)
         cdef double value = top_of(self, branch)[cell]
-        cdef double exposure, unsplit
+        cdef double end, exposure
+        cdef double unsplit = exp(-events * rate * (start - self.age[branch]))
         cdef const double* step
-        cdef Lineage* lineage = self.tree.at + self.tree.size - 1
-        cdef int k
-        while index >= 0 and self.tree.size - self.n_nodes <= self.most_hidden:
+        cdef int k, index = -1
+        if luck * value > unsplit * bottom_of(self, branch)[cell]:
+            index = self.cross_branch(branch, True) - 1
+        while index >= 0 and not is_capped(self):
             step = self.steps + <Py_ssize_t> index * (STEP_ROWS * size + STEP_EXTRAS)
-            exposure = (1 + self.process.epsilon) * lineage.rate * step[STEP_ROWS * size + 1]
+            exposure = events * rate * step[STEP_ROWS * size + 1]
             unsplit = exp(-exposure * share) * step[STEP_START * size + cell]
             if luck * value <= unsplit:
                 luck *= value / unsplit if value > 0 else 0
                 index, share, value = index - 1, 1, step[STEP_START * size + cell]
                 continue
             share = self.time_split(source_of(step, size, cell), exposure, share)
-            lineage.end = min(
-                step[STEP_ROWS * size] + share * step[STEP_ROWS * size + 1], lineage.start
-            )
+            end = min(step[STEP_ROWS * size] + share * step[STEP_ROWS * size + 1], start)
+            add_to_path(self, branch, x, rate, start, end, False)
             cell += <int> self.kernel.shifts[0]
             for k in range(self.kernel.n_terms):
                 self.taps[k] = self.within(step, size, scale, cell + k, share)
                 self.taps[k] *= self.kernel.weights[k]
             cell = self.in_window(branch, cell + self.choose_tap())
-            lineage = self.extend(self.tree.size - 1, branch, low + cell * self.grid.spacing)
+            x, rate, start = low + cell * self.grid.spacing, scale * self.rates[cell], end
             luck, value = uniform(self.rng), self.within(step, size, scale, cell, share)
-        return 0
+        add_to_path(self, branch, x, rate, start, self.age[branch], True)
+        return cell
 
     cdef double within(
         self, const double* step, int size, double rate_scale, int cell, double share

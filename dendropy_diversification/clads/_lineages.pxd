@@ -1,5 +1,6 @@
-from libc.stdlib cimport realloc
 from numpy.random cimport bitgen_t
+
+from dendropy_diversification.clads._memory cimport grown
 
 cpdef enum Fate:
     SPLIT = 0
@@ -32,6 +33,10 @@ cdef struct Process:
     double drift  # log alpha
     double epsilon
 
+cdef struct Extent:
+    double least
+    double most
+
 # Totals at even steps in age. Each pointer is at the present, which is the last of its row.
 cdef struct Curves:
     double* n_lineages
@@ -41,16 +46,7 @@ cdef struct Curves:
 
 cdef inline int reserve(Buffer* buffer, Py_ssize_t extra) except -1 nogil:
     """Make room for `extra` more lineages. Pointers into the buffer may go stale."""
-    cdef Py_ssize_t capacity = buffer.size + extra
-    cdef void* grown
-    if capacity > buffer.capacity:
-        capacity += capacity // 2 + 64
-        grown = realloc(buffer.at, capacity * sizeof(Lineage))
-        if grown == NULL:
-            with gil:
-                raise MemoryError()
-        buffer.at = <Lineage*> grown
-        buffer.capacity = capacity
+    buffer.at = <Lineage*> grown(buffer.at, &buffer.capacity, buffer.size + extra, sizeof(Lineage))
     return 0
 
 
@@ -81,6 +77,10 @@ cdef inline void count_alive(Curves* curves, double start, double end, double ra
     for step in range(<int> (end * curves.per_age) + (end > 0), <int> (start * curves.per_age) + 1):
         curves.n_lineages[-step] += 1
         curves.rate[-step] += rate
+
+
+cdef inline float storable_rate(double rate) noexcept nogil:
+    return <float> min(max(rate, 1e-37), 1e37)
 
 
 cdef object export_lineages(const Lineage* lineages, Py_ssize_t size)

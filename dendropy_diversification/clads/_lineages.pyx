@@ -78,7 +78,7 @@ cdef class CompleteTreeSampler:
             for i in range(self.n_in_tree):
                 lineage = self.tree.at + i
                 if lineage.observed:
-                    rate = <float> min(max(lineage.rate, 1e-37), 1e37)
+                    rate = storable_rate(lineage.rate)
                     if i == 0 or lineage[-lineage.up].branch != lineage.branch:
                         rates[0, lineage.branch] = rate
                     rates[1, lineage.branch] = rate

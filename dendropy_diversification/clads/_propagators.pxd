@@ -1,4 +1,5 @@
 from dendropy_diversification.clads._grid_loops cimport Blend, Stencil
+from dendropy_diversification.clads._lineages cimport Extent
 from dendropy_diversification.clads._tables cimport Tables
 
 cdef struct Propagators:
@@ -10,10 +11,6 @@ cdef struct Propagators:
     float* matrices
     double* memory
     Py_ssize_t capacity
-
-cdef struct Extent:
-    double least
-    double most
 
 cdef void plan_propagators(
     Propagators* propagators, const Tables* tables, Extent cells, Extent spans, double luck
@@ -27,6 +24,24 @@ cdef int build_propagators(
 cdef void blend_at(
     Blend* blend, const Propagators* propagators, const Tables* tables, int branch, double span
 ) noexcept nogil
+
+
+cdef inline const float* matrices_of(
+    const Propagators* propagators, const Tables* tables, int branch
+) noexcept nogil:
+    """Those of the first fraction that the branch's own are mixed from."""
+    cdef Py_ssize_t area = propagators.size * propagators.size
+    return propagators.matrices + area * tables.first_table[branch] * propagators.n_matrices
+
+
+cdef inline Py_ssize_t matrix_before(
+    const Propagators* propagators, double span, double* share
+) noexcept nogil:
+    """Where the four nearest matrices start, and how far `span` is from the second to the third."""
+    cdef double position = max((span - propagators.first) / propagators.step, 1.0)
+    cdef int index = min(<int> position, propagators.n_matrices - 3)
+    share[0] = position - index
+    return <Py_ssize_t> (index - 1) * propagators.size * propagators.size
 
 
 cdef inline double transition(const Blend* blend, int top_cell, int bottom_cell) noexcept nogil:

@@ -9,17 +9,28 @@ only on its span, log(length / age at the bottom). One implicit integration give
 from libc.math cimport INFINITY, exp
 from libc.string cimport memset
 
-from dendropy_diversification.clads._grid_loops cimport cubic_weights, whole_blocks
+from dendropy_diversification.clads._grid_loops cimport (
+    choose_avx2,
+    cubic_weights,
+    store_transposed,
+    whole_blocks,
+)
 from dendropy_diversification.clads._implicit cimport (
     Implicit,
     implicit_memory,
     start_implicit,
     take_implicit_step,
 )
-from dendropy_diversification.clads._tables cimport claim
+from dendropy_diversification.clads._memory cimport aligned, claim
+
+choose_avx2(True)
 
 cdef enum:
     MOST_VALUES = 100000000  # 400 MB a thread
+
+
+def allow_avx2(bint allowed):
+    return choose_avx2(allowed)
 
 
 cdef void plan_propagators(
@@ -46,18 +57,6 @@ cdef double building_cost(
     return n_values / n_cells * 0.75
 
 
-cdef void store(float* out, double* matrix, int size) noexcept nogil:
-    """Transpose, so that the tops of one bottom cell lie together, and keep clear of denormals."""
-    cdef int row, column
-    cdef double value
-    for row in range(size * size):
-        matrix[row] = 0 if -1e-60 < matrix[row] < 1e-60 else matrix[row]
-    for column in range(size):
-        for row in range(size):
-            value = matrix[row * size + column]
-            out[column * size + row] = 0 if -1e-37 < value < 1e-37 else <float> value
-
-
 cdef int build_propagators(
     Propagators* propagators, const Tables* tables, const Stencil* kernel, double events
 ) except -1 nogil:
@@ -70,9 +69,9 @@ cdef int build_propagators(
     cdef int table, index, k
     system.tables, system.kernel, system.events = tables, kernel, events
     system.low, system.size, system.n_columns, system.branch = propagators.low, size, size, -1
-    claim(&propagators.memory, &propagators.capacity, n_doubles + implicit_memory(&system))
-    out = propagators.matrices = <float*> propagators.memory
-    start_implicit(&system, propagators.memory + n_doubles)
+    claim(&propagators.memory, &propagators.capacity, n_doubles + implicit_memory(&system) + 7)
+    out = propagators.matrices = <float*> aligned(propagators.memory)
+    start_implicit(&system, aligned(propagators.memory) + n_doubles)
     for table in range(tables.n_fractions):
         system.table, elapsed = table, 0
         memset(system.solution, 0, area * sizeof(double))
@@ -81,7 +80,7 @@ cdef int build_propagators(
         for index in range(propagators.n_matrices):
             length = exp(propagators.first + index * propagators.step) - elapsed
             take_implicit_step(&system, 1 + elapsed, length)
-            store(out, system.solution, size)
+            store_transposed(out, system.solution, size)
             out += area
             elapsed += length
     return 0
@@ -91,14 +90,12 @@ cdef void blend_at(
     Blend* blend, const Propagators* propagators, const Tables* tables, int branch, double span
 ) noexcept nogil:
     cdef Py_ssize_t area = propagators.size * propagators.size
-    cdef double position = max((span - propagators.first) / propagators.step, 1.0)
-    cdef int index = min(<int> position, propagators.n_matrices - 3)
     cdef double[4] cubic
+    cdef double share
     cdef int k, j
-    cubic_weights(position - index, cubic)
-    blend.source = propagators.matrices + area * (
-        tables.first_table[branch] * propagators.n_matrices + index - 1
-    )
+    blend.source = matrices_of(propagators, tables, branch)
+    blend.source += matrix_before(propagators, span, &share)
+    cubic_weights(share, cubic)
     blend.n_terms, blend.stride = 4 * tables.n_mixed, propagators.size
     for k in range(tables.n_mixed):
         for j in range(4):

@@ -1,4 +1,4 @@
-from dendropy_diversification.clads._lineages cimport Process
+from dendropy_diversification.clads._lineages cimport Extent, Process
 
 # How finely one likelihood is computed. `grids.py` chooses these.
 cdef struct Grid:
@@ -38,6 +38,7 @@ cdef struct Tables:
     int n_points
     double step
     double per_step
+    double per_cell
     int n_fractions
     const double* fractions
     int n_mixed  # tables that one branch's values are interpolated from: 1 or 4
@@ -50,7 +51,6 @@ cdef struct Tables:
     double* memory
     Py_ssize_t capacity
 
-cdef int claim(double** memory, Py_ssize_t* capacity, Py_ssize_t size) except -1 nogil
 cdef int solve_tables(
     Tables* tables, const Grid* grid, const Process* process, double crown_age
 ) except -1 nogil
@@ -60,10 +60,33 @@ cdef double one_table_value(
 cdef double table_value(
     const Tables* tables, Quantity quantity, int branch, double s
 ) noexcept nogil
-cdef void table_values(
-    const Tables* tables, Quantity quantity, const int* branches, const double* s, double* out,
-    int size,
+cdef Extent table_extent(
+    const Tables* tables, Quantity quantity, double least_s, double most_s
 ) noexcept nogil
 cdef void table_across(
     const Tables* tables, Quantity quantity, int branch, double s, double* out, int size
 ) noexcept nogil
+
+
+cdef inline double* values_of(const Tables* tables, Quantity quantity, int table) noexcept nogil:
+    return tables.values + tables.n_points * (<Py_ssize_t> table * N_QUANTITIES + quantity)
+
+
+cdef inline Py_ssize_t transposed_size(const Tables* tables) noexcept nogil:
+    return <Py_ssize_t> (tables.grid.subdivisions + 3) * tables.row_length
+
+
+cdef inline const double* row_before(
+    const Tables* tables, Quantity quantity, int branch, double s, double* share
+) noexcept nogil:
+    """The first of the four transposed rows nearest s, and its share from the second to the third."""
+    cdef int stride = tables.grid.subdivisions
+    cdef double cells = (s - tables.grid.table_low) * tables.per_cell + tables.padding
+    cdef int column, row
+    cells = min(max(cells, 0.0), <double> (tables.row_length - tables.padding))
+    column = <int> cells
+    row = <int> ((cells - column) * stride)
+    share[0] = (cells - column) * stride - row
+    return tables.transposed + row * tables.row_length + column + transposed_size(tables) * (
+        tables.first_table[branch] * N_TRANSPOSED + <int> quantity
+    )

@@ -9,8 +9,7 @@ K looks both ways in s, so each is found by iterating: freeze the last term, the
 against its cubic interpolant. There is one set of tables for each of a few sampling fractions.
 """
 
-from libc.math cimport ceil, exp, fabs, floor, log
-from libc.stdlib cimport realloc
+from libc.math cimport INFINITY, ceil, exp, fabs, floor, log
 
 from dendropy_diversification.clads._constant_rate cimport growth
 from dendropy_diversification.clads._grid_loops cimport (
@@ -22,6 +21,7 @@ from dendropy_diversification.clads._grid_loops cimport (
     phi_functions,
     whole_blocks,
 )
+from dendropy_diversification.clads._memory cimport claim
 
 choose_avx2(True)
 
@@ -40,18 +40,6 @@ cdef struct Solver:
 
 def allow_avx2(bint allowed):
     return choose_avx2(allowed)
-
-
-cdef int claim(double** memory, Py_ssize_t* capacity, Py_ssize_t size) except -1 nogil:
-    """Grow a reusable block to at least `size` doubles, keeping what it holds."""
-    cdef void* grown
-    if size > capacity[0]:
-        grown = realloc(memory[0], (size + size // 4) * sizeof(double))
-        if grown == NULL:
-            with gil:
-                raise MemoryError()
-        memory[0], capacity[0] = <double*> grown, size + size // 4
-    return 0
 
 
 cdef void weigh_intervals(Solver* solver, const Tables* tables, double events) noexcept nogil:
@@ -147,15 +135,9 @@ cdef void solve_fraction(Solver* solver, Tables* tables, int table, double epsil
         values[DAUGHTER_TIP * size + i] = solver.smooth[i]
 
 
-cdef inline Py_ssize_t transposed_size(const Tables* tables) noexcept nogil:
-    return <Py_ssize_t> (tables.grid.subdivisions + 3) * tables.row_length
-
-
 cdef void transpose(Tables* tables, int table, int quantity) noexcept nogil:
     """Put points one cell apart side by side, padded at each end."""
-    cdef const double* values = (
-        tables.values + (<Py_ssize_t> table * N_QUANTITIES + quantity) * tables.n_points
-    )
+    cdef const double* values = values_of(tables, <Quantity> quantity, table)
     cdef double* out = tables.transposed
     cdef int stride = tables.grid.subdivisions
     cdef int row, column, point
@@ -182,7 +164,7 @@ cdef int solve_tables(
     cdef int size, k, table
 
     tables.grid, tables.step = grid[0], grid.spacing / stride
-    tables.per_step = 1 / tables.step
+    tables.per_step, tables.per_cell = 1 / tables.step, 1 / grid.spacing
     size = whole_blocks(ceil((max(high, grid.table_low + 1) - grid.table_low) / tables.step))
     tables.n_points = solver.size = size
     tables.padding = max(grid.size, whole_blocks(n_taps))
@@ -230,11 +212,10 @@ cdef inline double interpolate(
         max((s - tables.grid.table_low) * tables.per_step, 1.0), tables.n_points - 3.0
     )
     cdef int point = <int> position
-    cdef const double* values = tables.values + point - 1
+    cdef const double* values = values_of(tables, quantity, table) + point - 1
     cdef double[4] cubic
     cdef double total = 0
     cdef int k
-    values += tables.n_points * (<Py_ssize_t> table * N_QUANTITIES + quantity)
     cubic_weights(position - point, cubic)
     for k in range(n_mixed):
         total += weights[k] * (
@@ -261,44 +242,39 @@ cdef double table_value(
     )
 
 
-cdef void table_values(
-    const Tables* tables, Quantity quantity, const int* branches, const double* s, double* out,
-    int size,
+cdef Extent table_extent(
+    const Tables* tables, Quantity quantity, double least_s, double most_s
 ) noexcept nogil:
-    cdef Tables local = tables[0]  # so that the compiler sees that `out` cannot change it
-    cdef double whole = 1
-    cdef int j
-    if local.n_mixed == 1:
-        for j in range(size):
-            out[j] = interpolate(&local, quantity, local.first_table[branches[j]], &whole, 1, s[j])
-    else:
-        for j in range(size):
-            out[j] = table_value(&local, quantity, branches[j], s[j])
+    """Over all fractions, and the points that a value between those of s is interpolated from."""
+    cdef double last_point = tables.n_points - 1
+    cdef double first = (least_s - tables.grid.table_low) * tables.per_step - 1
+    cdef double last = (most_s - tables.grid.table_low) * tables.per_step + 2
+    cdef Extent extent = Extent(INFINITY, -INFINITY)
+    cdef const double* values
+    cdef int table, point
+    first, last = min(max(first, 0.0), last_point - 3), min(max(last, 3.0), last_point)
+    for table in range(tables.n_fractions):
+        values = values_of(tables, quantity, table)
+        for point in range(<int> first, <int> last + 1):
+            extent = Extent(min(extent.least, values[point]), max(extent.most, values[point]))
+    return extent
 
 
 cdef void table_across(
     const Tables* tables, Quantity quantity, int branch, double s, double* out, int size
 ) noexcept nogil:
     """The values at s, s + spacing, and so on. Far in a tail they may be just below 0."""
-    cdef int stride = tables.grid.subdivisions
-    cdef double cells = (s - tables.grid.table_low) / tables.grid.spacing + tables.padding
     cdef Py_ssize_t per_table = N_TRANSPOSED * transposed_size(tables)
     cdef Py_ssize_t[16] shifts
     cdef double[16] weights
     cdef double[4] cubic
-    cdef Stencil stencil
-    cdef int column, row, k, j
-    cells = min(max(cells, 0.0), <double> (tables.row_length - tables.padding))
-    column = <int> cells
-    row = <int> ((cells - column) * stride)
-    cubic_weights((cells - column) * stride - row, cubic)
+    cdef double share
+    cdef const double* first_row = row_before(tables, quantity, branch, s, &share)
+    cdef Stencil stencil = Stencil(first_row, &shifts[0], &weights[0], 4 * tables.n_mixed)
+    cdef int k, j
+    cubic_weights(share, cubic)
     for k in range(tables.n_mixed):
         for j in range(4):
             shifts[4 * k + j] = k * per_table + j * tables.row_length
             weights[4 * k + j] = tables.table_weights[4 * branch + k] * cubic[j]
-    stencil = Stencil(
-        tables.transposed + tables.first_table[branch] * per_table
-        + <int> quantity * transposed_size(tables) + row * tables.row_length + column,
-        &shifts[0], &weights[0], 4 * tables.n_mixed,
-    )
     apply_stencil(out, &stencil, size)

@@ -8,6 +8,7 @@ cdef class UpwardPass(Branches):
     cdef Propagators propagators
     cdef readonly bint uses_propagators
     cdef const double[::1] span  # by node, log(length / age at the bottom)
+    cdef const int[::1] postorder  # the internal branches, each after those below it
     cdef int[::1] first_cell  # by node, where its window starts in the propagators' grid
 
     cdef double root_low, root_spacing

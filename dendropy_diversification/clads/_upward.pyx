@@ -21,9 +21,9 @@ from dendropy_diversification.clads._grid_loops cimport (
     choose_avx2,
     join,
 )
-from dendropy_diversification.clads._lineages cimport Process
+from dendropy_diversification.clads._lineages cimport Extent, Process
+from dendropy_diversification.clads._memory cimport claim
 from dendropy_diversification.clads._propagators cimport (
-    Extent,
     blend_at,
     build_propagators,
     building_cost,
@@ -33,7 +33,6 @@ from dendropy_diversification.clads._tables cimport (
     DAUGHTER_SAMPLED,
     DAUGHTER_TIP,
     Grid,
-    claim,
     solve_tables,
     table_across,
     table_value,
@@ -56,6 +55,7 @@ cdef class UpwardPass(Branches):
         self.first_cell = np.zeros(self.n_nodes, dtype=np.intc)
         lengths = np.maximum(tree.age[tree.parent] - tree.age, 1e-16 * tree.age[0])
         self.span = np.log(lengths) - self.log_age
+        self.postorder = np.flatnonzero(tree.left >= 0)[:0:-1].astype(np.intc)
         self.log_fractions = np.log(tree.fraction[tree.left < 0]).sum()
 
     def __dealloc__(self):
@@ -144,21 +144,19 @@ cdef class UpwardPass(Branches):
         return 0
 
     cdef void propagate(self, int node) noexcept nogil:
-        cdef int size = self.windows[node].size
         cdef Blend blend
         blend_at(&blend, &self.propagators, &self.tables, node, self.span[node])
         blend.source += self.first_cell[node] * (blend.stride + 1)
-        apply_blend(top_of(self, node), &blend, bottom_of(self, node), size, size)
+        apply_blend(top_of(self, node), &blend, bottom_of(self, node), self.windows[node].size)
 
     cdef double climb(self, double allowed_steps) except? -1 nogil:
         """Fill the messages, and return the log of all that was scaled out of them."""
         cdef double* right = self.rows + 3 * self.grid.size
         cdef double total = self.log_fractions
         cdef double scale
-        cdef int node
-        for node in range(self.n_nodes - 1, 0, -1):
-            if self.left[node] < 0:
-                continue
+        cdef int place, node
+        for place in range(self.postorder.shape[0]):
+            node = self.postorder[place]
             self.message(self.left[node], bottom_of(self, node))
             self.message(self.right[node], right)
             join(bottom_of(self, node), right, self.rates, self.windows[node].size, &scale)

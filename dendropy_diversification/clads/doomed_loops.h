@@ -1,64 +1,126 @@
-/* Tries many hidden lineages at once, so that no try waits for the one before. */
+/* Tries many hidden lineages at once, so that no try waits for the one before.
+ * All is in single precision, and the unit of time is one step of the curves. */
 #ifndef DD_DOOMED_LOOPS_H
 #define DD_DOOMED_LOOPS_H
 
-#include <stdint.h>
+#include "variates.h"
 
-#include "simd.h"
+#define MOST_TRIES MOST_VARIATES
+#define N_BANDS 4
+#define MARKS_A_WORD 32
 
-#define MOST_TRIES 256
+/* A daughter that is known to leave no sample, and has yet to be drawn. */
+typedef struct {
+    float rate; /* its mother's */
+    float start;
+} Daughter;
+
+/* Daughters that a try leaves to be drawn. */
+enum { ENDED = 0, REJECTED = 1, DIVIDED = 2 };
 
 typedef struct {
-    int size; /* a multiple of 8 */
-    double sigma, events;
-    uint64_t bits[3 * MOST_TRIES / 2]; /* random: 32 for each of three uniforms a try */
-    double uniforms[3 * MOST_TRIES];   /* the last `size` are left for the caller */
-    double x[MOST_TRIES];              /* the mean log rate, and then the one drawn */
-    double start[MOST_TRIES];
-    double rate[MOST_TRIES];
-    double end[MOST_TRIES]; /* the age of the first event, or 0 */
-    double s[MOST_TRIES];   /* log(rate * end) */
+    float sigma, drift, events;
+    float dying; /* a try with less luck than this dies */
+    /* In each band of rate * end, more luck up to `sure` is a split that stands, and luck beyond
+     * `hopeless` one that does not. Only the few tries in between need their exact chance. */
+    float band_start[N_BANDS], sure[N_BANDS], hopeless[N_BANDS];
+
+    int size;
+    float growth[MOST_TRIES]; /* its rate over its mother's */
+    float wait[MOST_TRIES];   /* until its first event, times rate * events */
+    float luck[MOST_TRIES];
+    float rate[MOST_TRIES];
+    float end[MOST_TRIES]; /* the age of its first event, or 0 */
+    int outcome[MOST_TRIES];
+    int n_doubtful, doubtful[MOST_TRIES]; /* tries whose outcome is left to the caller */
+    int n_counted, counted[MOST_TRIES];   /* tries that are alive at a step of the curves */
 } Tries;
 
-/* sin(angle) for |angle| <= pi / 2, to 1e-11. */
-INLINE vec sine(vec angle)
+INLINE float clamped(float a, float low, float high)
 {
-    vec a2 = angle * angle, a4 = a2 * a2;
-    vec low = (1.0 - a2 * (1.0 / 6)) + a4 * (1.0 / 120 - a2 * (1.0 / 5040));
-    vec high = (1.0 / 362880 - a2 * (1.0 / 39916800))
-        + a4 * (1.0 / 6227020800.0 - a2 * (1.0 / 1307674368000.0));
-    return angle * (low + a4 * a4 * high);
+    a = a > low ? a : low;
+    return a < high ? a : high;
 }
 
-INLINE void try_lineages_body(Tries *tries)
+/* List where `marks`, which are 0 or 1, are set. Most are not. */
+INLINE int list_marked(int *list, const uint32_t *marks, int size)
 {
-    const int size = tries->size, half = size / 2, n_words = 3 * half;
-    const double sigma = tries->sigma, mean_wait = 1 / tries->events;
-    double *uniforms = tries->uniforms, *x = tries->x;
-    int j;
-    for (j = 0; j < n_words; j++) {
-        uniforms[j] = 0.5 + ((int32_t)tries->bits[j] + 0.5) / 4294967296.0;
-        uniforms[n_words + j] = 0.5 + ((int32_t)(tries->bits[j] >> 32) + 0.5) / 4294967296.0;
+    int first, j, n_listed = 0;
+    for (first = 0; first < size; first += 2 * MARKS_A_WORD) {
+        uint32_t low = 0, high = 0;
+        uint64_t word;
+        for (j = 0; j < MARKS_A_WORD; j++) {
+            low |= marks[first + j] << j;
+            high |= marks[first + MARKS_A_WORD + j] << j;
+        }
+        for (word = (uint64_t)high << MARKS_A_WORD | low; word; word &= word - 1)
+            list[n_listed++] = first + lowest_bit(word);
     }
-    /* Box and Muller's normals, from the sine of half their angle. */
-    for (j = 0; j < half; j += LANES) {
-        vec radius = sigma * root_of(-2.0 * log_of(AT(uniforms + j)));
-        vec rise = sine(3.141592653589793 * (AT(uniforms + half + j) - 0.5));
-        AT(x + j) += radius * (1.0 - 2.0 * rise * rise);
-        AT(x + half + j) += radius * 2.0 * rise * root_of(ABS(1.0 - rise * rise));
-    }
-    for (j = 0; j < size; j += LANES) {
-        vec capped = IF_LESS(AT(x + j), SPLAT(600.0), AT(x + j), SPLAT(600.0));
-        AT(tries->rate + j) = exp_minus(-IF_LESS(capped, SPLAT(-600.0), SPLAT(-600.0), capped));
-    }
-    for (j = 0; j < size; j += LANES) {
-        vec wait = -mean_wait * log_of(AT(uniforms + size + j)) / AT(tries->rate + j);
-        vec end = AT(tries->start + j) - wait;
-        AT(tries->end + j) = IF_LESS(end, SPLAT(0.0), SPLAT(0.0), end);
-    }
-    for (j = 0; j < size; j += LANES)
-        AT(tries->s + j) = AT(x + j) + log_of(AT(tries->end + j) + 1e-300);
+    return n_listed;
 }
-DISPATCHED(try_lineages, (Tries *tries), (tries))
+
+INLINE void try_daughters_body(
+    Tries *RESTRICT tries, const Daughter *RESTRICT daughters, Generators *generators)
+{
+    const int size = tries->size, n_variates = whole_variates(size);
+    uint32_t is_doubtful[MOST_TRIES], is_counted[MOST_TRIES];
+    int j, k;
+    fill_normals_body(generators, tries->growth, n_variates);
+    fill_exponentials_body(generators, tries->wait, n_variates);
+    fill_uniforms_body(generators, tries->luck, n_variates);
+    for (j = 0; j < n_variates; j++)
+        tries->growth[j] = clamped(tries->drift + tries->sigma * tries->growth[j], -85, 85);
+    for (j = 0; j < n_variates; j++) tries->growth[j] = exp_single(tries->growth[j]);
+    for (j = 0; j < size; j++) {
+        const float rate = clamped(daughters[j].rate * tries->growth[j], 1e-25f, 1e30f);
+        const float event = daughters[j].start - tries->wait[j] / (tries->events * rate);
+        tries->rate[j] = rate, tries->end[j] = event > 0 ? event : 0;
+        is_counted[j] = (float)(int)daughters[j].start > event || event <= 0;
+    }
+    for (j = 0; j < size; j++) {
+        const float u = tries->rate[j] * tries->end[j], luck = tries->luck[j];
+        float sure = tries->sure[0], hopeless = tries->hopeless[0];
+        for (k = 1; k < N_BANDS; k++) {
+            const float band_sure = tries->sure[k], band_hopeless = tries->hopeless[k];
+            sure = u < tries->band_start[k] ? sure : band_sure;
+            hopeless = u < tries->band_start[k] ? hopeless : band_hopeless;
+        }
+        tries->outcome[j] = (luck >= tries->dying) * DIVIDED - (luck >= sure);
+        is_doubtful[j] = (luck >= sure) & (luck < hopeless) & (tries->end[j] > 0);
+    }
+    for (j = size; j < MOST_TRIES; j++) is_doubtful[j] = is_counted[j] = 0;
+    tries->n_doubtful = list_marked(tries->doubtful, is_doubtful, size);
+    tries->n_counted = list_marked(tries->counted, is_counted, size);
+}
+DISPATCHED(
+    try_daughters, (Tries *tries, const Daughter *daughters, Generators *generators),
+    (tries, daughters, generators))
+
+/* Put in place of the tried daughters those that they leave, for which there must be room.
+ * Gives how many those are, and how many of the tries stood. */
+INLINE void replace_daughters_body(
+    const Tries *RESTRICT tries, Daughter *RESTRICT daughters, int *n_left, int *n_kept)
+{
+    const int size = tries->size;
+    Daughter left[MOST_TRIES], *top = daughters;
+    int j, n_rejected = 0;
+    for (j = 0; j < size; j++) {
+        const Daughter old = daughters[j];
+        const float rate = tries->rate[j], end = tries->end[j];
+        const int is_rejected = tries->outcome[j] == REJECTED;
+        left[j].rate = is_rejected ? old.rate : rate;
+        left[j].start = is_rejected ? old.start : end;
+        n_rejected += is_rejected;
+    }
+    /* Whether one splits is a toss-up, which is quicker counted than branched on. */
+    for (j = 0; j < size; j++) {
+        top[0] = top[1] = left[j];
+        top += tries->outcome[j];
+    }
+    *n_left = (int)(top - daughters), *n_kept = size - n_rejected;
+}
+DISPATCHED(
+    replace_daughters, (const Tries *tries, Daughter *daughters, int *n_left, int *n_kept),
+    (tries, daughters, n_left, n_kept))
 
 #endif

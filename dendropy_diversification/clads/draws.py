@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
-from dendropy_diversification.clads._doomed import ExactSampler
+from dendropy_diversification.clads._exact import ExactSampler
 from dendropy_diversification.clads._lineages import CompleteTreeSampler
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.parameters import PARAMETERS, Parameters

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dendropy_diversification.clads._doomed import ExactSampler
+from dendropy_diversification.clads._exact import ExactSampler
 from dendropy_diversification.clads.complete_trees import complete_tree_of
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.grids import Accuracy

@@ -17,30 +17,29 @@ typedef struct {
     int n_terms;
 } Stencil;
 
+/* `n_vectors` of the result at once. Inlining makes it a constant, and the sums registers. */
+INLINE void apply_to_block(double *out, const Stencil *stencil, const double *source, int n_vectors)
+{
+    vec sums[10];
+    int k, m;
+    for (m = 0; m < n_vectors; m++) sums[m] = SPLAT(0.0);
+    for (k = 0; k < stencil->n_terms; k++) {
+        const double *from = source + stencil->shifts[k], weight = stencil->weights[k];
+        for (m = 0; m < n_vectors; m++) sums[m] += weight * AT(from + m * LANES);
+    }
+    for (m = 0; m < n_vectors; m++) AT(out + m * LANES) = sums[m];
+}
+
 INLINE void apply_from(double *out, const Stencil *stencil, const double *source, int size)
 {
-    int j = 0, k;
-    for (; j + 4 * LANES <= size; j += 4 * LANES) {
-        vec a = SPLAT(0.0), b = a, c = a, d = a;
-        for (k = 0; k < stencil->n_terms; k++) {
-            const double *from = source + stencil->shifts[k] + j;
-            double weight = stencil->weights[k];
-            a += weight * AT(from);
-            b += weight * AT(from + LANES);
-            c += weight * AT(from + 2 * LANES);
-            d += weight * AT(from + 3 * LANES);
-        }
-        AT(out + j) = a, AT(out + j + LANES) = b;
-        AT(out + j + 2 * LANES) = c, AT(out + j + 3 * LANES) = d;
-    }
-    if (j < size) {
-        vec a = SPLAT(0.0), b = a;
-        for (k = 0; k < stencil->n_terms; k++) {
-            const double *from = source + stencil->shifts[k] + j;
-            a += stencil->weights[k] * AT(from);
-            b += stencil->weights[k] * AT(from + LANES);
-        }
-        AT(out + j) = a, AT(out + j + LANES) = b;
+    for (; size > 10 * LANES; size -= 8 * LANES, source += 8 * LANES, out += 8 * LANES)
+        apply_to_block(out, stencil, source, 8);
+    switch (size / LANES) {
+    case 2: apply_to_block(out, stencil, source, 2); break;
+    case 4: apply_to_block(out, stencil, source, 4); break;
+    case 6: apply_to_block(out, stencil, source, 6); break;
+    case 8: apply_to_block(out, stencil, source, 8); break;
+    case 10: apply_to_block(out, stencil, source, 10);
     }
 }
 
@@ -59,38 +58,76 @@ typedef struct {
     int stride; /* from one column to the next */
 } Blend;
 
-INLINE vec blended(const float *const from[4], const double *weights, ptrdiff_t at)
+/* Transposed, the tops of one bottom cell lie together. Both copies are kept clear of denormals. */
+INLINE void store_transposed_body(float *RESTRICT out, double *RESTRICT matrix, int size)
 {
-    return (weights[0] * WIDENED(from[0] + at) + weights[1] * WIDENED(from[1] + at))
-        + (weights[2] * WIDENED(from[2] + at) + weights[3] * WIDENED(from[3] + at));
-}
-
-/* out = the sum over n_columns of amount * column, for `size` rows from the blend's source. */
-INLINE void apply_blend_body(
-    double *out, const Blend *blend, const double *amounts, int n_columns, int size)
-{
-    int j, k, m, column;
-    for (j = 0; j < size; j += LANES) AT(out + j) = SPLAT(0.0);
-    for (k = 0; k < blend->n_terms; k += 4) {
-        for (column = 0; column < n_columns; column++) {
-            const float *from[4];
-            double weights[4];
-            if (amounts[column] == 0) continue;
-            for (m = 0; m < 4; m++) {
-                from[m] = blend->source + blend->shifts[k + m] + column * blend->stride;
-                weights[m] = amounts[column] * blend->weights[k + m];
+    int first, row, column;
+    for (first = 0; first < size; first += BLOCK) {
+        for (column = 0; column < size; column += BLOCK) {
+            float block[BLOCK][BLOCK];
+            int k;
+            for (row = 0; row < BLOCK; row++) {
+                double *values = matrix + (ptrdiff_t)(first + row) * size + column;
+                for (k = 0; k < BLOCK; k += LANES) {
+                    const vec value = AT(values + k);
+                    const vec stored = IF_LESS(ABS(value), SPLAT(1e-37), SPLAT(0.0), value);
+                    double lanes[LANES];
+                    int lane;
+                    AT(values + k) = IF_LESS(ABS(value), SPLAT(1e-60), SPLAT(0.0), value);
+                    AT(lanes) = stored;
+                    for (lane = 0; lane < LANES; lane++) block[row][k + lane] = (float)lanes[lane];
+                }
             }
-            for (j = 0; j < size; j += 2 * LANES) {
-                AT(out + j) += blended(from, weights, j);
-                AT(out + j + LANES) += blended(from, weights, j + LANES);
+            for (k = 0; k < BLOCK; k++)
+                for (row = 0; row < BLOCK; row++)
+                    out[(ptrdiff_t)(column + k) * size + first + row] = block[row][k];
+        }
+    }
+}
+DISPATCHED(store_transposed, (float *out, double *matrix, int size), (out, matrix, size))
+
+/* out = the sum of amount * column, over a square of `size` from the blend's source.
+ *
+ * Single precision lacks the amounts' range, so each BLOCK of them is scaled on its own. They become
+ * at most 1e22, which is safe for entries up to 1e15, and 0 below 100, which avoids denormals. */
+INLINE void apply_blend_body(
+    double *RESTRICT out, const Blend *blend, const double *amounts, int size)
+{
+    const ptrdiff_t stride = blend->stride;
+    int first, j, k, m, column;
+    for (j = 0; j < size; j += LANES) AT(out + j) = SPLAT(0.0);
+    for (first = 0; first < size; first += BLOCK) {
+        double largest = 0, scale;
+        float scaled[BLOCK];
+        for (column = first; column < first + BLOCK; column++)
+            largest = amounts[column] > largest ? amounts[column] : largest;
+        if (largest == 0) continue;
+        scale = 1e22 / largest;
+        for (column = 0; column < BLOCK; column++) {
+            const double amount = amounts[first + column] * scale;
+            scaled[column] = (float)(amount < 100 ? 0 : amount);
+        }
+        for (k = 0; k < blend->n_terms; k += 4) {
+            for (j = 0; j < size; j += SINGLE_LANES) {
+                const float *from = blend->source + first * stride + j;
+                singles sums[4], total = {0};
+                float totals[SINGLE_LANES];
+                for (m = 0; m < 4; m++) sums[m] = total;
+                for (column = 0; column < BLOCK; column++, from += stride)
+                    for (m = 0; m < 4; m++)
+                        sums[m] += scaled[column] * *(const singles *)(from + blend->shifts[k + m]);
+                for (m = 0; m < 4; m++) total += (float)blend->weights[k + m] * sums[m];
+                memcpy(totals, &total, sizeof total);
+                for (m = 0; m < SINGLE_LANES; m += LANES)
+                    AT(out + j + m) += 1e-22 * largest * WIDENED(totals + m);
             }
         }
     }
     for (j = 0; j < size; j += LANES) AT(out + j) = FLUSHED(AT(out + j));
 }
 DISPATCHED(
-    apply_blend, (double *out, const Blend *blend, const double *amounts, int n_columns, int size),
-    (out, blend, amounts, n_columns, size))
+    apply_blend, (double *out, const Blend *blend, const double *amounts, int size),
+    (out, blend, amounts, size))
 
 /* LU factors of a banded matrix in place, without pivoting, with reciprocals on the diagonal.
  * Rows are `stride` apart, and hold zeros for BLOCK places past the band. */

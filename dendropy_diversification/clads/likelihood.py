@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from dendropy_diversification.clads._birth_death import BirthDeath
-from dendropy_diversification.clads._doomed import ExactSampler
+from dendropy_diversification.clads._exact import ExactSampler
 from dendropy_diversification.clads._downward import Quadrature
 from dendropy_diversification.clads.grids import ANY_ROOT, Accuracy, GridPlanner, mix_fractions
 from dendropy_diversification.clads.parameters import Parameters

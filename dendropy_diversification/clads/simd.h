@@ -5,15 +5,22 @@
 
 #include <math.h>
 #include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define RESTRICT __restrict
 
 #if defined(__GNUC__) && !defined(DD_SCALAR)
 
 /* Vectors cross no real call: every function that takes one is inlined. */
 #pragma GCC diagnostic ignored "-Wpsabi"
 #define LANES 4
+#define SINGLE_LANES 8
 #define INLINE static inline __attribute__((always_inline))
 typedef double vec __attribute__((vector_size(32), aligned(8), may_alias));
+typedef float singles __attribute__((vector_size(32), aligned(4), may_alias));
 typedef long long vec_bits __attribute__((vector_size(32)));
+typedef unsigned long long words __attribute__((vector_size(32), aligned(8), may_alias));
 
 #define SPLAT(x) ((vec){(x), (x), (x), (x)})
 #define IF_LESS(a, b, yes, no) \
@@ -21,16 +28,12 @@ typedef long long vec_bits __attribute__((vector_size(32)));
 #define ABS(a) ((vec)((vec_bits)(a) & ~(vec_bits)SPLAT(-0.0)))
 #define TOTAL(a) (((a)[0] + (a)[1]) + ((a)[2] + (a)[3]))
 #define WIDENED(floats) ((vec){(floats)[0], (floats)[1], (floats)[2], (floats)[3]})
-
-INLINE vec root_of(vec a)
-{
-    return (vec){sqrt(a[0]), sqrt(a[1]), sqrt(a[2]), sqrt(a[3])};
-}
+#define prefetch(address) __builtin_prefetch(address)
+#define lowest_bit(word) __builtin_ctzll(word)
 
 /* log(a) for a normal number above 0, to 1e-12. */
 INLINE vec log_of(vec a)
 {
-    typedef unsigned long long words __attribute__((vector_size(32)));
     /* Adding the bits of 1, less those of sqrt(1/2), centres the mantissa on 1. */
     words exponent = ((words)a + 0x00095f619980c433ULL) >> 52;
     vec mantissa = (vec)((words)a - ((exponent - 1023) << 52));
@@ -57,17 +60,27 @@ INLINE vec exp_minus(vec y)
 #else
 
 #define LANES 1
+#define SINGLE_LANES 1
 #define INLINE static inline
 typedef double vec;
+typedef float singles;
+typedef uint64_t words;
 
 #define SPLAT(x) ((double)(x))
 #define IF_LESS(a, b, yes, no) ((a) < (b) ? (yes) : (no))
 #define ABS(a) fabs(a)
 #define TOTAL(a) (a)
 #define WIDENED(floats) ((double)(floats)[0])
-#define root_of(a) sqrt(a)
+#define prefetch(address) ((void)(address))
 #define log_of(a) log(a)
 #define exp_minus(y) exp(-(y))
+
+INLINE int lowest_bit(uint64_t word)
+{
+    int place = 0;
+    while (!(word >> place & 1)) place++;
+    return place;
+}
 
 #endif
 

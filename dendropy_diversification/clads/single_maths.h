@@ -1,0 +1,45 @@
+/* Elementary functions in single precision, free of branches so that loops over them vectorise. */
+#ifndef DD_SINGLE_MATHS_H
+#define DD_SINGLE_MATHS_H
+
+#include "simd.h"
+
+typedef union {
+    float value;
+    uint32_t bits;
+} Single;
+
+/* log(a) for a normal number above 0. */
+INLINE float log_single(float a)
+{
+    Single mantissa = {a};
+    /* Adding the bits of 1, less those of sqrt(1/2), centres the mantissa on 1. */
+    const int32_t power = (int32_t)((mantissa.bits + 0x004afb0dU) >> 23) - 127;
+    float z, z2;
+    mantissa.bits -= (uint32_t)power << 23;
+    z = (mantissa.value - 1) / (mantissa.value + 1), z2 = z * z;
+    return (float)power * 0.69314718f
+        + z * (2 + z2 * (2.0f / 3 + z2 * (2.0f / 5 + z2 * (2.0f / 7 + z2 * (2.0f / 9)))));
+}
+
+/* exp(y) for |y| <= 85. */
+INLINE float exp_single(float y)
+{
+    const float rounder = 12582912.0f; /* 1.5 * 2^23 leaves an integer in the low bits */
+    Single power = {rounder + y * 1.44269504f};
+    const float r = y - (power.value - rounder) * 0.69314718f, r2 = r * r;
+    const float high = (1.0f / 24 + r * (1.0f / 120)) + r2 * (1.0f / 720 + r * (1.0f / 5040));
+    power.bits = (power.bits + 127) << 23;
+    return (1 + (r + r2 * ((0.5f + r * (1.0f / 6)) + r2 * high))) * power.value;
+}
+
+/* sin(angle) for |angle| <= pi / 2. */
+INLINE float sin_single(float angle)
+{
+    const float a2 = angle * angle, a4 = a2 * a2;
+    const float low = (1 - a2 * (1.0f / 6)) + a4 * (1.0f / 120 - a2 * (1.0f / 5040));
+    const float high = (1.0f / 362880 - a2 * (1.0f / 39916800)) + a4 * (1.0f / 6227020800.0f);
+    return angle * (low + a4 * a4 * high);
+}
+
+#endif

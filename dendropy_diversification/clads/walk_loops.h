@@ -1,0 +1,192 @@
+/* The inner loops of `_walks.pyx`, which run over many branches at once. */
+#ifndef DD_WALK_LOOPS_H
+#define DD_WALK_LOOPS_H
+
+#include "variates.h"
+
+#define N_WALKS 64
+#define SETTLED 0.03 /* after a smaller step of Newton's, the error is about half its square */
+#define LESSER(a, b) IF_LESS(a, b, a, b)
+#define GREATER(a, b) IF_LESS(a, b, b, a)
+
+/* How h is stored: at even steps in log time, in one table for each of a few fractions. */
+typedef struct {
+    int is_single; /* floats, or else doubles */
+    int n_mixed;
+    ptrdiff_t per_point, per_table;
+} Layout;
+
+INLINE double stored_value(const void *source, ptrdiff_t at, int is_single)
+{
+    return is_single ? ((const float *)source)[at] : ((const double *)source)[at];
+}
+
+/* For each walk, the search for its next split. A fall is a drop in the log of the time left. */
+typedef struct {
+    Layout layout;
+    double per_step, last_position;
+    int size;
+    const void *source[N_WALKS]; /* its h at the first point of its first table */
+    const double *mixture[N_WALKS];
+    double room[N_WALKS];     /* the fall that would take it to the table's second point */
+    double exposure[N_WALKS]; /* (1 + epsilon) * rate * time left */
+    double leeway[N_WALKS];   /* it has no more splits if exposure < level + leeway */
+    double fall[N_WALKS];     /* the best guess so far; 0 starts a new search */
+    double level[N_WALKS];    /* the split is where exposure * (1 - exp(-fall)) - log h is this */
+    double least_fall[N_WALKS], most_fall[N_WALKS];
+    int n_splitting, splitting[N_WALKS], n_ending, ending[N_WALKS];
+} Searches;
+
+INLINE void gather_near(double near[4][N_WALKS], double *share, const Searches *searches, int is_single)
+{
+    const Layout layout = searches->layout;
+    int j, k, m, point[N_WALKS];
+    for (j = 0; j < searches->size; j++) {
+        double position = (searches->room[j] - searches->fall[j]) * searches->per_step;
+        position = position > 0 ? position : 0;
+        position = position < searches->last_position ? position : searches->last_position;
+        point[j] = (int)position, share[j] = position - point[j];
+    }
+    if (layout.n_mixed == 1)
+        for (j = 0; j < searches->size; j++)
+            for (k = 0; k < 4; k++)
+                near[k][j] = stored_value(
+                    searches->source[j], point[j] * layout.per_point + k * layout.per_point,
+                    is_single);
+    else
+        for (j = 0; j < searches->size; j++)
+            for (k = 0; k < 4; k++)
+                for (near[k][j] = m = 0; m < layout.n_mixed; m++)
+                    near[k][j] += searches->mixture[j][m] * stored_value(
+                        searches->source[j],
+                        (point[j] + k) * layout.per_point + m * layout.per_table, is_single);
+}
+
+/* Take one of Newton's steps in every search, and list those that are over. */
+INLINE void advance_searches_body(Searches *RESTRICT searches, Generators *generators)
+{
+    const vec zero = SPLAT(0.0), one = SPLAT(1.0), tiny = SPLAT(1e-200);
+    const int size = searches->size;
+    double near[4][N_WALKS], share[N_WALKS], log_h[N_WALKS], slope[N_WALKS], decay[N_WALKS];
+    double moved[N_WALKS], to_spare[N_WALKS];
+    float luck[N_WALKS];
+    int j, n_splitting = 0, n_ending = 0;
+    if (searches->layout.is_single)
+        gather_near(near, share, searches, 1);
+    else
+        gather_near(near, share, searches, 0);
+    fill_exponentials_body(generators, luck, size);
+    for (j = 0; j < size; j += LANES) {
+        const vec t = AT(share + j), here = AT(near[1] + j), after = AT(near[2] + j);
+        const vec square = 0.5 * (AT(near[0] + j) + after) - here;
+        const vec cube = (AT(near[3] + j) - AT(near[0] + j)) * (1.0 / 6) + 0.5 * (here - after);
+        const vec linear = after - here - square - cube;
+        const vec h = here + t * (linear + t * (square + t * cube));
+        AT(log_h + j) = GREATER(h, tiny);
+        AT(slope + j) = searches->per_step * (linear + t * (2.0 * square + 3.0 * t * cube))
+            / AT(log_h + j);
+    }
+    for (j = 0; j < size; j += LANES) AT(log_h + j) = log_of(AT(log_h + j));
+    for (j = 0; j < size; j += LANES) AT(decay + j) = exp_minus(AT(searches->fall + j));
+    for (j = 0; j < size; j += LANES) {
+        const vec fall = AT(searches->fall + j), exposure = AT(searches->exposure + j);
+        const vec level = IF_LESS(zero, fall, AT(searches->level + j), WIDENED(luck + j) - AT(log_h + j));
+        const vec miss = exposure * (1.0 - AT(decay + j)) - AT(log_h + j) - level;
+        const vec least = IF_LESS(zero, miss, AT(searches->least_fall + j), fall);
+        const vec most = IF_LESS(zero, miss, fall, AT(searches->most_fall + j));
+        const vec hazard = exposure * AT(decay + j) + AT(slope + j);
+        const vec per_hazard = 1.0 / GREATER(hazard, tiny), step = -miss * per_hazard;
+        /* The first step is bent as it would be for a lineage too fast to notice h. */
+        const vec bend = exposure * per_hazard, short_step = LESSER(step, SPLAT(2.0));
+        const vec first = short_step * (1.0 + 0.5 * short_step * LESSER(bend, one));
+        const vec middle = 0.5 * (least + most);
+        const vec later = IF_LESS(ABS(fall + step - middle), most - middle, fall + step, middle);
+        const vec next = IF_LESS(zero, fall, later, LESSER(first, most));
+        AT(searches->level + j) = level, AT(searches->fall + j) = next;
+        AT(searches->least_fall + j) = least, AT(searches->most_fall + j) = most;
+        AT(moved + j) = ABS(next - fall);
+        AT(to_spare + j) = IF_LESS(zero, fall, zero, level + AT(searches->leeway + j) - exposure);
+    }
+    /* Which way each goes is a toss-up, which is quicker counted than branched on. */
+    for (j = 0; j < size; j++) {
+        const int ends = to_spare[j] > 0;
+        searches->ending[n_ending] = searches->splitting[n_splitting] = j;
+        n_ending += ends, n_splitting += !ends & (moved[j] < SETTLED);
+    }
+    searches->n_splitting = n_splitting, searches->n_ending = n_ending;
+}
+DISPATCHED(advance_searches, (Searches *searches, Generators *generators), (searches, generators))
+
+/* The choice of a daughter's cell k, in proportion to kernel[k] * tilt^k * h[k]. */
+typedef struct {
+    const void *source; /* h[0] at the first of the four nearest points */
+    const double *mixture, *kernel;
+    double share; /* of the way from the second point to the third */
+    double tilt;
+    int chosen; /* -1 if no cell has any chance */
+} Choice;
+
+/* Any order of the cells will do, so their chances are summed lane by lane. */
+INLINE void make_choice(
+    Choice *choice, Layout layout, int n_cells, double luck, double *RESTRICT sums)
+{
+    const double t = choice->share, inner = t * (t - 1) * (1.0 / 6), outer = (t + 1) * (t - 2) / 2;
+    const double cubic[4] = {inner * (2 - t), outer * (t - 1), -outer * t, inner * (t + 1)};
+    double powers[LANES], before[LANES + 1], power = 1;
+    vec tilted, sum = SPLAT(0.0);
+    int j, k, m, lane = 0, n_passed = 0;
+    for (j = 0; j < LANES; j++) powers[j] = power, power *= choice->tilt;
+    tilted = WIDENED(powers);
+    for (j = 0; j < n_cells; j += LANES, tilted *= power) {
+        vec chance = SPLAT(0.0);
+        for (m = 0; m < layout.n_mixed; m++)
+            for (k = 0; k < 4; k++) {
+                const ptrdiff_t at = m * layout.per_table + k * layout.per_point + j;
+                const vec h = layout.is_single ? WIDENED((const float *)choice->source + at)
+                                               : AT((const double *)choice->source + at);
+                chance += (layout.n_mixed > 1 ? choice->mixture[m] : 1) * cubic[k] * h;
+            }
+        chance *= AT(choice->kernel + j) * tilted;
+        AT(sums + j) = sum += GREATER(chance, SPLAT(0.0));
+    }
+    before[0] = 0;
+    for (j = 0; j < LANES; j++) before[j + 1] = before[j] + sums[n_cells - LANES + j];
+    luck *= before[LANES];
+    for (j = 1; j < LANES; j++) lane += before[j] <= luck;
+    luck -= before[lane];
+    for (j = 0; j < n_cells - LANES; j += LANES) n_passed += sums[j + lane] <= luck;
+    choice->chosen = before[LANES] > 0 ? lane + n_passed * LANES : -1;
+}
+
+/* `scratch` holds `n_cells`. The usual shapes get loops of their own, which unroll. */
+INLINE void make_choices_body(
+    Choice *choices, int size, const Layout *layout, int n_cells, double *scratch,
+    Generators *generators)
+{
+    const Layout singles = {1, 1, layout->per_point, 0}, doubles = {0, 1, layout->per_point, 0};
+    float luck[N_WALKS];
+    int j;
+    fill_uniforms_body(generators, luck, size);
+    if (layout->n_mixed > 1 || n_cells != 16)
+        for (j = 0; j < size; j++) make_choice(choices + j, *layout, n_cells, luck[j], scratch);
+    else if (layout->is_single)
+        for (j = 0; j < size; j++) make_choice(choices + j, singles, 16, luck[j], scratch);
+    else
+        for (j = 0; j < size; j++) make_choice(choices + j, doubles, 16, luck[j], scratch);
+}
+DISPATCHED(
+    make_choices,
+    (Choice *choices, int size, const Layout *layout, int n_cells, double *scratch,
+     Generators *generators),
+    (choices, size, layout, n_cells, scratch, generators))
+
+/* exp(-value) in place, for an array of N_WALKS. */
+INLINE void take_decays_body(double *values, int size)
+{
+    int j;
+    for (j = size; j % LANES; j++) values[j] = 0;
+    for (j = 0; j < size; j += LANES) AT(values + j) = exp_minus(AT(values + j));
+}
+DISPATCHED(take_decays, (double *values, int size), (values, size))
+
+#endif
