@@ -23,16 +23,18 @@ cdef class Branches(ExactSampler):
     cdef Tables tables
     cdef object table_arrays
     cdef const double[::1] slack_below, slack_above, crown_rate, log_age
+    cdef const int[::1] postorder  # the internal branches, each after those below it
     cdef double typical_length
     cdef readonly long long n_steps
     cdef readonly long long n_cells  # in all windows
 
     cdef Window* windows  # by node
     cdef double* messages
+    cdef double* message_memory
     cdef double* steps
     cdef double* scratch
     cdef double* implicit_scratch
-    cdef Py_ssize_t messages_capacity, steps_capacity, scratch_capacity, implicit_capacity
+    cdef Py_ssize_t message_capacity, steps_capacity, scratch_capacity, implicit_capacity
     cdef double* rates  # across the unshifted grid
     cdef double* lingering
     cdef double* padded  # with zeros all round its first `n_padded` values

@@ -24,7 +24,7 @@ from dendropy_diversification.clads._implicit cimport (
     start_implicit,
     take_implicit_step,
 )
-from dendropy_diversification.clads._memory cimport claim
+from dendropy_diversification.clads._memory cimport aligned, claim
 from dendropy_diversification.clads._tables cimport HIDING, table_across
 from dendropy_diversification.inference._random cimport uniform
 
@@ -54,6 +54,7 @@ cdef class Branches(ExactSampler):
         self.slack_below, self.slack_above = windows.slack_below, windows.slack_above
         self.crown_rate = windows.crown_rate
         self.log_age = np.log(np.where(tree.left >= 0, tree.age, 1))
+        self.postorder = np.flatnonzero(tree.left >= 0)[:0:-1].astype(np.intc)
         self.typical_length = np.mean(tree.age[tree.parent[1:]] - tree.age[1:])
         self.windows = <Window*> calloc(self.n_nodes, sizeof(Window))
         if self.windows == NULL:
@@ -62,7 +63,7 @@ cdef class Branches(ExactSampler):
     def __dealloc__(self):
         free(self.tables.memory)
         free(self.windows)
-        free(self.messages)
+        free(self.message_memory)
         free(self.steps)
         free(self.scratch)
         free(self.implicit_scratch)
@@ -118,11 +119,10 @@ cdef class Branches(ExactSampler):
         cdef double per_cell = 1 / self.grid.spacing
         cdef double low, high
         cdef Window* window
-        cdef int node
+        cdef int place, node
         self.n_cells = 0
-        for node in range(1, self.n_nodes):
-            if self.left[node] < 0:
-                continue
+        for place in range(self.postorder.shape[0]):
+            node = self.postorder[place]
             window = self.windows + node
             high = max(self.usual_high(node), self.crown_rate[node] + self.grid.headroom)
             high = min((high - self.grid.low) * per_cell, <double> self.grid.size)
@@ -134,7 +134,9 @@ cdef class Branches(ExactSampler):
             window.shift = self.grid.spacing * (window.first + uniform(self.rng))
             window.place = 2 * self.n_cells
             self.n_cells += window.size
-        return claim(&self.messages, &self.messages_capacity, 2 * self.n_cells)
+        claim(&self.message_memory, &self.message_capacity, 2 * self.n_cells + 7)
+        self.messages = aligned(self.message_memory)
+        return 0
 
     cdef int cross_branch(self, int node, bint record) except -1 nogil:
         """Carry D from the branch's bottom to its top. With `record`, keep and count the steps."""

@@ -44,6 +44,7 @@ cdef class DoomedClades(CompleteTreeSampler):
     cdef bint keeps_hidden, has_one_fraction
     cdef double[:, ::1] discarded  # what lineages that were not kept add to the curves
     cdef Curves curves_discarded
+    cdef double step_length  # of the curves, which is the unit of time for tries
     cdef Generators generators
     cdef Tries tries
 
@@ -73,7 +74,7 @@ cdef inline int add_doomed(
     cdef double per_age = sampler.curves_discarded.per_age
     # Rounding must not put a split before the step of the curves that it follows.
     sampler.waiting[sampler.n_waiting] = Daughter(
-        <float> min(mother_rate / per_age, 1e30), <float> (age * per_age * (1 - 1e-7))
+        <float> min(mother_rate * sampler.step_length, 1e30), <float> (age * per_age * (1 - 1e-7))
     )
     sampler.origins[sampler.n_waiting] = origin
     sampler.n_waiting += 1

@@ -23,7 +23,7 @@ from dendropy_diversification.clads._variates cimport seed_generators
 
 choose_avx2(True)
 
-cdef double[5] BAND_EDGES = [0, 2, 8, 32, INFINITY]  # in rate * age
+cdef double[5] BAND_EDGES = [0, 4, 20, 150, INFINITY]  # in rate * age
 
 
 def allow_avx2(bint allowed):
@@ -55,6 +55,7 @@ cdef class DoomedClades(CompleteTreeSampler):
         self.keeps_hidden = n_slices is None
         self.discarded = np.zeros((2, (n_slices or 1) + 1))
         self.curves_discarded = curves_in(self.discarded, self.age[0])
+        self.step_length = 1 / self.curves_discarded.per_age
         self.n_waiting = self.n_hidden = self.n_fruitless = 0
         seed_generators(&self.generators, self.rng)
         self.set_bands()

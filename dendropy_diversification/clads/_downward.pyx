@@ -19,7 +19,7 @@ from dendropy_diversification.clads._branches cimport (
 )
 from dendropy_diversification.clads._doomed cimport is_capped
 from dendropy_diversification.clads._exact cimport add_to_path
-from dendropy_diversification.clads._grid_loops cimport Blend, phi_functions
+from dendropy_diversification.clads._grid_loops cimport BLOCK, Blend, phi_functions, prefetch
 from dendropy_diversification.clads._lineages cimport Extent, Lineage
 from dendropy_diversification.clads._propagators cimport blend_at, transition
 from dendropy_diversification.clads._tables cimport HIDING, table_extent, table_value
@@ -52,12 +52,16 @@ cdef class Quadrature(Walks):
 
     cdef int draw_paths(self) except -1 nogil:
         cdef double target = uniform(self.rng) * self.root_weights[self.n_root - 1]
-        cdef int place, point = 0
+        cdef int place, later, block, point = 0
         while self.root_weights[point] <= target and point < self.n_root - 1:
             point += 1
         self.end_x[0] = self.root_low + point * self.root_spacing
         self.plant(&self.tree, self.end_x[0])
         for place in range(self.postorder.shape[0] - 1, -1, -1):
+            later = self.postorder[max(place - 4, 0)]
+            for block in range(2 * self.windows[later].size // BLOCK):
+                prefetch(bottom_of(self, later) + block * BLOCK)
+            self.fetch_ahead(later + 16)
             self.draw_internal(self.postorder[place])
         if self.uses_propagators:
             self.walk_branches(self.postorder, False)

@@ -36,7 +36,7 @@ cdef extern from "grid_loops.h" nogil:
     bint choose_avx2(bint allowed)
     void apply_stencil(double* out, const Stencil* stencil, int size)
     void apply_blend(double* out, const Blend* blend, const double* amounts, int size)
-    void store_transposed(float* out, double* matrix, int size)
+    void store_transposed(float* out, int stride, double* matrix, int size)
     void factorise(double* matrix, int size, int stride, int below, int above)
     void join(double* node, const double* right, const double* rate, int size, double* total)
     void take_step(Step* step)

@@ -6,8 +6,8 @@ rates. So on a grid of log(rate * age at the bottom), the matrix that carries D 
 only on its span, log(length / age at the bottom). One implicit integration gives every span.
 """
 
-from libc.math cimport INFINITY, exp
-from libc.string cimport memset
+from libc.math cimport INFINITY, exp, log
+from libc.string cimport memmove, memset
 
 from dendropy_diversification.clads._grid_loops cimport (
     choose_avx2,
@@ -57,30 +57,65 @@ cdef double building_cost(
     return n_values / n_cells * 0.75
 
 
+cdef void take_in_cells(Implicit* system, double* memory, int size) noexcept nogil:
+    """Extend the solution down to `size` cells, of which the new ones have yet to change."""
+    cdef int row, old_size = system.size
+    cdef int n_new = size - old_size
+    for row in range(old_size - 1, -1, -1):
+        memmove(
+            memory + (row + n_new) * size + n_new, memory + row * old_size,
+            old_size * sizeof(double),
+        )
+        memset(memory + (row + n_new) * size, 0, n_new * sizeof(double))
+    memset(memory, 0, n_new * size * sizeof(double))
+    for row in range(n_new):
+        memory[row * (size + 1)] = 1
+    system.low -= n_new * system.tables.grid.spacing
+    system.size = system.n_columns = size
+    start_implicit(system, memory)
+
+
+cdef void store(float* out, int size, const Implicit* system) noexcept nogil:
+    cdef int cell, n_idle = size - system.size
+    if n_idle:
+        memset(out, 0, size * size * sizeof(float))
+    for cell in range(n_idle):
+        out[cell * (size + 1)] = 1
+    store_transposed(out + n_idle * (size + 1), size, system.solution, system.size)
+
+
 cdef int build_propagators(
     Propagators* propagators, const Tables* tables, const Stencil* kernel, double events
 ) except -1 nogil:
+    """Cells too slow to have had an event yet stay out of the system, which saves a third."""
     cdef int size = propagators.size
     cdef Py_ssize_t area = size * size
     cdef Py_ssize_t n_doubles = area * propagators.n_matrices * tables.n_fractions // 2
+    cdef double high = propagators.low + size * tables.grid.spacing
+    # In log(rate * length), with room for the daughters of the slowest cell that counts.
+    cdef double negligible = (
+        log(tables.grid.table_tolerance) + min(kernel.shifts[0], 0) * tables.grid.spacing
+    )
+    cdef double* memory
     cdef float* out
-    cdef double elapsed, length
+    cdef double span, elapsed, length
     cdef Implicit system
-    cdef int table, index, k
+    cdef int table, index, n_active
     system.tables, system.kernel, system.events = tables, kernel, events
-    system.low, system.size, system.n_columns, system.branch = propagators.low, size, size, -1
+    system.size, system.n_columns, system.branch = size, size, -1
     claim(&propagators.memory, &propagators.capacity, n_doubles + implicit_memory(&system) + 7)
     out = propagators.matrices = <float*> aligned(propagators.memory)
-    start_implicit(&system, aligned(propagators.memory) + n_doubles)
+    memory = aligned(propagators.memory) + n_doubles
     for table in range(tables.n_fractions):
-        system.table, elapsed = table, 0
-        memset(system.solution, 0, area * sizeof(double))
-        for k in range(size):
-            system.solution[k * size + k] = 1
+        system.table, system.low, system.size, elapsed = table, high, 0, 0
         for index in range(propagators.n_matrices):
-            length = exp(propagators.first + index * propagators.step) - elapsed
+            span = propagators.first + index * propagators.step
+            n_active = whole_blocks(max(high + span - negligible, 0.0) / tables.grid.spacing)
+            if min(n_active, size) > system.size:
+                take_in_cells(&system, memory, min(n_active, size))
+            length = exp(span) - elapsed
             take_implicit_step(&system, 1 + elapsed, length)
-            store_transposed(out, system.solution, size)
+            store(out, size, &system)
             out += area
             elapsed += length
     return 0

@@ -8,7 +8,6 @@ cdef class UpwardPass(Branches):
     cdef Propagators propagators
     cdef readonly bint uses_propagators
     cdef const double[::1] span  # by node, log(length / age at the bottom)
-    cdef const int[::1] postorder  # the internal branches, each after those below it
     cdef int[::1] first_cell  # by node, where its window starts in the propagators' grid
 
     cdef double root_low, root_spacing
@@ -20,6 +19,7 @@ cdef class UpwardPass(Branches):
     cdef double scaled_low(self, int node) noexcept nogil
     cdef double plan_switch(self) noexcept nogil
     cdef int switch_to_propagators(self) except -1 nogil
+    cdef void fetch_ahead(self, int node) noexcept nogil
     cdef void propagate(self, int node) noexcept nogil
     cdef double climb(self, double allowed_steps) except? -1 nogil
     cdef double crown_message(self, int child, double x) noexcept nogil

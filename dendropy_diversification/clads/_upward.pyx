@@ -20,6 +20,7 @@ from dendropy_diversification.clads._grid_loops cimport (
     apply_stencil,
     choose_avx2,
     join,
+    prefetch,
 )
 from dendropy_diversification.clads._lineages cimport Extent, Process
 from dendropy_diversification.clads._memory cimport claim
@@ -55,7 +56,6 @@ cdef class UpwardPass(Branches):
         self.first_cell = np.zeros(self.n_nodes, dtype=np.intc)
         lengths = np.maximum(tree.age[tree.parent] - tree.age, 1e-16 * tree.age[0])
         self.span = np.log(lengths) - self.log_age
-        self.postorder = np.flatnonzero(tree.left >= 0)[:0:-1].astype(np.intc)
         self.log_fractions = np.log(tree.fraction[tree.left < 0]).sum()
 
     def __dealloc__(self):
@@ -108,9 +108,10 @@ cdef class UpwardPass(Branches):
         cdef Extent cells = Extent(INFINITY, -INFINITY)
         cdef Extent spans = cells
         cdef double low, cost
-        cdef int node
-        for node in range(1, self.n_nodes):
-            if self.left[node] >= 0 and not needs_implicit_steps(self, node):
+        cdef int place, node
+        for place in range(self.postorder.shape[0]):
+            node = self.postorder[place]
+            if not needs_implicit_steps(self, node):
                 low = self.scaled_low(node)
                 cells.least = min(cells.least, low)
                 cells.most = max(cells.most, low + self.windows[node].size * self.grid.spacing)
@@ -131,10 +132,11 @@ cdef class UpwardPass(Branches):
     cdef int switch_to_propagators(self) except -1 nogil:
         """Build them, and shift each branch's window onto their grid."""
         cdef double position
-        cdef int node
+        cdef int place, node
         build_propagators(&self.propagators, &self.tables, &self.kernel, 1 + self.process.epsilon)
-        for node in range(1, self.n_nodes):
-            if self.left[node] >= 0 and not needs_implicit_steps(self, node):
+        for place in range(self.postorder.shape[0]):
+            node = self.postorder[place]
+            if not needs_implicit_steps(self, node):
                 position = (self.scaled_low(node) - self.propagators.low) / self.grid.spacing
                 self.first_cell[node] = <int> ceil(position)
                 self.windows[node].shift = self.grid.spacing * (
@@ -142,6 +144,20 @@ cdef class UpwardPass(Branches):
                 )
         self.uses_propagators = True
         return 0
+
+    cdef void fetch_ahead(self, int node) noexcept nogil:
+        """The propagators' scattered reads keep the processor from foreseeing these."""
+        node = min(max(node, 0), self.n_nodes - 1)
+        prefetch(&self.left[node])
+        prefetch(&self.right[node])
+        prefetch(&self.parent[node])
+        prefetch(&self.span[node])
+        prefetch(&self.log_age[node])
+        prefetch(&self.crown_rate[node])
+        prefetch(&self.first_cell[node])
+        prefetch(self.windows + node)
+        prefetch(self.tables.first_table + node)
+        prefetch(self.tables.table_weights + 4 * node)
 
     cdef void propagate(self, int node) noexcept nogil:
         cdef Blend blend
@@ -164,6 +180,7 @@ cdef class UpwardPass(Branches):
                 return -INFINITY
             total += log(scale) + self.windows[node].shift
             if self.uses_propagators and not needs_implicit_steps(self, node):
+                self.fetch_ahead(node - 16)
                 self.propagate(node)
                 continue
             self.cross_branch(node, False)

@@ -96,9 +96,9 @@ cdef class Walks(UpwardPass):
         cdef int k, n_read = whole_blocks(self.kernel.n_terms)
         cdef const void* any_source
         cdef double offset
-        claim(&self.walk_scratch, &self.walk_capacity, 4 * n_read)
-        memset(self.walk_scratch, 0, 4 * n_read * sizeof(double))
-        self.n_cells_read, self.weights = n_read, self.walk_scratch + 2 * n_read
+        claim(&self.walk_scratch, &self.walk_capacity, (N_WALKS + 3) * n_read)
+        self.n_cells_read, self.weights = n_read, self.walk_scratch + (N_WALKS + 1) * n_read
+        memset(self.weights - n_read, 0, 3 * n_read * sizeof(double))
         for k in range(self.kernel.n_terms):
             offset = (k - self.grid.reach) * self.grid.spacing / self.process.sigma
             self.weights[k] = (
@@ -131,6 +131,7 @@ cdef class Walks(UpwardPass):
         """Start at the top of a branch. A terminal one has yet to inherit its rate."""
         cdef Walk* walk = self.walks + lane
         cdef int parent = self.parent[branch]
+        self.fetch_ahead(branch + 32 if self.is_terminal else branch - 32)
         walk.branch, walk.start, walk.bottom = branch, self.age[parent], self.age[branch]
         walk.left, walk.leeway = walk.start - walk.bottom, 0
         self.searches.mixture[lane] = self.tables.table_weights + 4 * branch

@@ -36,12 +36,6 @@ typedef struct {
     int n_counted, counted[MOST_TRIES];   /* tries that are alive at a step of the curves */
 } Tries;
 
-INLINE float clamped(float a, float low, float high)
-{
-    a = a > low ? a : low;
-    return a < high ? a : high;
-}
-
 /* List where `marks`, which are 0 or 1, are set. Most are not. */
 INLINE int list_marked(int *list, const uint32_t *marks, int size)
 {
@@ -69,10 +63,9 @@ INLINE void try_daughters_body(
     fill_exponentials_body(generators, tries->wait, n_variates);
     fill_uniforms_body(generators, tries->luck, n_variates);
     for (j = 0; j < n_variates; j++)
-        tries->growth[j] = clamped(tries->drift + tries->sigma * tries->growth[j], -85, 85);
-    for (j = 0; j < n_variates; j++) tries->growth[j] = exp_single(tries->growth[j]);
+        tries->growth[j] = exp_single(tries->drift + tries->sigma * tries->growth[j]);
     for (j = 0; j < size; j++) {
-        const float rate = clamped(daughters[j].rate * tries->growth[j], 1e-25f, 1e30f);
+        const float rate = clamped_single(daughters[j].rate * tries->growth[j], 1e-25f, 1e30f);
         const float event = daughters[j].start - tries->wait[j] / (tries->events * rate);
         tries->rate[j] = rate, tries->end[j] = event > 0 ? event : 0;
         is_counted[j] = (float)(int)daughters[j].start > event || event <= 0;
@@ -113,7 +106,7 @@ INLINE void replace_daughters_body(
         n_rejected += is_rejected;
     }
     /* Whether one splits is a toss-up, which is quicker counted than branched on. */
-    for (j = 0; j < size; j++) {
+    UNROLLED for (j = 0; j < size; j++) {
         top[0] = top[1] = left[j];
         top += tries->outcome[j];
     }

@@ -59,32 +59,29 @@ typedef struct {
 } Blend;
 
 /* Transposed, the tops of one bottom cell lie together. Both copies are kept clear of denormals. */
-INLINE void store_transposed_body(float *RESTRICT out, double *RESTRICT matrix, int size)
+INLINE void store_transposed_body(float *RESTRICT out, int stride, double *matrix, int size)
 {
-    int first, row, column;
-    for (first = 0; first < size; first += BLOCK) {
+    int first, row, column, k;
+    for (first = 0; first < size; first += BLOCK)
         for (column = 0; column < size; column += BLOCK) {
             float block[BLOCK][BLOCK];
-            int k;
             for (row = 0; row < BLOCK; row++) {
-                double *values = matrix + (ptrdiff_t)(first + row) * size + column;
+                double *values = matrix + (ptrdiff_t)(first + row) * size + column, kept[BLOCK];
                 for (k = 0; k < BLOCK; k += LANES) {
                     const vec value = AT(values + k);
-                    const vec stored = IF_LESS(ABS(value), SPLAT(1e-37), SPLAT(0.0), value);
-                    double lanes[LANES];
-                    int lane;
                     AT(values + k) = IF_LESS(ABS(value), SPLAT(1e-60), SPLAT(0.0), value);
-                    AT(lanes) = stored;
-                    for (lane = 0; lane < LANES; lane++) block[row][k + lane] = (float)lanes[lane];
+                    AT(kept + k) = IF_LESS(ABS(value), SPLAT(1e-37), SPLAT(0.0), value);
                 }
+                for (k = 0; k < BLOCK; k++) block[row][k] = (float)kept[k];
             }
             for (k = 0; k < BLOCK; k++)
                 for (row = 0; row < BLOCK; row++)
-                    out[(ptrdiff_t)(column + k) * size + first + row] = block[row][k];
+                    out[(ptrdiff_t)(column + k) * stride + first + row] = block[row][k];
         }
-    }
 }
-DISPATCHED(store_transposed, (float *out, double *matrix, int size), (out, matrix, size))
+DISPATCHED(
+    store_transposed, (float *out, int stride, double *matrix, int size),
+    (out, stride, matrix, size))
 
 /* out = the sum of amount * column, over a square of `size` from the blend's source.
  *
@@ -97,16 +94,17 @@ INLINE void apply_blend_body(
     int first, j, k, m, column;
     for (j = 0; j < size; j += LANES) AT(out + j) = SPLAT(0.0);
     for (first = 0; first < size; first += BLOCK) {
-        double largest = 0, scale;
+        double largest = 0, scale, kept[BLOCK];
         float scaled[BLOCK];
         for (column = first; column < first + BLOCK; column++)
             largest = amounts[column] > largest ? amounts[column] : largest;
         if (largest == 0) continue;
         scale = 1e22 / largest;
-        for (column = 0; column < BLOCK; column++) {
-            const double amount = amounts[first + column] * scale;
-            scaled[column] = (float)(amount < 100 ? 0 : amount);
+        for (column = 0; column < BLOCK; column += LANES) {
+            const vec amount = AT(amounts + first + column) * scale;
+            AT(kept + column) = IF_LESS(amount, SPLAT(100.0), SPLAT(0.0), amount);
         }
+        for (column = 0; column < BLOCK; column++) scaled[column] = (float)kept[column];
         for (k = 0; k < blend->n_terms; k += 4) {
             for (j = 0; j < size; j += SINGLE_LANES) {
                 const float *from = blend->source + first * stride + j;

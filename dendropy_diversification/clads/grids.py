@@ -42,12 +42,12 @@ def _table_step(n_nodes: int, resolution: int) -> float:
     return min(0.14, 0.9 * n_nodes**-0.25) * 0.6**resolution
 
 
-def mix_fractions(tree: BinaryTree, accuracy: Accuracy) -> Mixture:
+def mix_fractions(tree: BinaryTree, resolution: int) -> Mixture:
     """Tabulate each distinct fraction or, if that is more tables, even steps in log f."""
     distinct, table_of = np.unique(tree.fraction, return_inverse=True)
     weights = np.zeros((len(tree.fraction), 4))
     low, high = np.log(distinct[[0, -1]])
-    n_tables = max(math.ceil((high - low) / (1.5 * _table_step(len(weights), accuracy[0]))), 3) + 1
+    n_tables = max(math.ceil((high - low) / (1.5 * _table_step(len(weights), resolution))), 3) + 1
     if len(distinct) <= n_tables:
         weights[:, 0] = 1
         return Mixture(distinct, table_of.astype(np.intc), weights, 1)

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -51,6 +52,7 @@ class Likelihood:
         self._survival = survival
         self._root_prior = root_prior
         self._planner = GridPlanner(tree, root_range)
+        self._mixture = cache(partial(mix_fractions, tree))
         self._local = threading.local()
 
     def evaluate(
@@ -62,11 +64,9 @@ class Likelihood:
             assert root is not None
             constant = self._kernel(None, lambda: BirthDeath(self.tree))
             return constant.integrate(root, parameters.epsilon, self._survival, rng), constant
+        mixture = self._mixture(accuracy.resolution)
         kernel = self._kernel(
-            accuracy.resolution,
-            lambda: Quadrature(
-                self.tree, mix_fractions(self.tree, accuracy), self._planner.windows
-            ),
+            len(mixture.fractions), lambda: Quadrature(self.tree, mixture, self._planner.windows)
         )
         grid = self._planner.grid(parameters, accuracy)
         n_rows: float = len(self.tree.age)

@@ -18,17 +18,27 @@ INLINE float log_single(float a)
     float z, z2;
     mantissa.bits -= (uint32_t)power << 23;
     z = (mantissa.value - 1) / (mantissa.value + 1), z2 = z * z;
-    return (float)power * 0.69314718f
-        + z * (2 + z2 * (2.0f / 3 + z2 * (2.0f / 5 + z2 * (2.0f / 7 + z2 * (2.0f / 9)))));
+    return (float)power * 0.69314718f + z * (2 + z2 * (2.0f / 3 + z2 * (2.0f / 5 + z2 * (2.0f / 7))));
 }
 
-/* exp(y) for |y| <= 85. */
+/* Numbers of 0 or more are in the order of their bits, which compilers clamp more neatly. */
+INLINE float clamped_single(float a, float low, float high)
+{
+    Single result = {a};
+    const Single least = {low}, most = {high};
+    result.bits = result.bits > least.bits ? result.bits : least.bits;
+    result.bits = result.bits < most.bits ? result.bits : most.bits;
+    return result.value;
+}
+
+/* exp(y), which saturates at 2^-120 and 2^120. */
 INLINE float exp_single(float y)
 {
     const float rounder = 12582912.0f; /* 1.5 * 2^23 leaves an integer in the low bits */
     Single power = {rounder + y * 1.44269504f};
     const float r = y - (power.value - rounder) * 0.69314718f, r2 = r * r;
-    const float high = (1.0f / 24 + r * (1.0f / 120)) + r2 * (1.0f / 720 + r * (1.0f / 5040));
+    const float high = (1.0f / 24 + r * (1.0f / 120)) + r2 * (1.0f / 720);
+    power.value = clamped_single(power.value, rounder - 120, rounder + 120);
     power.bits = (power.bits + 127) << 23;
     return (1 + (r + r2 * ((0.5f + r * (1.0f / 6)) + r2 * high))) * power.value;
 }

@@ -127,14 +127,13 @@ typedef struct {
 } Choice;
 
 /* Any order of the cells will do, so their chances are summed lane by lane. */
-INLINE void make_choice(
-    Choice *choice, Layout layout, int n_cells, double luck, double *RESTRICT sums)
+INLINE void sum_chances(double *RESTRICT sums, const Choice *choice, Layout layout, int n_cells)
 {
     const double t = choice->share, inner = t * (t - 1) * (1.0 / 6), outer = (t + 1) * (t - 2) / 2;
     const double cubic[4] = {inner * (2 - t), outer * (t - 1), -outer * t, inner * (t + 1)};
-    double powers[LANES], before[LANES + 1], power = 1;
+    double powers[LANES], power = 1;
     vec tilted, sum = SPLAT(0.0);
-    int j, k, m, lane = 0, n_passed = 0;
+    int j, k, m;
     for (j = 0; j < LANES; j++) powers[j] = power, power *= choice->tilt;
     tilted = WIDENED(powers);
     for (j = 0; j < n_cells; j += LANES, tilted *= power) {
@@ -149,30 +148,44 @@ INLINE void make_choice(
         chance *= AT(choice->kernel + j) * tilted;
         AT(sums + j) = sum += GREATER(chance, SPLAT(0.0));
     }
+}
+
+INLINE int choose_cell(const double *sums, int n_cells, double luck)
+{
+    double before[LANES + 1];
+    int j, lane = 0, n_passed = 0;
     before[0] = 0;
     for (j = 0; j < LANES; j++) before[j + 1] = before[j] + sums[n_cells - LANES + j];
     luck *= before[LANES];
     for (j = 1; j < LANES; j++) lane += before[j] <= luck;
     luck -= before[lane];
     for (j = 0; j < n_cells - LANES; j += LANES) n_passed += sums[j + lane] <= luck;
-    choice->chosen = before[LANES] > 0 ? lane + n_passed * LANES : -1;
+    return before[LANES] > 0 ? lane + n_passed * LANES : -1;
 }
 
-/* `scratch` holds `n_cells`. The usual shapes get loops of their own, which unroll. */
+INLINE void choose_each(
+    Choice *choices, int size, Layout layout, int n_cells, double *sums, const float *luck)
+{
+    int j;
+    for (j = 0; j < size; j++) sum_chances(sums + j * n_cells, choices + j, layout, n_cells);
+    for (j = 0; j < size; j++)
+        choices[j].chosen = choose_cell(sums + j * n_cells, n_cells, luck[j]);
+}
+
+/* `scratch` holds `n_cells` for each choice. The usual shapes get loops that unroll. */
 INLINE void make_choices_body(
     Choice *choices, int size, const Layout *layout, int n_cells, double *scratch,
     Generators *generators)
 {
-    const Layout singles = {1, 1, layout->per_point, 0}, doubles = {0, 1, layout->per_point, 0};
+    const Layout floats = {1, 1, layout->per_point, 0}, doubles = {0, 1, layout->per_point, 0};
     float luck[N_WALKS];
-    int j;
     fill_uniforms_body(generators, luck, size);
     if (layout->n_mixed > 1 || n_cells != 16)
-        for (j = 0; j < size; j++) make_choice(choices + j, *layout, n_cells, luck[j], scratch);
+        choose_each(choices, size, *layout, n_cells, scratch, luck);
     else if (layout->is_single)
-        for (j = 0; j < size; j++) make_choice(choices + j, singles, 16, luck[j], scratch);
+        choose_each(choices, size, floats, 16, scratch, luck);
     else
-        for (j = 0; j < size; j++) make_choice(choices + j, doubles, 16, luck[j], scratch);
+        choose_each(choices, size, doubles, 16, scratch, luck);
 }
 DISPATCHED(
     make_choices,

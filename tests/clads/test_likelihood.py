@@ -225,7 +225,7 @@ def test_many_fractions_are_interpolated_from_few_tables(monkeypatch):
     labels = [tip.taxon.label for tip in tree.leaf_node_iter()]
     fractions = dict(zip(labels, np.geomspace(0.15, 1, len(labels)), strict=True))
     binary = TreeData.checked(tree, fractions).resolved(0)
-    assert len(grids.mix_fractions(binary, grids.Accuracy()).fractions) < 20
+    assert len(grids.mix_fractions(binary, 0).fractions) < 20
     interpolated = tree.diversification.log_likelihood(**USUAL, sampling_fraction=fractions)
 
     distinct, table_of = np.unique(binary.fraction, return_inverse=True)
