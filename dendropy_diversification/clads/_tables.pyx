@@ -77,6 +77,8 @@ cdef void iterate(Solver* solver, const double* hiding, double below, double abo
     cdef const double* weights = solver.quadrature
     cdef double value, allowed
     cdef double faint = 1e-3 * solver.tolerance * below  # smaller values need no relative accuracy
+    # A floor against denormals. It differs between grids, so a result that rests on it is noticed.
+    cdef double least = 1e-95 * solver.tolerance
     cdef bint settled = False
     cdef int i, n_rounds = 0
     for i in range(solver.margin):
@@ -98,7 +100,7 @@ cdef void iterate(Solver* solver, const double* hiding, double below, double abo
                 weights[i] * source[i - 1] + weights[size + i] * source[i]
                 + weights[2 * size + i] * source[i + 1] + weights[3 * size + i] * source[i + 2]
             )
-            gain[i] = value if value > 1e-100 else 1e-100
+            gain[i] = value if value > least else least
         # Slow convergence shows as many rounds, and then small changes add up.
         n_rounds += 1
         allowed = 4 * solver.tolerance / n_rounds

@@ -24,6 +24,11 @@ class Accuracy(NamedTuple):
     resolution: int = 0
     widening: int = 0
 
+    @property
+    def stretch(self) -> float:
+        """Of the window's margins."""
+        return 1.4**self.widening
+
     def finer(self) -> "Accuracy":
         return Accuracy(self.resolution + 1, self.widening + 1)
 
@@ -74,7 +79,7 @@ class GridPlanner:
         sigma, resolution = parameters.sigma, accuracy.resolution
         # The trapezoid rule must resolve both the inheritance kernel and exp(-rate * length).
         spacing = 0.9**resolution / math.hypot(1 / (1.15 * sigma), 1 / 0.8)
-        low, usual_high, high = self._window(parameters, accuracy.widening)
+        low, usual_high, high = self._window(parameters, accuracy.stretch)
         size = _BLOCK * math.ceil((high - low) / (_BLOCK * spacing))
         table_tolerance = 0.1**resolution * min(1e-5, 0.003 / self._n_nodes)
         kept = _fast_survival(parameters)
@@ -83,12 +88,19 @@ class GridPlanner:
         # Errors add up faster where the posterior of the rates has a long upper tail.
         decay = _tail_decay(parameters)
         strictness = min(max((decay / 3) ** 1.5, 0.05), 1) * 0.3**resolution
+        table_step = _table_step(self._n_nodes, resolution)
+        reach = 5.5 + 0.5 * resolution  # in sigmas
+        if parameters.log_lambda0 is not None:
+            # A known root can hold rates far from the tree's own. Daughters then come from the
+            # kernel's tail, and T is read where it falls steeply.
+            reach += 2 * accuracy.widening
+            table_step = min(table_step, 0.5 * 0.6**resolution / self._steepness(parameters))
         return {
             "low": (low + high - size * spacing) / 2,
             "spacing": spacing,
             "size": size,
-            "reach": math.ceil((5.5 + 0.5 * resolution) * sigma / spacing),
-            "subdivisions": math.ceil(spacing / _table_step(self._n_nodes, resolution)),
+            "reach": math.ceil(reach * sigma / spacing),
+            "subdivisions": math.ceil(spacing / table_step),
             "table_low": math.log(table_tolerance) - 2 * sigma,
             "table_tolerance": table_tolerance,
             "step_tolerance": strictness * min(0.015, 1.5 * self._n_nodes**-0.5),
@@ -97,7 +109,7 @@ class GridPlanner:
             "narrowing": 0.7**accuracy.widening if parameters.log_lambda0 is None else 0,
             "usual_low": low,
             "usual_high": usual_high,
-            "headroom": max(usual_high - self._fastest, 3 * 1.4**accuracy.widening),
+            "headroom": max(usual_high - self._fastest, 3 * accuracy.stretch),
             "implicit_beyond": self._fastest + 1
             if self._has_far_root(parameters, high)
             else math.inf,
@@ -109,6 +121,13 @@ class GridPlanner:
             "lingering_tail": min(max(0.6 * decay, 0.15), 1),
             "memory": 1 / loss,
         }
+
+    def _steepness(self, parameters: Parameters) -> float:
+        """Roughly the most that log T falls with log rate, where a known root may put a tip."""
+        sigma, _, epsilon, root = parameters
+        assert root is not None
+        u = abs(1 - epsilon) * math.exp(root) * self._crown_age
+        return 1 + min(u, math.log1p(u) / sigma**2, 230)  # T is not kept below exp(-230)
 
     def _may_lag(self, parameters: Parameters) -> bool:
         """Whether long runs of hidden splits are easy, or are forced by a known root."""
@@ -126,10 +145,9 @@ class GridPlanner:
         highest = min(self._highest_root, high - 2 * parameters.sigma) if root is None else root
         return parameters.epsilon > 0 and highest > self._fastest + _FAR_ROOT
 
-    def _window(self, parameters: Parameters, widening: int) -> tuple[float, float, float]:
+    def _window(self, parameters: Parameters, stretch: float) -> tuple[float, float, float]:
         """The least log rate, the greatest away from the crown, and the greatest of all."""
         sigma, drift, _, root = parameters
-        stretch = 1.4**widening
         few_splits = 20 / (self._n_nodes - 1)
         above = 0.5 + 2 * sigma + min(10 / _tail_decay(parameters), 2 + 10 * sigma)
         low = self._slowest - stretch * (0.7 + 3 * sigma + few_splits)

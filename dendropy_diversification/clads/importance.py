@@ -40,6 +40,8 @@ _MOST_ATTEMPTS = 4
 _LARGEST_PARETO_SHAPE = 0.7
 _HARMLESS_WEIGHT = 8  # times the mean: the shape of a tail that ends below this means nothing
 _LARGEST_TILT = 3  # posterior standard deviations; a resolution further off gets its own proposal
+# A few polytomies hardly move a large tree's posterior. Once seen, one anchor gives the offset.
+_N_TRIAL_TILTS, _HARMLESS_TILT = 4, 0.15
 _STREAM = 1002
 
 
@@ -73,6 +75,7 @@ class _Harvest:
     log_weights: list[float] = field(default_factory=list)
     checks: list[tuple[float, float, float]] = field(default_factory=list)
     log_evidences: list[float] = field(default_factory=list)  # by resolution
+    tilts: list[float] = field(default_factory=list)  # by resolution
     n_draws: int = 0
     n_capped: int = 0
 
@@ -284,13 +287,15 @@ class ImportanceSampling:
         """Resolve the polytomies anew, shift the proposal to suit, and take a few draws."""
         harvest = self._harvest
         target = self._target_on(1 + len(harvest.log_evidences))
-        change = np.nan_to_num(
-            target.log_density(points, self._accuracy) - base, posinf=0, neginf=0
-        )
+        is_level = len(harvest.tilts) >= _N_TRIAL_TILTS and max(harvest.tilts) < _HARMLESS_TILT
+        used = slice(1 if is_level else None)
+        change = target.log_density(points[used], self._accuracy) - base[used]
+        change = np.broadcast_to(np.nan_to_num(change, posinf=0, neginf=0), len(points))
         design = np.column_stack([np.ones(len(points)), proposal.frame.whiten(points)])
         offset, *slope = np.linalg.solve(design, change)
         proposal = proposal.tilted(offset, np.array(slope))
-        if np.linalg.norm(slope) > _LARGEST_TILT:
+        harvest.tilts.append(math.hypot(*slope))
+        if harvest.tilts[-1] > _LARGEST_TILT:
             log_density = partial(target.log_density, accuracy=self._accuracy)
             learner = Learner(log_density, target.features, proposal.moments())
             proposal = learner.learn(self._rng) or proposal

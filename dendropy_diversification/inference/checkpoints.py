@@ -14,11 +14,12 @@ from uuid import uuid4
 
 import numpy as np
 
-from dendropy_diversification import __version__
 from dendropy_diversification.errors import InputError
 
 State = dict[str, np.ndarray]
 
+# The release that first wrote this format. Later ones must go on resuming it.
+_FORMAT = "0.1.0"
 _SHORTEST_PAUSE = 2.0  # seconds between writes
 _PAUSE_PER_WRITE = 30  # times the last write's duration, which keeps writing under 5% of a run
 
@@ -104,7 +105,7 @@ class Checkpoint:
 
     def make_folder(self, seed: int) -> Path:
         """A folder beside the file, for the parts of this run and of no other."""
-        run = digest({"run": as_array([__version__, sorted(self._identity.items()), seed])})
+        run = digest({"run": as_array([_FORMAT, sorted(self._identity.items()), seed])})
         folder = self.path.with_name(f"{self.path.name}.{run[:12]}")
         with suppress(OSError):  # each write will warn
             folder.mkdir(exist_ok=True)
@@ -124,8 +125,8 @@ class Checkpoint:
             raise
         except Exception as error:  # damage shows as whatever the zip and NumPy readers trip on
             raise CheckpointError(self.path, "is damaged or is not a checkpoint") from error
-        if release != __version__:
-            raise CheckpointError(self.path, f"can only be resumed by release {release}")
+        if release != _FORMAT:
+            raise CheckpointError(self.path, f"needs release {release} or a later one")
         changed = [name for name, value in self._identity.items() if identity.get(name) != value]
         if seed is not None and seed != saved_seed:
             changed.append("random_state")
@@ -140,7 +141,7 @@ class Checkpoint:
     def write(self, seed: int, get_state: Callable[[], State]) -> bool:
         """Replace the file. If the disk refuses, the last file stays, and the result is False."""
         started = time.monotonic()
-        header = {"version": __version__, "identity": self._identity, "seed": seed}
+        header = {"version": _FORMAT, "identity": self._identity, "seed": seed}
         arrays = {"header": as_array(header), **get_state()}
         try:
             with replacing(self.path) as scratch, scratch.open("wb") as file:

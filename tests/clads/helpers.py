@@ -1,9 +1,21 @@
 """Trees, quick fits and Monte Carlo comparisons for the ClaDS tests."""
 
+from contextlib import contextmanager
+
 import dendropy
 import numpy as np
+import pytest
 
 import dendropy_diversification as dd
+from dendropy_diversification.clads import (
+    _branches,
+    _doomed,
+    _implicit,
+    _propagators,
+    _tables,
+    _upward,
+    _walks,
+)
 from dendropy_diversification.clads.grids import GridPlanner
 
 # Standard errors. Among the thousand or so comparisons made, chance passes it under once in 1,000.
@@ -40,6 +52,21 @@ def force_crossing(monkeypatch, way):
         "implicit_beyond": -np.inf if way == "implicit steps" else np.inf,
     }
     monkeypatch.setattr(GridPlanner, "grid", lambda *given: plan(*given) | forced)
+
+
+@contextmanager
+def portable_loops():
+    """Run the kernels as a processor without AVX2 would."""
+    modules = (_branches, _doomed, _implicit, _propagators, _tables, _upward, _walks)
+    if not _upward.allow_avx2(True):
+        pytest.skip("this processor has only the portable loops")
+    try:
+        for module in modules:
+            assert not module.allow_avx2(False)
+        yield
+    finally:
+        for module in modules:
+            module.allow_avx2(True)
 
 
 def independent_mean(rows):

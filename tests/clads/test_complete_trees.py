@@ -9,12 +9,10 @@ import pytest
 from scipy import stats
 
 import dendropy_diversification as dd
-from dendropy_diversification.clads import _doomed, fixed
+from dendropy_diversification.clads import fixed
 from dendropy_diversification.clads.augmentation import start_chain
 from dendropy_diversification.clads.complete_trees import complete_tree_of
 from dendropy_diversification.clads.data import TreeData
-from dendropy_diversification.clads.grids import Accuracy
-from dendropy_diversification.clads.likelihood import Likelihood
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.priors import prepare_prior
 from tests.clads.helpers import (
@@ -86,60 +84,6 @@ def test_drawn_trees_match_forward_simulation(name, way, monkeypatch):
     ]
     for ours, expected in zip(np.swapaxes(sides, 0, 1), brute_force(name), strict=True):
         assert_agree(batch_mean(ours), expected)
-
-
-@pytest.mark.parametrize("avx2", [True, False])
-def test_doomed_lineages_inherit_and_wait_as_the_model_says(avx2):
-    """Where hardly any species is sampled, being doomed says nothing about a lineage."""
-    model = {"lambda0": 1, "sigma": 0.2, "alpha": 0.9, "epsilon": 0.5}
-    tree = TreeData.checked(newick("(A:8,B:8);"), 1e-9).resolved(0)
-    sampler = Likelihood(tree, False).evaluate(
-        Parameters.checked(**model), Accuracy(), np.random.default_rng(1)
-    )[1]
-    steps, waits = [], []
-    try:
-        _doomed.allow_avx2(avx2)
-        while sum(map(len, steps)) < 200_000:
-            lineages = fixed.drawn(sampler).lineages()
-            x, start, end, rate = (lineages[name] for name in ("log_rate", "start", "end", "rate"))
-            np.testing.assert_allclose(rate, np.exp(x), rtol=1e-11)
-            hidden = lineages["observed"] == 0
-            steps.append((x - x[lineages["parent"]])[hidden])
-            # The quantile of each wait, among those that end before the present.
-            ended = hidden & (end > 0)
-            waits.append(
-                (np.expm1(1.5 * rate * (end - start)) / np.expm1(-1.5 * rate * start - 1e-300))[
-                    ended
-                ]
-            )
-    finally:
-        _doomed.allow_avx2(True)
-    assert stats.kstest(np.concatenate(steps), stats.norm(math.log(0.9), 0.2).cdf).pvalue > 1e-3
-    assert stats.kstest(np.concatenate(waits), "uniform").pvalue > 1e-3
-
-
-@pytest.mark.parametrize("way", ["implicit steps", "propagators"])
-def test_cascades_from_a_very_fast_root_have_the_length_that_the_likelihood_implies(
-    way, monkeypatch
-):
-    """The slope of the log likelihood in log alpha is the mean score of the complete trees."""
-    force_crossing(monkeypatch, way)
-    model = Parameters.checked(lambda0=1e4, sigma=0.3, alpha=0.85, epsilon=0.93)
-    ours = Likelihood(TreeData.checked(newick(SIX_TIPS), 0.8).resolved(0), False)
-    rng, scores = np.random.default_rng(1), []
-    below, above = (
-        ours.evaluate(model._replace(drift=model.drift + step), Accuracy(2, 1), rng)[0]
-        for step in (-0.01, 0.01)
-    )
-    sampler = ours.evaluate(model, Accuracy(0, 1), rng)[1]
-    for _ in range(1500):
-        lineages = fixed.drawn(sampler).lineages()
-        x, on_path = lineages["log_rate"], lineages["observed"][1:] == 1
-        steps = (x - x[lineages["parent"]])[1:] - model.drift
-        scores.append([steps.sum() / model.sigma**2, on_path.sum()])
-    (score, n_on_paths), (error, _) = independent_mean(scores)
-    assert n_on_paths > 100
-    assert_agree((score, error), ((above - below) / 0.02, 0))
 
 
 def test_augment_adds_only_hidden_lineages():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dendropy_diversification as dd
-from dendropy_diversification.clads import _branches, _implicit, _tables, _upward, grids, likelihood
+from dendropy_diversification.clads import grids, likelihood
 from dendropy_diversification.clads._proposals import weigh_branches
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.parameters import Parameters
@@ -22,8 +22,13 @@ from tests.clads.helpers import (
     force_crossing,
     independent_mean,
     newick,
+    portable_loops,
 )
-from tests.clads.twins import TwinLikelihood, constant_rate_log_likelihood
+from tests.clads.twins import (
+    TwinLikelihood,
+    constant_rate_log_likelihood,
+    pure_birth_log_likelihood,
+)
 
 USUAL = {"lambda0": 0.5, "sigma": 0.4, "alpha": 0.9, "epsilon": 0.3}
 WAYS = ("steps", "implicit steps", "propagators")
@@ -102,6 +107,39 @@ def test_the_tolerance_holds_where_a_cascade_runs_through_the_whole_tree(
     ours = log_likelihood(text, **model)
     force_crossing(monkeypatch, "propagators")
     assert ours == pytest.approx(log_likelihood(text, **model, tolerance=0.002), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("text", "lambda0", "sigma", "alpha"),
+    [
+        (SIX_TIPS, 10, 0.05, 0.97),
+        (SIX_TIPS, 30, 0.05, 0.95),
+        (SIX_TIPS, 30, 0.1, 0.7),
+        (TWELVE_TIPS, 10, 0.05, 0.85),
+    ],
+    ids=["fast", "faster", "falling", "twelve tips"],
+)
+def test_the_tolerance_holds_where_the_root_is_far_too_fast_for_the_tree(
+    text, lambda0, sigma, alpha
+):
+    model = {"lambda0": lambda0, "sigma": sigma, "alpha": alpha}
+    exact = pure_birth_log_likelihood(newick(text), **model)
+    assert log_likelihood(text, **model, epsilon=0) == pytest.approx(exact, abs=0.01)
+
+
+@pytest.mark.parametrize("lambda0", [100, 300])
+def test_a_likelihood_too_small_for_the_tables_is_refused(lambda0):
+    with pytest.raises(dd.InputError, match="unit of time"):
+        log_likelihood("(A:4,B:4);", lambda0=lambda0, sigma=0.02, alpha=1, epsilon=0)
+
+
+def test_propagators_keep_the_far_tails_of_a_message(monkeypatch):
+    """Here the root holds the rates where D is below 1e-40 of its peak: past single precision."""
+    force_crossing(monkeypatch, "propagators")
+    tree = dd.simulate_clads(n_tips=60, random_state=1, **USUAL).reconstructed
+    model = {"lambda0": 0.02, "sigma": 0.03, "alpha": 1}
+    ours = tree.diversification.log_likelihood(**model)
+    assert ours == pytest.approx(pure_birth_log_likelihood(tree, **model), abs=0.01)
 
 
 def averaged_over_the_root(tree, fraction, monkeypatch, parameters, **forced):
@@ -206,17 +244,9 @@ def test_a_root_edge_and_the_order_of_sisters_change_nothing():
 @pytest.mark.parametrize("way", WAYS)
 def test_the_portable_loops_give_what_avx2_gives(way, monkeypatch):
     force_crossing(monkeypatch, way)
-    modules = (_branches, _implicit, _tables, _upward)
-    if not _upward.allow_avx2(True):
-        pytest.skip("this processor has only the portable loops")
     quick = log_likelihood(TWELVE_TIPS, sampling_fraction=0.5)
-    try:
-        for module in modules:
-            assert not module.allow_avx2(False)
+    with portable_loops():
         portable = log_likelihood(TWELVE_TIPS, sampling_fraction=0.5)
-    finally:
-        for module in modules:
-            module.allow_avx2(True)
     assert portable == pytest.approx(quick, abs=1e-6)
 
 

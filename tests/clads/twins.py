@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.integrate import solve_ivp
+from scipy.special import logsumexp
+from scipy.stats import norm
 
 
 class TwinLikelihood:
@@ -66,6 +68,21 @@ class TwinLikelihood:
             if condition == "survival":
                 total -= np.log(1 - kernel @ unsampled)
         return total.reshape(np.shape(lambda0))
+
+
+def pure_birth_log_likelihood(tree, lambda0, sigma, alpha):
+    """With nothing hidden there is one rate a branch. Sums in logs keep any tail exact."""
+    step = sigma / 2
+    x = np.arange(min(math.log(lambda0), 0) - 5, max(math.log(lambda0), 0) + 3, step)
+
+    def daughter(node, parent_x):
+        below = -np.exp(x) * node.edge.length
+        if node.is_internal():
+            below += x + sum(daughter(child, x) for child in node.child_nodes())
+        inherited = norm.logpdf(x, parent_x[:, None] + math.log(alpha), sigma) + math.log(step)
+        return logsumexp(below + inherited, axis=1)
+
+    return sum(daughter(child, np.log([lambda0])) for child in tree.seed_node.child_nodes())[0]
 
 
 def constant_rate_log_likelihood(tree, speciation, epsilon, f, condition="survival"):

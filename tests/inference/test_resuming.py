@@ -3,9 +3,11 @@
 import itertools
 import multiprocessing
 import os
+import shutil
 import signal
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -187,7 +189,7 @@ def test_another_runs_checkpoint_is_refused_and_left_intact(changes, fraction, n
     assert path.read_bytes() == before
 
 
-def test_damaged_foreign_and_other_releases_checkpoints_are_refused(tmp_path, monkeypatch):
+def test_damaged_foreign_and_newer_checkpoints_are_refused(tmp_path, monkeypatch):
     case, path = CASES["ranges"], tmp_path / "run"
     path.touch()  # as tempfile leaves it
     case.fit(checkpoint=path)
@@ -200,10 +202,31 @@ def test_damaged_foreign_and_other_releases_checkpoints_are_refused(tmp_path, mo
         with pytest.raises(dd.InputError, match="damaged or is not a checkpoint"):
             case.fit(checkpoint=path)
         assert path.read_bytes() == contents
-    path.write_bytes(whole)
-    monkeypatch.setattr(checkpoints, "__version__", "99")
-    with pytest.raises(dd.InputError, match=f"release {dd.__version__}"):
+    path.unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "_FORMAT", "99")
         case.fit(checkpoint=path)
+    with pytest.raises(dd.InputError, match="needs release 99"):
+        case.fit(checkpoint=path)
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "first_draw"),
+    [
+        ("quadrature", "sigma", 0.19477498737263974),
+        ("augmentation", "sigma", 0.22868492032324336),
+        ("ranges", "speciation_rate", 0.15140238911768095),
+        ("tree_set", "sigma", 0.22778455378723442),
+    ],
+)
+def test_checkpoints_of_the_first_format_still_resume(name, variable, first_draw, tmp_path):
+    """Users hold files like these. Never write them again to make this pass."""
+    kept = shutil.copytree(Path(__file__).parent / "format_1" / "checkpoints", tmp_path / "kept")
+    before = set(kept.iterdir())
+    fit = CASES.get(name, SET).fit(checkpoint=kept / name, random_state=None)
+    assert fit.converged_ and fit.seed_ == 7
+    assert fit.posterior_[variable].values.flat[0] == pytest.approx(first_draw, rel=1e-3)
+    assert set(kept.iterdir()) == before
 
 
 def test_an_unusable_path_is_refused(tmp_path):
