@@ -1,11 +1,12 @@
 """Time and memory of default ClaDS fits on large real trees and on simulated trees of any size.
 
-    python -m benchmarks.clads_large_trees real DATA [birds families mammals plants]
+    python -m benchmarks.clads_large_trees real DATA [birds families mammals plants ...]
     python -m benchmarks.clads_large_trees simulated
 
 Each fit runs on one thread in a process of its own. Times leave out imports and reading the file.
 About one fit in five draws on for longer because R-hat is high by chance, so the birds' rows are
-the median of five seeds.
+the median of five seeds. "plants" has its polytomies resolved once, at random, before the fit;
+"plants_polytomies" is the file as it stands, which the fit resolves many times.
 """
 
 import argparse
@@ -15,9 +16,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import dendropy_diversification as dd
+from dendropy_diversification.clads.data import TreeData
+from dendropy_diversification.trees.flat import FlatTree
 
 RESULTS = Path(__file__).parent / "results"
 REAL = {
@@ -25,6 +29,7 @@ REAL = {
     "families": ("birds_6670.nex", "sampling/birds_6670_families.txt"),
     "mammals": ("mammals_polytomies.nex", 1.0),
     "plants": ("plants_74531.tre", 0.22),
+    "plants_polytomies": ("plants_74531.tre", 0.22),
 }
 N_SEEDS = {"birds": 5, "families": 5}
 SIZES = (50, 200, 1000, 5000, 20_000, 75_000)
@@ -49,9 +54,18 @@ def measure(tree, fraction, seed=1):
     }
 
 
+def resolved(tree, fraction):
+    binary = TreeData.checked(tree, fraction).resolved(seed=1)
+    lengths = np.r_[np.nan, binary.age[binary.parent[1:]] - binary.age[1:]]
+    labels = [f"t{node}" if left < 0 else None for node, left in enumerate(binary.left)]
+    return FlatTree(binary.parent, lengths, labels)
+
+
 def fit_real(data, name, seed):
     file, fraction = REAL[name]
     tree = dd.read_tree(data / "trees" / "large" / file, index=0, output="flat")
+    if name == "plants":
+        tree = resolved(tree, fraction)
     return measure(tree, data / fraction if isinstance(fraction, str) else fraction, seed)
 
 
@@ -80,10 +94,10 @@ def run_real(data, names):
         fits.sort(key=lambda row: row["cpu_seconds"])
         rows[name] = fits[len(fits) // 2] | {"converged": all(row["converged"] for row in fits)}
         print(name, rows[name], "of", [row["cpu_seconds"] for row in fits], flush=True)
-    for name, limit in (("birds", 1024), ("plants", 4096)):
+    for name, limit in (("birds", 1024), ("plants", 4096), ("plants_polytomies", 4096)):
         if name in rows:
             verdict(f"peak MB for {name}", rows[name]["peak_mb"], limit)
-    for name, limit in (("families", 2), ("plants", 15)):
+    for name, limit in (("families", 2), ("plants", 15), ("plants_polytomies", 15)):
         if name in rows and "birds" in rows:
             ratio = rows[name]["cpu_seconds"] / rows["birds"]["cpu_seconds"]
             verdict(f"time for {name} over birds", ratio, limit)

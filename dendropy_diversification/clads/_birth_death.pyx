@@ -9,7 +9,7 @@ from dendropy_diversification.clads._constant_rate cimport (
     unsampled_chance,
 )
 from dendropy_diversification.clads._doomed cimport is_capped
-from dendropy_diversification.clads._exact cimport ExactSampler, add_to_path
+from dendropy_diversification.clads._exact cimport ExactSampler, add_to_path, start_path
 from dendropy_diversification.clads._lineages cimport MOST_HIDDEN, Process
 from dendropy_diversification.inference._random cimport exponential, uniform
 
@@ -47,6 +47,7 @@ cdef class BirthDeath(ExactSampler):
         for branch in range(1, self.n_nodes):
             ceiling = most_unsampled_chance(self.process.epsilon, self.fraction[branch])
             start = age = self.age[self.parent[branch]]
+            start_path(self, branch, self.rate)
             while not is_capped(self):
                 age -= exponential(self.rng) / (2 * self.rate * ceiling)
                 if not age > self.age[branch]:

@@ -51,7 +51,7 @@ cdef class Branches(ExactSampler):
     cdef int cross_branch(self, int node, bint record) except -1 nogil
     cdef int cross_explicitly(self, int node, bint record) except -1 nogil
     cdef void find_source(self, int node, double age, const double* now, double* out) noexcept nogil
-    cdef int cross_implicitly(self, int node) except -1 nogil
+    cdef int cross_implicitly(self, int node, bint record) except -1 nogil
 
 
 cdef inline double* bottom_of(Branches branches, int node) noexcept nogil:

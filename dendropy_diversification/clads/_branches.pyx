@@ -16,6 +16,7 @@ from dendropy_diversification.clads._grid_loops cimport (
     apply_stencil,
     choose_avx2,
     gaussian_taps,
+    normalise,
     take_step,
 )
 from dendropy_diversification.clads._implicit cimport (
@@ -107,6 +108,7 @@ cdef class Branches(ExactSampler):
             )
         self.kernel = Stencil(self.padded, own_shifts, own_taps, n_taps)
         first = self.aim_taps(0, 0)
+        normalise(self.taps, n_taps)
         for j in range(n_taps):
             own_taps[j], own_shifts[j], self.tap_shifts[j] = self.taps[j], first + j, j
         self.n_steps = self.n_padded = 0
@@ -141,7 +143,7 @@ cdef class Branches(ExactSampler):
     cdef int cross_branch(self, int node, bint record) except -1 nogil:
         """Carry D from the branch's bottom to its top. With `record`, keep and count the steps."""
         if needs_implicit_steps(self, node):
-            return self.cross_implicitly(node)
+            return self.cross_implicitly(node, record)
         return self.cross_explicitly(node, record)
 
     cdef int cross_explicitly(self, int node, bint record) except -1 nogil:
@@ -217,7 +219,7 @@ cdef class Branches(ExactSampler):
         for j in range(size):
             out[j] *= self.rows[j]
 
-    cdef int cross_implicitly(self, int node) except -1 nogil:
+    cdef int cross_implicitly(self, int node, bint record) except -1 nogil:
         """Steps grow in proportion to the time gone, faster while later ones will damp their error.
 
         Each recorded step is two of them, for the source at its middle.
@@ -228,7 +230,8 @@ cdef class Branches(ExactSampler):
         cdef double elapsed = 0
         cdef double reached = min(0.3 * exp(-self.usual_high(node)), 0.01 * duration)
         cdef double age, length, growth
-        cdef double* kept
+        cdef double* kept = NULL
+        cdef double* source
         cdef int j, half, n_kept = 0
         cdef Implicit system
         system.tables, system.kernel = &self.tables, &self.kernel
@@ -239,19 +242,21 @@ cdef class Branches(ExactSampler):
         start_implicit(&system, self.implicit_scratch)
         memcpy(system.solution, bottom_of(self, node), size * sizeof(double))
         while elapsed < duration:
-            claim(&self.steps, &self.steps_capacity, (n_kept + 1) * record_size)
-            kept = self.steps + n_kept * record_size
             age, length = self.age[node] + elapsed, reached - elapsed
-            kept[STEP_ROWS * size], kept[STEP_ROWS * size + 1] = age, length
-            memcpy(kept + STEP_START * size, system.solution, size * sizeof(double))
-            self.find_source(node, age, system.solution, kept + STEP_SOURCES * size)
+            if record:
+                claim(&self.steps, &self.steps_capacity, (n_kept + 1) * record_size)
+                kept, n_kept = self.steps + n_kept * record_size, n_kept + 1
+                kept[STEP_ROWS * size], kept[STEP_ROWS * size + 1] = age, length
+                memcpy(kept + STEP_START * size, system.solution, size * sizeof(double))
+                self.find_source(node, age, system.solution, kept + STEP_SOURCES * size)
             for half in range(1, 3):
                 take_implicit_step(&system, age, length / 2)
                 age += length / 2
                 for j in range(size):
                     system.solution[j] = system.solution[j] if system.solution[j] > 1e-120 else 0
-                self.find_source(node, age, system.solution, kept + (STEP_SOURCES + half) * size)
-            n_kept += 1
+                if record:
+                    source = kept + (STEP_SOURCES + half) * size
+                    self.find_source(node, age, system.solution, source)
             growth = 2 * self.grid.propagator_step * min(1 + 0.25 * log(duration / reached), 3.0)
             elapsed, reached = reached, min(reached * exp(growth), duration)
         memcpy(top_of(self, node), system.solution, size * sizeof(double))

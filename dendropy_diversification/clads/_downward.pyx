@@ -18,10 +18,10 @@ from dendropy_diversification.clads._branches cimport (
     top_of,
 )
 from dendropy_diversification.clads._doomed cimport is_capped
-from dendropy_diversification.clads._exact cimport add_to_path
-from dendropy_diversification.clads._grid_loops cimport BLOCK, Blend, phi_functions, prefetch
+from dendropy_diversification.clads._exact cimport add_to_path, start_path
+from dendropy_diversification.clads._grid_loops cimport BLOCK, phi_functions, prefetch
 from dendropy_diversification.clads._lineages cimport Extent, Lineage
-from dendropy_diversification.clads._propagators cimport blend_at, transition
+from dendropy_diversification.clads._propagators cimport Blend, blend_at, transition
 from dendropy_diversification.clads._tables cimport HIDING, table_extent, table_value
 from dendropy_diversification.clads._walks cimport Walks
 from dendropy_diversification.inference._random cimport accept, normal, uniform
@@ -147,6 +147,7 @@ cdef class Quadrature(Walks):
         cdef double unsplit = exp(-events * rate * (start - self.age[branch]))
         cdef const double* step
         cdef int k, index = -1
+        start_path(self, branch, rate)
         if luck * value > unsplit * bottom_of(self, branch)[cell]:
             index = self.cross_branch(branch, True) - 1
         while index >= 0 and not is_capped(self):

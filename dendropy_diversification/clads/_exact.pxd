@@ -20,11 +20,14 @@ cdef class ExactSampler(DoomedClades):
     cdef int add_kept_daughters(self) except -1 nogil
 
 
+cdef inline void start_path(ExactSampler sampler, int branch, double rate) noexcept nogil:
+    sampler.path_rates[0, branch] = storable_rate(rate)
+
+
 cdef inline int add_to_path(
     ExactSampler sampler, int branch, double x, double rate, double start, double end, bint is_last
 ) except -1 nogil:
     """Add the next lineage along a branch. All but the last end in a hidden split."""
-    cdef float* first_rate = &sampler.path_rates[0, branch]
     cdef Lineage* lineage
     sampler.n_hidden += not is_last
     if sampler.keeps_hidden:
@@ -33,7 +36,8 @@ cdef inline int add_to_path(
         if is_last and sampler.left[branch] < 0:
             lineage.fate = SAMPLED
         return 0
-    sampler.path_rates[1, branch] = storable_rate(rate)
-    first_rate[0] = sampler.path_rates[<int> (first_rate[0] == 0), branch]
     count_alive(&sampler.curves_discarded, start, end, rate)
-    return 0 if is_last else add_doomed(sampler, Origin(0, branch), rate, end)
+    if is_last:
+        sampler.path_rates[1, branch] = storable_rate(rate)
+        return 0
+    return add_doomed(sampler, Origin(0, branch), rate, end)

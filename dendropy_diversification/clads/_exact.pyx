@@ -24,7 +24,7 @@ cdef class ExactSampler(DoomedClades):
         With `n_slices`, only the rates and the curves are kept, which saves memory and time.
         """
         self.start_draw(n_slices)
-        self.path_rates = np.zeros((2, self.n_nodes), dtype=np.float32)
+        self.path_rates = np.empty((2, self.n_nodes), dtype=np.float32)
         self.unordered.size = 0
         with nogil:
             self.draw_paths()
@@ -41,7 +41,7 @@ cdef class ExactSampler(DoomedClades):
         return super().rates() if self.keeps_hidden else np.asarray(self.path_rates)
 
     cdef int draw_paths(self) except -1 nogil:
-        """Plant the tree and `add_to_path` every branch, in any order, until done or capped."""
+        """Plant the tree, then start and add to each branch's path, until done or capped."""
         with gil:
             raise NotImplementedError
 

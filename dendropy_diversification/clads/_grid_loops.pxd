@@ -11,13 +11,6 @@ cdef extern from "grid_loops.h" nogil:
         const double* weights
         int n_terms
 
-    ctypedef struct Blend:
-        const float* source
-        Py_ssize_t shifts[16]
-        double weights[16]
-        int n_terms
-        int stride
-
     ctypedef struct Step:
         int size
         const double* rate
@@ -35,8 +28,6 @@ cdef extern from "grid_loops.h" nogil:
     void prefetch(const void* address)
     bint choose_avx2(bint allowed)
     void apply_stencil(double* out, const Stencil* stencil, int size)
-    void apply_blend(double* out, const Blend* blend, const double* amounts, int size)
-    void store_transposed(float* out, int stride, double* matrix, int size)
     void factorise(double* matrix, int size, int stride, int below, int above)
     void join(double* node, const double* right, const double* rate, int size, double* total)
     void take_step(Step* step)
@@ -87,3 +78,13 @@ cdef inline void gaussian_taps(
         taps[k] = tap
         tap *= ratio
         ratio *= slowing
+
+
+cdef inline void normalise(double* taps, int n_taps) noexcept nogil:
+    """A kernel that is applied at every hidden split must neither make nor lose probability."""
+    cdef double total = 0
+    cdef int k
+    for k in range(n_taps):
+        total += taps[k]
+    for k in range(n_taps):
+        taps[k] /= total

@@ -1,6 +1,19 @@
-from dendropy_diversification.clads._grid_loops cimport Blend, Stencil
+from dendropy_diversification.clads._grid_loops cimport Stencil
 from dendropy_diversification.clads._lineages cimport Extent
 from dendropy_diversification.clads._tables cimport Tables
+
+
+cdef extern from "blend_loops.h" nogil:
+    ctypedef struct Blend:
+        const float* source
+        Py_ssize_t shifts[16]
+        double weights[16]
+        int n_terms
+        int stride
+
+    void apply_blend(double* out, const Blend* blend, const double* amounts, int size)
+    void store_transposed(float* out, int stride, double* matrix, int size)
+
 
 cdef struct Propagators:
     double low  # the first cell's log(rate * age at the branch's bottom)

@@ -9,12 +9,7 @@ only on its span, log(length / age at the bottom). One implicit integration give
 from libc.math cimport INFINITY, exp, log
 from libc.string cimport memmove, memset
 
-from dendropy_diversification.clads._grid_loops cimport (
-    choose_avx2,
-    cubic_weights,
-    store_transposed,
-    whole_blocks,
-)
+from dendropy_diversification.clads._grid_loops cimport choose_avx2, cubic_weights, whole_blocks
 from dendropy_diversification.clads._implicit cimport (
     Implicit,
     implicit_memory,

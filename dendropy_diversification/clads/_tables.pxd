@@ -79,7 +79,7 @@ cdef inline Py_ssize_t transposed_size(const Tables* tables) noexcept nogil:
 cdef inline const double* row_before(
     const Tables* tables, Quantity quantity, int branch, double s, double* share
 ) noexcept nogil:
-    """The first of the four transposed rows nearest s, and its share from the second to the third."""
+    """The first of the four transposed rows nearest s, and how far s is past the second."""
     cdef int stride = tables.grid.subdivisions
     cdef double cells = (s - tables.grid.table_low) * tables.per_cell + tables.padding
     cdef int column, row

@@ -18,6 +18,7 @@ from dendropy_diversification.clads._grid_loops cimport (
     choose_avx2,
     cubic_weights,
     gaussian_taps,
+    normalise,
     phi_functions,
     whole_blocks,
 )
@@ -162,7 +163,6 @@ cdef int solve_tables(
     cdef double* taps
     cdef Py_ssize_t* shifts
     cdef Py_ssize_t n_values, n_transposed
-    cdef double total = 0
     cdef int size, k, table
 
     tables.grid, tables.step = grid[0], grid.spacing / stride
@@ -193,10 +193,8 @@ cdef int solve_tables(
         ((centre - grid.reach) * grid.spacing - process.drift) / process.sigma,
         grid.spacing / process.sigma, n_taps, taps,
     )
+    normalise(taps, n_taps)
     for k in range(n_taps):
-        total += taps[k]
-    for k in range(n_taps):
-        taps[k] /= total  # or a lineage sure to be sampled would seem to have a chance of hiding
         shifts[k] = (centre - grid.reach + k) * stride
     solver.kernel = Stencil(solver.unknown, shifts, taps, n_taps)
     weigh_intervals(&solver, tables, 1 + process.epsilon)

@@ -14,9 +14,7 @@ from dendropy_diversification.clads._branches cimport (
     top_of,
 )
 from dendropy_diversification.clads._grid_loops cimport (
-    Blend,
     Stencil,
-    apply_blend,
     apply_stencil,
     choose_avx2,
     join,
@@ -25,6 +23,8 @@ from dendropy_diversification.clads._grid_loops cimport (
 from dendropy_diversification.clads._lineages cimport Extent, Process
 from dendropy_diversification.clads._memory cimport claim
 from dendropy_diversification.clads._propagators cimport (
+    Blend,
+    apply_blend,
     blend_at,
     build_propagators,
     building_cost,

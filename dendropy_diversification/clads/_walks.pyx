@@ -15,7 +15,7 @@ from libc.string cimport memset
 
 from dendropy_diversification.clads._branches cimport needs_implicit_steps
 from dendropy_diversification.clads._doomed cimport is_capped
-from dendropy_diversification.clads._exact cimport add_to_path
+from dendropy_diversification.clads._exact cimport add_to_path, start_path
 from dendropy_diversification.clads._grid_loops cimport whole_blocks
 from dendropy_diversification.clads._memory cimport claim
 from dendropy_diversification.clads._propagators cimport matrices_of, matrix_before
@@ -78,12 +78,13 @@ cdef class Walks(UpwardPass):
             self.split(searches.splitting, searches.n_splitting)
             for j in range(searches.n_splitting):
                 fresh[n_fresh + j] = searches.splitting[j]
-            n_fresh += searches.n_splitting
             if terminal:
-                self.inherit_toward_tip(fresh, n_fresh)
+                self.inherit_toward_tip(fresh, n_fresh + searches.n_splitting)
             else:
                 self.inherit_toward_node(searches.splitting, searches.n_splitting)
-            self.start_searches(fresh, n_fresh)
+            self.start_searches(fresh, n_fresh + searches.n_splitting)
+            for j in range(n_fresh):
+                start_path(self, walks[fresh[j]].branch, walks[fresh[j]].rate)
             while not walks[searches.size - 1].branch:
                 searches.size -= 1
             searches.size += -searches.size & (VARIATE_BLOCK - 1)

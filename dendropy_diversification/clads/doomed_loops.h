@@ -59,8 +59,8 @@ INLINE void try_daughters_body(
     const int size = tries->size, n_variates = whole_variates(size);
     uint32_t is_doubtful[MOST_TRIES], is_counted[MOST_TRIES];
     int j, k;
-    fill_normals_body(generators, tries->growth, n_variates);
-    fill_exponentials_body(generators, tries->wait, n_variates);
+    fill_normals(generators, tries->growth, n_variates);
+    fill_exponentials(generators, tries->wait, n_variates);
     fill_uniforms_body(generators, tries->luck, n_variates);
     for (j = 0; j < n_variates; j++)
         tries->growth[j] = exp_single(tries->drift + tries->sigma * tries->growth[j]);

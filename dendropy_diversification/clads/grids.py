@@ -77,12 +77,14 @@ class GridPlanner:
     def grid(self, parameters: Parameters, accuracy: Accuracy) -> dict[str, float]:
         """The kernels' ``Grid`` struct."""
         sigma, resolution = parameters.sigma, accuracy.resolution
+        kept = _fast_survival(parameters)
         # The trapezoid rule must resolve both the inheritance kernel and exp(-rate * length).
-        spacing = 0.9**resolution / math.hypot(1 / (1.15 * sigma), 1 / 0.8)
+        # Where hidden splits smooth their product, the finer of the two nearly suffices.
+        power = 2 + 2 * kept
+        spacing = 0.9**resolution * ((1.15 * sigma) ** -power + 0.8**-power) ** (-1 / power)
         low, usual_high, high = self._window(parameters, accuracy.stretch)
         size = _BLOCK * math.ceil((high - low) / (_BLOCK * spacing))
         table_tolerance = 0.1**resolution * min(1e-5, 0.003 / self._n_nodes)
-        kept = _fast_survival(parameters)
         # An error at fast rates also drifts, and diffuses, off the grid's ends.
         loss = 1 - kept + (parameters.drift / sigma) ** 2 / 2 + 5 * (sigma / (high - low)) ** 2
         # Errors add up faster where the posterior of the rates has a long upper tail.

@@ -9,8 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from dendropy_diversification.clads._birth_death import BirthDeath
-from dendropy_diversification.clads._exact import ExactSampler
 from dendropy_diversification.clads._downward import Quadrature
+from dendropy_diversification.clads._exact import ExactSampler
 from dendropy_diversification.clads.grids import ANY_ROOT, Accuracy, GridPlanner, mix_fractions
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.errors import InputError

@@ -15,10 +15,11 @@ INLINE float log_single(float a)
     Single mantissa = {a};
     /* Adding the bits of 1, less those of sqrt(1/2), centres the mantissa on 1. */
     const int32_t power = (int32_t)((mantissa.bits + 0x004afb0dU) >> 23) - 127;
-    float z, z2;
+    float z, z2, series;
     mantissa.bits -= (uint32_t)power << 23;
     z = (mantissa.value - 1) / (mantissa.value + 1), z2 = z * z;
-    return (float)power * 0.69314718f + z * (2 + z2 * (2.0f / 3 + z2 * (2.0f / 5 + z2 * (2.0f / 7))));
+    series = 2 + z2 * (2.0f / 3 + z2 * (2.0f / 5 + z2 * (2.0f / 7)));
+    return (float)power * 0.69314718f + z * series;
 }
 
 /* Numbers of 0 or more are in the order of their bits, which compilers clamp more neatly. */

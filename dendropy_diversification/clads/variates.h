@@ -19,12 +19,9 @@ INLINE int whole_variates(int size)
     return (size + VARIATE_BLOCK - 1) & -VARIATE_BLOCK;
 }
 
-/* Strictly between 0 and 1, and in steps of 2^-31 near 0. */
-INLINE void fill_uniforms_body(Generators *generators, float *out, int size)
+INLINE void fill_bits(Generators *generators, uint32_t *bits, int size)
 {
-    uint32_t bits[MOST_VARIATES];
     int j, k;
-    size = whole_variates(size);
     for (k = 0; k < N_GENERATORS; k += LANES) {
         words *state_a = (words *)(generators->a + k), *state_b = (words *)(generators->b + k);
         words *state_c = (words *)(generators->c + k), *count = (words *)(generators->counter + k);
@@ -37,31 +34,44 @@ INLINE void fill_uniforms_body(Generators *generators, float *out, int size)
         }
         *state_a = a, *state_b = b, *state_c = c, *count = counter;
     }
-    for (j = 0; j < size; j++)
-        out[j] = (float)(int32_t)(bits[j] >> 1) * 0x1.fffffep-32f + 0x1p-32f;
 }
-DISPATCHED(
-    fill_uniforms, (Generators *generators, float *out, int size), (generators, out, size))
 
-INLINE void fill_exponentials_body(Generators *generators, float *out, int size)
+/* Strictly between 0 and 1, and in steps of 2^-31 near 0. */
+INLINE float uniform_of(uint32_t bits)
 {
+    return (float)(int32_t)(bits >> 1) * 0x1.fffffep-32f + 0x1p-32f;
+}
+
+INLINE void fill_uniforms_body(Generators *generators, float *out, int size)
+{
+    uint32_t bits[MOST_VARIATES];
     int j;
-    fill_uniforms_body(generators, out, size);
-    for (j = 0; j < whole_variates(size); j++) out[j] = -log_single(out[j]);
+    fill_bits(generators, bits, size);
+    for (j = 0; j < whole_variates(size); j++) out[j] = uniform_of(bits[j]);
+}
+DISPATCHED(fill_uniforms, (Generators *generators, float *out, int size), (generators, out, size))
+
+INLINE void fill_exponentials(Generators *generators, float *out, int size)
+{
+    uint32_t bits[MOST_VARIATES];
+    int j;
+    fill_bits(generators, bits, size);
+    for (j = 0; j < whole_variates(size); j++) out[j] = -log_single(uniform_of(bits[j]));
 }
 
 /* Box and Muller's standard normals, from the sine of half their angle. */
-INLINE void fill_normals_body(Generators *generators, float *out, int size)
+INLINE void fill_normals(Generators *generators, float *out, int size)
 {
     const int half = whole_variates(size) / 2;
-    float *other = out + half;
+    uint32_t bits[MOST_VARIATES];
+    float radius[MOST_VARIATES / 2];
     int j;
-    fill_uniforms_body(generators, out, size);
+    fill_bits(generators, bits, size);
+    for (j = 0; j < half; j++) radius[j] = sqrtf(-2 * log_single(uniform_of(bits[j])));
     for (j = 0; j < half; j++) {
-        const float radius = sqrtf(-2 * log_single(out[j]));
-        const float rise = sin_single(3.14159265f * (other[j] - 0.5f));
-        out[j] = radius * (1 - 2 * rise * rise);
-        other[j] = radius * 2 * rise * sqrtf(fabsf(1 - rise * rise));
+        const float rise = sin_single((float)(int32_t)bits[half + j] * (3.14159265f * 0x1p-32f));
+        out[j] = radius[j] * (1 - 2 * rise * rise);
+        out[half + j] = radius[j] * 2 * rise * sqrtf(fabsf(1 - rise * rise));
     }
 }
 

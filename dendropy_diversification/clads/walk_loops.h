@@ -37,7 +37,8 @@ typedef struct {
     int n_splitting, splitting[N_WALKS], n_ending, ending[N_WALKS];
 } Searches;
 
-INLINE void gather_near(double near[4][N_WALKS], double *share, const Searches *searches, int is_single)
+INLINE void gather_nearest(
+    double nearest[4][N_WALKS], double *share, const Searches *searches, int is_single)
 {
     const Layout layout = searches->layout;
     int j, k, m, point[N_WALKS];
@@ -50,14 +51,14 @@ INLINE void gather_near(double near[4][N_WALKS], double *share, const Searches *
     if (layout.n_mixed == 1)
         for (j = 0; j < searches->size; j++)
             for (k = 0; k < 4; k++)
-                near[k][j] = stored_value(
+                nearest[k][j] = stored_value(
                     searches->source[j], point[j] * layout.per_point + k * layout.per_point,
                     is_single);
     else
         for (j = 0; j < searches->size; j++)
             for (k = 0; k < 4; k++)
-                for (near[k][j] = m = 0; m < layout.n_mixed; m++)
-                    near[k][j] += searches->mixture[j][m] * stored_value(
+                for (nearest[k][j] = m = 0; m < layout.n_mixed; m++)
+                    nearest[k][j] += searches->mixture[j][m] * stored_value(
                         searches->source[j],
                         (point[j] + k) * layout.per_point + m * layout.per_table, is_single);
 }
@@ -67,19 +68,19 @@ INLINE void advance_searches_body(Searches *RESTRICT searches, Generators *gener
 {
     const vec zero = SPLAT(0.0), one = SPLAT(1.0), tiny = SPLAT(1e-200);
     const int size = searches->size;
-    double near[4][N_WALKS], share[N_WALKS], log_h[N_WALKS], slope[N_WALKS], decay[N_WALKS];
+    double nearest[4][N_WALKS], share[N_WALKS], log_h[N_WALKS], slope[N_WALKS], decay[N_WALKS];
     double moved[N_WALKS], to_spare[N_WALKS];
     float luck[N_WALKS];
     int j, n_splitting = 0, n_ending = 0;
     if (searches->layout.is_single)
-        gather_near(near, share, searches, 1);
+        gather_nearest(nearest, share, searches, 1);
     else
-        gather_near(near, share, searches, 0);
-    fill_exponentials_body(generators, luck, size);
+        gather_nearest(nearest, share, searches, 0);
+    fill_exponentials(generators, luck, size);
     for (j = 0; j < size; j += LANES) {
-        const vec t = AT(share + j), here = AT(near[1] + j), after = AT(near[2] + j);
-        const vec square = 0.5 * (AT(near[0] + j) + after) - here;
-        const vec cube = (AT(near[3] + j) - AT(near[0] + j)) * (1.0 / 6) + 0.5 * (here - after);
+        const vec t = AT(share + j), here = AT(nearest[1] + j), after = AT(nearest[2] + j);
+        const vec square = 0.5 * (AT(nearest[0] + j) + after) - here;
+        const vec cube = (AT(nearest[3] + j) - AT(nearest[0] + j)) * (1.0 / 6) + 0.5 * (here - after);
         const vec linear = after - here - square - cube;
         const vec h = here + t * (linear + t * (square + t * cube));
         AT(log_h + j) = GREATER(h, tiny);
@@ -90,7 +91,8 @@ INLINE void advance_searches_body(Searches *RESTRICT searches, Generators *gener
     for (j = 0; j < size; j += LANES) AT(decay + j) = exp_minus(AT(searches->fall + j));
     for (j = 0; j < size; j += LANES) {
         const vec fall = AT(searches->fall + j), exposure = AT(searches->exposure + j);
-        const vec level = IF_LESS(zero, fall, AT(searches->level + j), WIDENED(luck + j) - AT(log_h + j));
+        const vec new_level = WIDENED(luck + j) - AT(log_h + j);
+        const vec level = IF_LESS(zero, fall, AT(searches->level + j), new_level);
         const vec miss = exposure * (1.0 - AT(decay + j)) - AT(log_h + j) - level;
         const vec least = IF_LESS(zero, miss, AT(searches->least_fall + j), fall);
         const vec most = IF_LESS(zero, miss, fall, AT(searches->most_fall + j));
