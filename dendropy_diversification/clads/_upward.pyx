@@ -121,7 +121,7 @@ cdef class UpwardPass(Branches):
             return INFINITY
         plan_propagators(&self.propagators, &self.tables, cells, spans, uniform(self.rng))
         cost = building_cost(&self.propagators, &self.tables, 2.0 * self.n_cells / self.n_nodes)
-        cost += 2.0 * self.tables.n_mixed * self.n_nodes
+        cost += <double> self.tables.n_mixed * self.n_nodes
         if not self.grid.shuns_lag:
             return self.grid.patience * cost
         if cost < IMPLICIT_COST * self.n_nodes / 2:

@@ -79,8 +79,8 @@ INLINE void advance_searches_body(Searches *RESTRICT searches, Generators *gener
     fill_exponentials(generators, luck, size);
     for (j = 0; j < size; j += LANES) {
         const vec t = AT(share + j), here = AT(nearest[1] + j), after = AT(nearest[2] + j);
-        const vec square = 0.5 * (AT(nearest[0] + j) + after) - here;
-        const vec cube = (AT(nearest[3] + j) - AT(nearest[0] + j)) * (1.0 / 6) + 0.5 * (here - after);
+        const vec before = AT(nearest[0] + j), square = 0.5 * (before + after) - here;
+        const vec cube = (AT(nearest[3] + j) - before) * (1.0 / 6) + 0.5 * (here - after);
         const vec linear = after - here - square - cube;
         const vec h = here + t * (linear + t * (square + t * cube));
         AT(log_h + j) = GREATER(h, tiny);
