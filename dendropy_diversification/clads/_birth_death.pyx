@@ -8,7 +8,7 @@ from dendropy_diversification.clads._constant_rate cimport (
     most_unsampled_chance,
     unsampled_chance,
 )
-from dendropy_diversification.clads._doomed cimport is_capped
+from dendropy_diversification.clads._doomed cimport give_up, is_capped
 from dendropy_diversification.clads._exact cimport ExactSampler, add_to_path, start_path
 from dendropy_diversification.clads._lineages cimport MOST_HIDDEN, Process
 from dendropy_diversification.inference._random cimport exponential, uniform
@@ -43,7 +43,7 @@ cdef class BirthDeath(ExactSampler):
         cdef int branch
         self.plant(&self.tree, self.x)
         if self.rate * self.age[0] > MOST_HIDDEN:
-            self.n_hidden = self.most_hidden + 1
+            give_up(self)
         for branch in range(1, self.n_nodes):
             ceiling = most_unsampled_chance(self.process.epsilon, self.fraction[branch])
             start = age = self.age[self.parent[branch]]

@@ -67,6 +67,10 @@ cdef inline bint is_capped(DoomedClades sampler) noexcept nogil:
     return sampler.n_hidden > sampler.most_hidden
 
 
+cdef inline void give_up(DoomedClades sampler) noexcept nogil:
+    sampler.n_hidden = sampler.most_hidden + 1
+
+
 cdef inline int add_doomed(
     DoomedClades sampler, Origin origin, double mother_rate, double age
 ) except -1 nogil:

@@ -157,7 +157,7 @@ cdef class DoomedClades(CompleteTreeSampler):
             self.n_hidden += n_kept
             self.n_fruitless = 0 if n_kept else self.n_fruitless + self.tries.size
             if self.n_fruitless >= MOST_HIDDEN:
-                self.n_hidden = self.most_hidden + 1
+                give_up(self)
         if is_capped(self):
             self.n_waiting = 0
         return 0

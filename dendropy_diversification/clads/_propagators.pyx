@@ -6,7 +6,7 @@ rates. So on a grid of log(rate * age at the bottom), the matrix that carries D 
 only on its span, log(length / age at the bottom). One implicit integration gives every span.
 """
 
-from libc.math cimport INFINITY, exp, log
+from libc.math cimport INFINITY, exp
 from libc.string cimport memmove, memset
 
 from dendropy_diversification.clads._grid_loops cimport choose_avx2, cubic_weights, whole_blocks
@@ -88,9 +88,7 @@ cdef int build_propagators(
     cdef Py_ssize_t n_doubles = area * propagators.n_matrices * tables.n_fractions // 2
     cdef double high = propagators.low + size * tables.grid.spacing
     # In log(rate * length), with room for the daughters of the slowest cell that counts.
-    cdef double negligible = (
-        log(tables.grid.table_tolerance) + min(kernel.shifts[0], 0) * tables.grid.spacing
-    )
+    cdef double negligible = tables.grid.idle_below + min(kernel.shifts[0], 0) * tables.grid.spacing
     cdef double* memory
     cdef float* out
     cdef double span, elapsed, length
@@ -105,9 +103,11 @@ cdef int build_propagators(
         system.table, system.low, system.size, elapsed = table, high, 0, 0
         for index in range(propagators.n_matrices):
             span = propagators.first + index * propagators.step
-            n_active = whole_blocks(max(high + span - negligible, 0.0) / tables.grid.spacing)
-            if min(n_active, size) > system.size:
-                take_in_cells(&system, memory, min(n_active, size))
+            n_active = whole_blocks(
+                min(max(high + span - negligible, 0.0) / tables.grid.spacing, size - 1.0)
+            )
+            if n_active > system.size:
+                take_in_cells(&system, memory, n_active)
             length = exp(span) - elapsed
             take_implicit_step(&system, 1 + elapsed, length)
             store(out, size, &system)

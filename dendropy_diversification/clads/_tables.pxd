@@ -11,6 +11,7 @@ cdef struct Grid:
     double table_tolerance
     double step_tolerance
     double propagator_step
+    double idle_below  # log(rate * length) under which propagators take a lineage to have no event
     # Each branch has a window of the grid: see `windows.py`.
     double narrowing  # the share of a branch's slack that is cut from its window
     double usual_low

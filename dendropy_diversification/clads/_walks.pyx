@@ -14,7 +14,7 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 
 from dendropy_diversification.clads._branches cimport needs_implicit_steps
-from dendropy_diversification.clads._doomed cimport is_capped
+from dendropy_diversification.clads._doomed cimport give_up, is_capped
 from dendropy_diversification.clads._exact cimport add_to_path, start_path
 from dendropy_diversification.clads._grid_loops cimport whole_blocks
 from dendropy_diversification.clads._memory cimport claim
@@ -254,6 +254,8 @@ cdef class Walks(UpwardPass):
         for j in range(size):
             lane = lanes[j]
             walk = self.walks + lane
+            if not -600 < walk.x < 600:  # where T is too small to hold it back, a walk can explode
+                give_up(self)
             walk.rate, room = rates[j], walk.log_time - self.earliest
             leeways[1] = walk.leeway if room > 0 else INFINITY
             searches.leeway[lane] = leeways[<int> (walk.cell == walk.end_cell)]

@@ -38,42 +38,54 @@ DISPATCHED(
     store_transposed, (float *out, int stride, double *matrix, int size),
     (out, stride, matrix, size))
 
-/* out = the sum of amount * column, over a square of `size` from the blend's source.
- *
- * Single precision lacks the amounts' range, so each BLOCK of them is scaled on its own: to at most
- * 1e22, which is safe for entries up to 1e15, and to 0 below 100, which avoids denormals. */
-INLINE void apply_blend_body(
-    double *RESTRICT out, const Blend *blend, const double *amounts, int size)
+/* out += scale * the sum of amount * column, over one BLOCK of columns from `source`. */
+INLINE void add_columns(
+    double *RESTRICT out, const Blend *blend, const float *source, const float *amounts,
+    double scale, int size)
 {
     const ptrdiff_t stride = blend->stride;
-    int first, j, k, m, column;
+    int j, k, m, column;
+    for (k = 0; k < blend->n_terms; k += 4)
+        for (j = 0; j < size; j += SINGLE_LANES) {
+            const float *from = source + j;
+            singles sums[4], total = {0};
+            float totals[SINGLE_LANES];
+            for (m = 0; m < 4; m++) sums[m] = total;
+            for (column = 0; column < BLOCK; column++, from += stride)
+                for (m = 0; m < 4; m++)
+                    sums[m] += amounts[column] * *(const singles *)(from + blend->shifts[k + m]);
+            for (m = 0; m < 4; m++) total += (float)blend->weights[k + m] * sums[m];
+            memcpy(totals, &total, sizeof total);
+            for (m = 0; m < SINGLE_LANES; m += LANES)
+                AT(out + j + m) += scale * WIDENED(totals + m);
+        }
+}
+
+/* out = the sum of amount * column, over a square of `size` from the blend's source.
+ *
+ * Single precision lacks the amounts' range, so each BLOCK of them is scaled on its own, to at most
+ * 1e22, which is safe for entries up to 1e15. Any then below 100, whose products could be denormal,
+ * wait for another round. */
+INLINE void apply_blend_body(double *out, const Blend *blend, const double *amounts, int size)
+{
+    int first, j;
     for (j = 0; j < size; j += LANES) AT(out + j) = SPLAT(0.0);
     for (first = 0; first < size; first += BLOCK) {
-        double largest = 0, scale, kept[BLOCK];
-        float scaled[BLOCK];
-        for (column = first; column < first + BLOCK; column++)
-            largest = amounts[column] > largest ? amounts[column] : largest;
-        if (largest == 0) continue;
-        scale = 1e22 / largest;
-        for (column = 0; column < BLOCK; column += LANES) {
-            const vec amount = AT(amounts + first + column) * scale;
-            AT(kept + column) = IF_LESS(amount, SPLAT(100.0), SPLAT(0.0), amount);
-        }
-        for (column = 0; column < BLOCK; column++) scaled[column] = (float)kept[column];
-        for (k = 0; k < blend->n_terms; k += 4) {
-            for (j = 0; j < size; j += SINGLE_LANES) {
-                const float *from = blend->source + first * stride + j;
-                singles sums[4], total = {0};
-                float totals[SINGLE_LANES];
-                for (m = 0; m < 4; m++) sums[m] = total;
-                for (column = 0; column < BLOCK; column++, from += stride)
-                    for (m = 0; m < 4; m++)
-                        sums[m] += scaled[column] * *(const singles *)(from + blend->shifts[k + m]);
-                for (m = 0; m < 4; m++) total += (float)blend->weights[k + m] * sums[m];
-                memcpy(totals, &total, sizeof total);
-                for (m = 0; m < SINGLE_LANES; m += LANES)
-                    AT(out + j + m) += 1e-22 * largest * WIDENED(totals + m);
+        double waiting[BLOCK], taken[BLOCK];
+        memcpy(waiting, amounts + first, sizeof waiting);
+        for (;;) {
+            double largest = 0;
+            float scaled[BLOCK];
+            for (j = 0; j < BLOCK; j++) largest = waiting[j] > largest ? waiting[j] : largest;
+            if (largest == 0) break;
+            for (j = 0; j < BLOCK; j += LANES) {
+                const vec amount = AT(waiting + j) * (1e22 / largest);
+                AT(taken + j) = IF_LESS(amount, SPLAT(100.0), SPLAT(0.0), amount);
+                AT(waiting + j) = IF_LESS(amount, SPLAT(100.0), AT(waiting + j), SPLAT(0.0));
             }
+            for (j = 0; j < BLOCK; j++) scaled[j] = (float)taken[j];
+            add_columns(
+                out, blend, blend->source + first * blend->stride, scaled, 1e-22 * largest, size);
         }
     }
     for (j = 0; j < size; j += LANES) AT(out + j) = FLUSHED(AT(out + j));

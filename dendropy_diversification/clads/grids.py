@@ -92,9 +92,11 @@ class GridPlanner:
         strictness = min(max((decay / 3) ** 1.5, 0.05), 1) * 0.3**resolution
         table_step = _table_step(self._n_nodes, resolution)
         reach = 5.5 + 0.5 * resolution  # in sigmas
+        narrowing, idle_below = 0.7**accuracy.widening, math.log(table_tolerance)
         if parameters.log_lambda0 is not None:
-            # A known root can hold rates far from the tree's own. Daughters then come from the
-            # kernel's tail, and T is read where it falls steeply.
+            # A known root can hold every rate far from the tree's own. Then the rarest splits
+            # count, daughters come from the kernel's tail, and T is read where it falls steeply.
+            narrowing, idle_below = 0, -math.inf
             reach += 2 * accuracy.widening
             table_step = min(table_step, 0.5 * 0.6**resolution / self._steepness(parameters))
         return {
@@ -107,8 +109,8 @@ class GridPlanner:
             "table_tolerance": table_tolerance,
             "step_tolerance": strictness * min(0.015, 1.5 * self._n_nodes**-0.5),
             "propagator_step": 0.75**resolution * min(max(1.8 * self._n_nodes**-0.25, 0.14), 0.2),
-            # A known root may hold every rate far from what the tree suggests.
-            "narrowing": 0.7**accuracy.widening if parameters.log_lambda0 is None else 0,
+            "idle_below": idle_below,
+            "narrowing": narrowing,
             "usual_low": low,
             "usual_high": usual_high,
             "headroom": max(usual_high - self._fastest, 3 * accuracy.stretch),

@@ -143,3 +143,7 @@ def test_a_cascade_just_below_the_crown_is_not_counted_at_the_crown():
     for _ in range(50):
         assert sampler.draw(50)
         assert sampler.curves(50)[0, 0] == 2
+
+
+def test_a_walk_that_explodes_is_not_passed_off_as_a_draw():
+    assert not sampler_for("(A:4,B:4);", 0.5, 406, 0.1, 2, 3).draw(4)

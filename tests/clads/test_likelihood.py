@@ -127,6 +127,13 @@ def test_the_tolerance_holds_where_the_root_is_far_too_fast_for_the_tree(
     assert log_likelihood(text, **model, epsilon=0) == pytest.approx(exact, abs=0.01)
 
 
+def test_the_tolerance_holds_where_the_root_is_far_too_slow_for_the_tree():
+    """Rates must climb through the kernel's tail, which two grids can cut off alike."""
+    model = {"lambda0": 1e-8, "sigma": 0.6, "alpha": 1, "epsilon": 0.9, "sampling_fraction": 0.5}
+    ours, finer = (log_likelihood(TWELVE_TIPS, **model, tolerance=limit) for limit in (0.01, 1e-5))
+    assert ours == pytest.approx(finer, abs=0.01)
+
+
 @pytest.mark.parametrize("lambda0", [100, 300])
 def test_a_likelihood_too_small_for_the_tables_is_refused(lambda0):
     with pytest.raises(dd.InputError, match="unit of time"):
@@ -140,6 +147,15 @@ def test_propagators_keep_the_far_tails_of_a_message(monkeypatch):
     model = {"lambda0": 0.02, "sigma": 0.03, "alpha": 1}
     ours = tree.diversification.log_likelihood(**model)
     assert ours == pytest.approx(pure_birth_log_likelihood(tree, **model), abs=0.01)
+
+
+def test_leaving_idle_cells_out_of_the_propagators_changes_nothing(monkeypatch):
+    parameters, forced = Parameters(0.5, math.log(0.8), 0.95, None), {"patience": 0}
+    ours, whole = (
+        averaged_over_the_root(newick(TWELVE_TIPS), 0.5, monkeypatch, parameters, **changes)[0]
+        for changes in (forced, forced | {"idle_below": -np.inf})
+    )
+    assert 0 < abs(ours - whole) < 1e-4
 
 
 def averaged_over_the_root(tree, fraction, monkeypatch, parameters, **forced):
