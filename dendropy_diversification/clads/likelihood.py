@@ -95,9 +95,12 @@ class Likelihood:
         value = self.evaluate(parameters, accuracy, rng)[0]
         if parameters.is_constant:
             return value, accuracy
-        for _ in range(FINEST):
+        change = 0.0
+        while accuracy.resolution < FINEST or change <= tolerance:
             coarse, value = value, self.evaluate(parameters, accuracy.finer(), rng)[0]
-            if abs(value - coarse) <= tolerance:
+            change, last_change = abs(value - coarse), change
+            # Errors fall about fivefold a level, so a sudden agreement may be chance.
+            if change <= tolerance and last_change <= 5 * tolerance:
                 return value, accuracy
             accuracy = accuracy.finer()
         raise InputError(
