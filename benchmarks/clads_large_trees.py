@@ -4,8 +4,10 @@
     python -m benchmarks.clads_large_trees simulated
 
 Each fit runs on one thread in a process of its own. Times leave out imports and reading the file.
-About one fit in five draws on for longer because R-hat is high by chance, so the birds' rows are
-the median of five seeds. "plants" has its polytomies resolved once, at random, before the fit;
+About one fit in five draws on for longer because R-hat is high by chance, and a shared machine's
+speed drifts, so the trees take turns and most rows are medians over seeds.
+
+"plants" has its polytomies resolved once, at random, before the fit;
 "plants_polytomies" is the file as it stands, which the fit resolves many times.
 """
 
@@ -31,7 +33,12 @@ REAL = {
     "plants": ("plants_74531.tre", 0.22),
     "plants_polytomies": ("plants_74531.tre", 0.22),
 }
-N_SEEDS = {"birds": 5, "families": 5}
+SEEDS = {
+    "birds": range(1, 6),
+    "families": range(1, 6),
+    "plants": range(2, 5),
+    "plants_polytomies": range(2, 5),
+}
 SIZES = (50, 200, 1000, 5000, 20_000, 75_000)
 # Mild enough that the rates do not explode before the largest size.
 TRUTH = {"lambda0": 0.2, "sigma": 0.15, "alpha": 0.93, "epsilon": 0.1}
@@ -88,9 +95,12 @@ def verdict(name, value, limit):
 
 
 def run_real(data, names):
-    rows = {}
-    for name in names:
-        fits = [alone(fit_real, data, name, 1 + seed) for seed in range(N_SEEDS.get(name, 1))]
+    rows, fits_of = {}, {name: [] for name in names}
+    for seed in range(1, 6):
+        for name in names:
+            if seed in SEEDS.get(name, [1]):
+                fits_of[name].append(alone(fit_real, data, name, seed))
+    for name, fits in fits_of.items():
         fits.sort(key=lambda row: row["cpu_seconds"])
         rows[name] = fits[len(fits) // 2] | {"converged": all(row["converged"] for row in fits)}
         print(name, rows[name], "of", [row["cpu_seconds"] for row in fits], flush=True)

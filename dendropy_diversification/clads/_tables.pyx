@@ -26,17 +26,20 @@ from dendropy_diversification.clads._memory cimport claim
 
 choose_avx2(True)
 
-cdef struct Solver:
-    int size
-    int margin  # points beyond each end of `unknown`, which hold the boundary values
-    double tolerance
-    Stencil kernel
-    double* decay  # over each interval
-    double* quadrature  # weights of the four nearest points, as four rows
-    double* unknown
-    double* smooth  # K applied to it
-    double* source
-    double* gain
+
+cdef extern from "table_loops.h" nogil:
+    ctypedef struct Solver:
+        int size, margin
+        double tolerance, change
+        Stencil kernel
+        double* decay
+        double* quadrature
+        double* unknown
+        double* smooth
+        double* source
+        double* gain
+
+    void integrate_once(Solver* solver, const double* hiding)
 
 
 def allow_avx2(bint allowed):
@@ -70,47 +73,19 @@ cdef void weigh_intervals(Solver* solver, const Tables* tables, double events) n
 
 cdef void iterate(Solver* solver, const double* hiding, double below, double above) noexcept nogil:
     """Solve for T given `hiding`, or for S if that is NULL, from the guess in `unknown`."""
-    cdef int size = solver.size
-    cdef double* unknown = solver.unknown
-    cdef double* source = solver.source
-    cdef double* gain = solver.gain
-    cdef const double* smooth = solver.smooth
-    cdef const double* weights = solver.quadrature
-    cdef double value, allowed
-    cdef double faint = 1e-3 * solver.tolerance * below  # smaller values need no relative accuracy
-    # A floor against denormals. It differs between grids, so a result that rests on it is noticed.
-    cdef double least = 1e-95 * solver.tolerance
     cdef bint settled = False
     cdef int i, n_rounds = 0
     for i in range(solver.margin):
-        unknown[-1 - i], unknown[size + i] = below, above
-    unknown[0] = below
+        solver.unknown[-1 - i], solver.unknown[solver.size + i] = below, above
+    solver.unknown[0] = below
     while True:
-        apply_stencil(solver.smooth, &solver.kernel, size)
+        apply_stencil(solver.smooth, &solver.kernel, solver.size)
         if settled or n_rounds * n_rounds * solver.tolerance > 10:
             return
-        if hiding == NULL:
-            for i in range(size):
-                source[i] = smooth[i] * (2 - smooth[i])
-        else:
-            for i in range(size):
-                source[i] = smooth[i] * hiding[i]
-        (source - 1)[0], source[size] = source[0], source[size - 1]
-        for i in range(size - 1):
-            value = (
-                weights[i] * source[i - 1] + weights[size + i] * source[i]
-                + weights[2 * size + i] * source[i + 1] + weights[3 * size + i] * source[i + 2]
-            )
-            gain[i] = value if value > least else least
+        integrate_once(solver, hiding)
         # Slow convergence shows as many rounds, and then small changes add up.
         n_rounds += 1
-        allowed = 4 * solver.tolerance / n_rounds
-        settled = True
-        value = below
-        for i in range(size - 1):
-            value = solver.decay[i] * value + gain[i]
-            settled &= fabs(value - unknown[i + 1]) <= allowed * (value + faint)
-            unknown[i + 1] = value
+        settled = solver.change <= 4 * solver.tolerance / n_rounds
 
 
 cdef void solve_fraction(Solver* solver, Tables* tables, int table, double epsilon) noexcept nogil:
@@ -176,7 +151,7 @@ cdef int solve_tables(
     n_transposed = tables.n_fractions * N_TRANSPOSED * transposed_size(tables)
     claim(
         &tables.memory, &tables.capacity,
-        n_values + n_transposed + 9 * size + 2 * solver.margin + 2 + 2 * n_taps,
+        n_values + n_transposed + 9 * size + 2 * solver.margin + 3 + 2 * n_taps,
     )
     tables.values = tables.memory
     tables.transposed = tables.values + n_values
@@ -185,7 +160,7 @@ cdef int solve_tables(
     solver.smooth = solver.quadrature + 4 * size
     solver.gain = solver.smooth + size
     solver.source = solver.gain + size + 1
-    solver.unknown = solver.source + size + 1 + solver.margin
+    solver.unknown = solver.source + size + 2 + solver.margin
     taps = solver.unknown + size + solver.margin
     shifts = <Py_ssize_t*> (taps + n_taps)
 

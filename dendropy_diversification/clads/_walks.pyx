@@ -16,7 +16,7 @@ from libc.string cimport memset
 from dendropy_diversification.clads._branches cimport needs_implicit_steps
 from dendropy_diversification.clads._doomed cimport give_up, is_capped
 from dendropy_diversification.clads._exact cimport add_to_path, start_path
-from dendropy_diversification.clads._grid_loops cimport whole_blocks
+from dendropy_diversification.clads._grid_loops cimport prefetch, whole_blocks
 from dendropy_diversification.clads._memory cimport claim
 from dendropy_diversification.clads._propagators cimport matrices_of, matrix_before
 from dendropy_diversification.clads._tables cimport (
@@ -132,7 +132,12 @@ cdef class Walks(UpwardPass):
         """Start at the top of a branch. A terminal one has yet to inherit its rate."""
         cdef Walk* walk = self.walks + lane
         cdef int parent = self.parent[branch]
-        self.fetch_ahead(branch + 32 if self.is_terminal else branch - 32)
+        cdef int later = min(max(branch + (48 if self.is_terminal else -48), 0), self.n_nodes - 1)
+        self.fetch_ahead(later)
+        prefetch(&self.age[later])
+        prefetch(&self.end_x[later])
+        prefetch(&self.top_cell[later])
+        prefetch(&self.bottom_cell[later])
         walk.branch, walk.start, walk.bottom = branch, self.age[parent], self.age[branch]
         walk.left, walk.leeway = walk.start - walk.bottom, 0
         self.searches.mixture[lane] = self.tables.table_weights + 4 * branch
@@ -225,7 +230,7 @@ cdef class Walks(UpwardPass):
             choices[j].kernel = self.weights + min(
                 max(first_read[j] - first, -self.n_cells_read), self.n_cells_read
             )
-            choices[j].mixture, choices[j].tilt = self.searches.mixture[lanes[j]], 1
+            choices[j].mixture = self.searches.mixture[lanes[j]]
         make_choices(
             choices, size, &self.searches.layout, n_read, self.walk_scratch, &self.generators
         )

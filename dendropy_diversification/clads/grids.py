@@ -80,7 +80,7 @@ class GridPlanner:
         kept = _fast_survival(parameters)
         # The trapezoid rule must resolve both the inheritance kernel and exp(-rate * length).
         # Where hidden splits smooth their product, the finer of the two nearly suffices.
-        power = 2 + 2 * kept
+        power = 2 + 4 * kept
         spacing = 0.9**resolution * ((1.15 * sigma) ** -power + 0.8**-power) ** (-1 / power)
         low, usual_high, high = self._window(parameters, accuracy.stretch)
         size = _BLOCK * math.ceil((high - low) / (_BLOCK * spacing))

@@ -5,7 +5,7 @@
 #include "variates.h"
 
 #define N_WALKS 64
-#define SETTLED 0.03 /* after a smaller step of Newton's, the error is about half its square */
+#define SETTLED 0.1 /* after a smaller step, the error is at most about a thousandth */
 #define LESSER(a, b) IF_LESS(a, b, a, b)
 #define GREATER(a, b) IF_LESS(a, b, b, a)
 
@@ -63,13 +63,13 @@ INLINE void gather_nearest(
                         (point[j] + k) * layout.per_point + m * layout.per_table, is_single);
 }
 
-/* Take one of Newton's steps in every search, and list those that are over. */
+/* Take one of Newton's steps, bent by the curvature, in every search, and list those that are over. */
 INLINE void advance_searches_body(Searches *RESTRICT searches, Generators *generators)
 {
     const vec zero = SPLAT(0.0), one = SPLAT(1.0), tiny = SPLAT(1e-200);
     const int size = searches->size;
-    double nearest[4][N_WALKS], share[N_WALKS], log_h[N_WALKS], slope[N_WALKS], decay[N_WALKS];
-    double moved[N_WALKS], to_spare[N_WALKS];
+    double nearest[4][N_WALKS], share[N_WALKS], log_h[N_WALKS], slope[N_WALKS], bend[N_WALKS];
+    double decay[N_WALKS], moved[N_WALKS], to_spare[N_WALKS];
     float luck[N_WALKS];
     int j, n_splitting = 0, n_ending = 0;
     if (searches->layout.is_single)
@@ -83,9 +83,10 @@ INLINE void advance_searches_body(Searches *RESTRICT searches, Generators *gener
         const vec cube = (AT(nearest[3] + j) - before) * (1.0 / 6) + 0.5 * (here - after);
         const vec linear = after - here - square - cube;
         const vec h = here + t * (linear + t * (square + t * cube));
-        AT(log_h + j) = GREATER(h, tiny);
-        AT(slope + j) = searches->per_step * (linear + t * (2.0 * square + 3.0 * t * cube))
-            / AT(log_h + j);
+        const vec scale = searches->per_step / GREATER(h, tiny);
+        const vec rise = scale * (linear + t * (2.0 * square + 3.0 * t * cube));
+        AT(log_h + j) = GREATER(h, tiny), AT(slope + j) = rise;
+        AT(bend + j) = scale * searches->per_step * (2.0 * square + 6.0 * t * cube) - rise * rise;
     }
     for (j = 0; j < size; j += LANES) AT(log_h + j) = log_of(AT(log_h + j));
     for (j = 0; j < size; j += LANES) AT(decay + j) = exp_minus(AT(searches->fall + j));
@@ -97,16 +98,19 @@ INLINE void advance_searches_body(Searches *RESTRICT searches, Generators *gener
         const vec least = IF_LESS(zero, miss, AT(searches->least_fall + j), fall);
         const vec most = IF_LESS(zero, miss, fall, AT(searches->most_fall + j));
         const vec hazard = exposure * AT(decay + j) + AT(slope + j);
-        const vec per_hazard = 1.0 / GREATER(hazard, tiny), step = -miss * per_hazard;
-        /* The first step is bent as it would be for a lineage too fast to notice h. */
-        const vec bend = exposure * per_hazard, short_step = LESSER(step, SPLAT(2.0));
-        const vec first = short_step * (1.0 + 0.5 * short_step * LESSER(bend, one));
+        const vec per_hazard = 1.0 / GREATER(hazard, tiny);
+        const vec newton = LESSER(-miss * per_hazard, SPLAT(2.0));
+        /* If the hazard changes at a steady relative pace, the step is -log(1 - lag) / pace. */
+        const vec lag = newton * (exposure * AT(decay + j) + AT(bend + j)) * per_hazard;
+        const vec mild = LESSER(GREATER(lag, -one), one);
+        const vec guess = fall + newton * (1.0 + mild * (1.0 / 2 + mild * (1.0 / 3)));
         const vec middle = 0.5 * (least + most);
-        const vec later = IF_LESS(ABS(fall + step - middle), most - middle, fall + step, middle);
-        const vec next = IF_LESS(zero, fall, later, LESSER(first, most));
+        const vec is_inside = IF_LESS(guess, most, IF_LESS(least, guess, one, zero), zero);
+        const vec next = IF_LESS(zero, is_inside, guess, middle);
         AT(searches->level + j) = level, AT(searches->fall + j) = next;
         AT(searches->least_fall + j) = least, AT(searches->most_fall + j) = most;
-        AT(moved + j) = ABS(next - fall);
+        /* A bisection is far less exact than a step of its length. */
+        AT(moved + j) = ABS(next - fall) * IF_LESS(zero, is_inside, one, SPLAT(10.0));
         AT(to_spare + j) = IF_LESS(zero, fall, zero, level + AT(searches->leeway + j) - exposure);
     }
     /* Which way each goes is a toss-up, which is quicker counted than branched on. */
@@ -124,7 +128,7 @@ typedef struct {
     const void *source; /* h[0] at the first of the four nearest points */
     const double *mixture, *kernel;
     double share; /* of the way from the second point to the third */
-    double tilt;
+    double tilt;  /* only for doubles, which are the tips' */
     int chosen; /* -1 if no cell has any chance */
 } Choice;
 
@@ -136,7 +140,7 @@ INLINE void sum_chances(double *RESTRICT sums, const Choice *choice, Layout layo
     double powers[LANES], power = 1;
     vec tilted, sum = SPLAT(0.0);
     int j, k, m;
-    for (j = 0; j < LANES; j++) powers[j] = power, power *= choice->tilt;
+    for (j = 0; j < LANES; j++) powers[j] = power, power *= layout.is_single ? 1 : choice->tilt;
     tilted = WIDENED(powers);
     for (j = 0; j < n_cells; j += LANES, tilted *= power) {
         vec chance = SPLAT(0.0);
