@@ -112,12 +112,12 @@ def test_the_tolerance_holds_where_a_cascade_runs_through_the_whole_tree(
 @pytest.mark.parametrize(
     ("text", "lambda0", "sigma", "alpha"),
     [
-        (SIX_TIPS, 10, 0.05, 0.97),
-        (SIX_TIPS, 30, 0.05, 0.95),
-        (SIX_TIPS, 30, 0.1, 0.7),
-        (TWELVE_TIPS, 10, 0.05, 0.85),
+        (SIX_TIPS, 30, 0.1, 1.05),
+        (SIX_TIPS, 50, 0.05, 0.95),
+        (TWELVE_TIPS, 10, 0.05, 0.95),
+        (TWELVE_TIPS, 30, 0.4, 0.95),
     ],
-    ids=["fast", "faster", "falling", "twelve tips"],
+    ids=["rising", "falling", "narrow kernel", "wide kernel"],
 )
 def test_the_tolerance_holds_where_the_root_is_far_too_fast_for_the_tree(
     text, lambda0, sigma, alpha
