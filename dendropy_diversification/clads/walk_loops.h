@@ -63,7 +63,7 @@ INLINE void gather_nearest(
                         (point[j] + k) * layout.per_point + m * layout.per_table, is_single);
 }
 
-/* Take one of Newton's steps, bent by the curvature, in every search, and list those that are over. */
+/* In every search take a step of Newton's, bent by the curvature. List those that are over. */
 INLINE void advance_searches_body(Searches *RESTRICT searches, Generators *generators)
 {
     const vec zero = SPLAT(0.0), one = SPLAT(1.0), tiny = SPLAT(1e-200);
