@@ -1,3 +1,3 @@
-from dendropy_diversification.clads._walks import Walks
+from dendropy_diversification.clads._hidden_splits import Walks
 
 class Quadrature(Walks): ...

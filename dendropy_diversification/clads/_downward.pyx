@@ -3,7 +3,7 @@
 Going down a branch with its rate unchanged, exp(-(1 + epsilon) rate * length) D(later) / D(now) is
 the chance of passing no hidden split. At a split the next rate is drawn in proportion to the
 inheritance kernel times D. With propagators, only the rates at a branch's two ends are drawn here.
-Its splits, and those of terminal branches, are left to `_walks.pyx`.
+Its splits, and those of terminal branches, are left to `_hidden_splits.pyx`.
 """
 
 from libc.math cimport exp, expm1, log
@@ -20,10 +20,10 @@ from dendropy_diversification.clads._branches cimport (
 from dendropy_diversification.clads._doomed cimport is_capped
 from dendropy_diversification.clads._exact cimport add_to_path, start_path
 from dendropy_diversification.clads._grid_loops cimport BLOCK, phi_functions, prefetch
+from dendropy_diversification.clads._hidden_splits cimport Walks
 from dendropy_diversification.clads._lineages cimport Extent, Lineage
 from dendropy_diversification.clads._propagators cimport Blend, blend_at, transition
 from dendropy_diversification.clads._tables cimport HIDING, table_extent, table_value
-from dendropy_diversification.clads._walks cimport Walks
 from dendropy_diversification.inference._random cimport accept, normal, uniform
 
 # The source term across one recorded step, as a quadratic in the share of the step.

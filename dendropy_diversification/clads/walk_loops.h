@@ -1,4 +1,4 @@
-/* The inner loops of `_walks.pyx`, which run over many branches at once. */
+/* The inner loops of `_hidden_splits.pyx`, which run over many branches at once. */
 #ifndef DD_WALK_LOOPS_H
 #define DD_WALK_LOOPS_H
 

@@ -10,11 +10,11 @@ import dendropy_diversification as dd
 from dendropy_diversification.clads import (
     _branches,
     _doomed,
+    _hidden_splits,
     _implicit,
     _propagators,
     _tables,
     _upward,
-    _walks,
 )
 from dendropy_diversification.clads.grids import GridPlanner
 
@@ -57,7 +57,7 @@ def force_crossing(monkeypatch, way):
 @contextmanager
 def portable_loops():
     """Run the kernels as a processor without AVX2 would."""
-    modules = (_branches, _doomed, _implicit, _propagators, _tables, _upward, _walks)
+    modules = (_branches, _doomed, _hidden_splits, _implicit, _propagators, _tables, _upward)
     if not _upward.allow_avx2(True):
         pytest.skip("this processor has only the portable loops")
     try:

@@ -119,6 +119,17 @@ def test_the_engines_agree_on_parameters_rates_and_curves(text, fraction, change
         assert_agree(*map(posterior_mean, spreads), f"spread of {name}")
 
 
+def test_resolutions_give_the_same_posterior_without_a_proposal_tilted_for_each(monkeypatch):
+    text, fits = "((A:1,B:1,C:1):1,(D:1.5,E:1.5):0.5);", []
+    for harmless in (0, math.inf):
+        monkeypatch.setattr(importance, "_HARMLESS_TILT", harmless)
+        fits.append(fit(text, 0.7, prior=dd.ClaDSPrior(**MILD), min_ess=600))
+    assert not fits[0].posterior_.equals(fits[1].posterior_)
+    for name in PARAMETERS:
+        assert_agree(*(posterior_mean(clads.posterior_[name]) for clads in fits), name)
+    assert_agree(*((clads.log_evidence_, clads.log_evidence_error_) for clads in fits))
+
+
 def test_steps_and_propagators_draw_alike_at_high_turnover(monkeypatch):
     likelihood = Likelihood(TreeData.checked(newick(TWELVE_TIPS), BY_CLADE).resolved(0), True)
     parameters, rng, means = Parameters.checked(3, 0.4, 0.9, 0.9), np.random.default_rng(1), []
