@@ -116,8 +116,10 @@ cdef class Quadrature(Walks):
         cdef int size = self.windows[branch].size
         cdef int turn, cell, chosen = top_cell
         cdef Blend blend
-        blend_at(&blend, &self.propagators, &self.tables, branch, self.span[branch])
-        blend.source += self.first_cell[branch] * (blend.stride + 1)
+        blend_at(
+            &blend, &self.propagators, &self.tables, branch, self.span[branch],
+            self.first_cell[branch],
+        )
         for turn in range(2 * size):
             cell = top_cell + (-(turn + 1) // 2 if turn % 2 else turn // 2)
             if 0 <= cell < size:

@@ -27,6 +27,7 @@ cdef extern from "grid_loops.h" nogil:
 
     void prefetch(const void* address)
     bint choose_avx2(bint allowed)
+    void cubic_weights(double t, double* weights)
     void apply_stencil(double* out, const Stencil* stencil, int size)
     void factorise(double* matrix, int size, int stride, int below, int above)
     void join(double* node, const double* right, const double* rate, int size, double* total)
@@ -54,16 +55,6 @@ cdef inline void phi_functions(double z, double* phi) noexcept nogil:
         phi[2] = (1 - phi[1]) * z
         phi[3] = (0.5 - phi[2]) * z
         phi[4] = (1.0 / 6 - phi[3]) * z
-
-
-cdef inline void cubic_weights(double t, double* weights) noexcept nogil:
-    """Lagrange weights at t for values at -1, 0, 1 and 2."""
-    cdef double inner = t * (t - 1) * (1.0 / 6)
-    cdef double outer = (t + 1) * (t - 2) * 0.5
-    weights[0] = inner * (2 - t)
-    weights[1] = outer * (t - 1)
-    weights[2] = -outer * t
-    weights[3] = inner * (t + 1)
 
 
 cdef inline void gaussian_taps(

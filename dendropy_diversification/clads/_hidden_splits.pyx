@@ -27,7 +27,7 @@ from dendropy_diversification.clads._tables cimport (
     transposed_size,
     values_of,
 )
-from dendropy_diversification.clads._variates cimport VARIATE_BLOCK, fill_uniforms
+from dendropy_diversification.clads._variates cimport fill_uniforms, whole_variates
 
 choose_avx2(True)
 
@@ -87,7 +87,7 @@ cdef class Walks(UpwardPass):
                 start_path(self, walks[fresh[j]].branch, walks[fresh[j]].rate)
             while not walks[searches.size - 1].branch:
                 searches.size -= 1
-            searches.size += -searches.size & (VARIATE_BLOCK - 1)
+            searches.size = whole_variates(searches.size)
             advance_searches(searches, &self.generators)
         return 0
 

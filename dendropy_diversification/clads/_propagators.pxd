@@ -35,7 +35,8 @@ cdef int build_propagators(
     Propagators* propagators, const Tables* tables, const Stencil* kernel, double events
 ) except -1 nogil
 cdef void blend_at(
-    Blend* blend, const Propagators* propagators, const Tables* tables, int branch, double span
+    Blend* blend, const Propagators* propagators, const Tables* tables, int branch, double span,
+    int first_cell,
 ) noexcept nogil
 
 

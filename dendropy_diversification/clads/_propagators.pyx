@@ -117,13 +117,15 @@ cdef int build_propagators(
 
 
 cdef void blend_at(
-    Blend* blend, const Propagators* propagators, const Tables* tables, int branch, double span
+    Blend* blend, const Propagators* propagators, const Tables* tables, int branch, double span,
+    int first_cell,
 ) noexcept nogil:
+    """A branch's own matrix, with its cells counted from the first of its window."""
     cdef Py_ssize_t area = propagators.size * propagators.size
     cdef double[4] cubic
     cdef double share
     cdef int k, j
-    blend.source = matrices_of(propagators, tables, branch)
+    blend.source = matrices_of(propagators, tables, branch) + first_cell * (propagators.size + 1)
     blend.source += matrix_before(propagators, span, &share)
     cubic_weights(share, cubic)
     blend.n_terms, blend.stride = 4 * tables.n_mixed, propagators.size

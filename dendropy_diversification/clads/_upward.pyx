@@ -161,8 +161,10 @@ cdef class UpwardPass(Branches):
 
     cdef void propagate(self, int node) noexcept nogil:
         cdef Blend blend
-        blend_at(&blend, &self.propagators, &self.tables, node, self.span[node])
-        blend.source += self.first_cell[node] * (blend.stride + 1)
+        blend_at(
+            &blend, &self.propagators, &self.tables, node, self.span[node],
+            self.first_cell[node],
+        )
         apply_blend(top_of(self, node), &blend, bottom_of(self, node), self.windows[node].size)
 
     cdef double climb(self, double allowed_steps) except? -1 nogil:

@@ -5,7 +5,6 @@ from numpy.random cimport bitgen_t
 cdef extern from "variates.h" nogil:
     enum:
         N_GENERATORS
-        VARIATE_BLOCK
 
     ctypedef struct Generators:
         uint64_t* a
@@ -13,6 +12,7 @@ cdef extern from "variates.h" nogil:
         uint64_t* c
         uint64_t* counter
 
+    int whole_variates(int size)
     void fill_uniforms(Generators* generators, float* out, int size)
 
 

@@ -9,6 +9,14 @@
 #define NEGLIGIBLE 1e-120
 #define FLUSHED(a) IF_LESS(a, SPLAT(NEGLIGIBLE), SPLAT(0.0), a)
 
+/* Lagrange weights at t for values at -1, 0, 1 and 2. */
+INLINE void cubic_weights(double t, double *weights)
+{
+    const double inner = t * (t - 1) * (1.0 / 6), outer = (t + 1) * (t - 2) * 0.5;
+    weights[0] = inner * (2 - t), weights[1] = outer * (t - 1);
+    weights[2] = -outer * t, weights[3] = inner * (t + 1);
+}
+
 /* Shifted copies of an array, weighted and added: a convolution, or an interpolation. */
 typedef struct {
     const double *source;
@@ -143,7 +151,7 @@ INLINE void take_step_body(Step *step)
         vec crowding = 0.25 * u * AT(step->hiding[1] + j);
         vec gamma = AT(step->hiding[1] + j) / (1.0 + crowding * crowding);
         vec y = 0.5 * u * (events - gamma), inverse = 1.0 / y;
-        vec p0 = exp_minus(IF_LESS(y, SPLAT(150.0), y, SPLAT(150.0)));
+        vec p0 = exp_minus(LESSER(y, SPLAT(150.0)));
         vec s3 = 1.0 / 6 - y * (1.0 / 24 - y * (1.0 / 120 - y * (1.0 / 720)));
         vec s2 = 0.5 - y * s3, s1 = 1.0 - y * s2;
         vec l1 = (1.0 - p0) * inverse, l2 = (1.0 - l1) * inverse, l3 = (0.5 - l2) * inverse;
@@ -187,7 +195,7 @@ INLINE void take_step_body(Step *step)
         vec relevance = 1.0 / (1.0 + speed * speed) + AT(step->lingering + j);
         value = FLUSHED(value);
         vec behind = AT(rate + j) * (0.25 * u_scale * events);
-        behind = IF_LESS(behind, SPLAT(step->memory), behind, SPLAT(step->memory));
+        behind = LESSER(behind, SPLAT(step->memory));
         error += relevance * AT(full1 + j)
             * (ABS(bend) + (1.0 + behind) * ABS(AT(rest2 + j) - AT(rest1 + j)));
         mass += relevance * value;

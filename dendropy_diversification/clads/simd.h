@@ -87,6 +87,8 @@ INLINE int lowest_bit(uint64_t word)
 #endif
 
 #define AT(pointer) (*(vec *)(pointer))
+#define LESSER(a, b) IF_LESS(a, b, a, b)
+#define GREATER(a, b) IF_LESS(a, b, b, a)
 
 static int use_avx2 = 0;
 

@@ -40,7 +40,7 @@ INLINE void integrate_once_body(Solver *solver, const double *hiding)
             + AT(weights + size + i) * AT(source + i)
             + AT(weights + 2 * size + i) * AT(source + i + 1)
             + AT(weights + 3 * size + i) * AT(source + i + 2);
-        AT(gain + i) = IF_LESS(least, sum, sum, least);
+        AT(gain + i) = GREATER(least, sum);
     }
     /* Two intervals at a time halves the chain of waits. The old source is free for the result. */
     for (i = 0; i < size; i += 2) {
@@ -49,7 +49,7 @@ INLINE void integrate_once_body(Solver *solver, const double *hiding)
     }
     for (i = 0; i < size; i += LANES) {
         const vec change = ABS(AT(source + i) - AT(unknown + i)) / (AT(source + i) + faint);
-        most = IF_LESS(most, change, change, most);
+        most = GREATER(most, change);
         AT(unknown + i) = AT(source + i);
     }
     AT(changes) = most;

@@ -2,12 +2,11 @@
 #ifndef DD_WALK_LOOPS_H
 #define DD_WALK_LOOPS_H
 
+#include "grid_loops.h"
 #include "variates.h"
 
 #define N_WALKS 64
 #define SETTLED 0.1 /* after a smaller step, the error is at most about a thousandth */
-#define LESSER(a, b) IF_LESS(a, b, a, b)
-#define GREATER(a, b) IF_LESS(a, b, b, a)
 
 /* How h is stored: at even steps in log time, in one table for each of a few fractions. */
 typedef struct {
@@ -135,11 +134,10 @@ typedef struct {
 /* Any order of the cells will do, so their chances are summed lane by lane. */
 INLINE void sum_chances(double *RESTRICT sums, const Choice *choice, Layout layout, int n_cells)
 {
-    const double t = choice->share, inner = t * (t - 1) * (1.0 / 6), outer = (t + 1) * (t - 2) / 2;
-    const double cubic[4] = {inner * (2 - t), outer * (t - 1), -outer * t, inner * (t + 1)};
-    double powers[LANES], power = 1;
+    double cubic[4], powers[LANES], power = 1;
     vec tilted, sum = SPLAT(0.0);
     int j, k, m;
+    cubic_weights(choice->share, cubic);
     for (j = 0; j < LANES; j++) powers[j] = power, power *= layout.is_single ? 1 : choice->tilt;
     tilted = WIDENED(powers);
     for (j = 0; j < n_cells; j += LANES, tilted *= power) {
