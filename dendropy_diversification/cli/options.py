@@ -65,6 +65,26 @@ def count_or_share(text: str) -> float:
     return int(text) if text.isdigit() else float(text)
 
 
+def _covariates(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> list[Path | dict[str, Path]] | None:
+    """Each NAME=FILE or FILE, as ``covariates=`` takes them."""
+    sources: list[Path | dict[str, Path]] = []
+    for text in given:
+        name, named, file = text.partition("=")
+        sources.append({name: Path(file)} if named and not Path(text).exists() else Path(text))
+    return sources or None
+
+
+covariates = click.option(
+    "--covariate",
+    "covariates",
+    multiple=True,
+    callback=_covariates,
+    metavar="NAME=FILE",
+    help="A curve through time: a table of ages and values. NAME picks among several columns; "
+    "a FILE alone gives them all. Repeat it for more.",
+)
 min_fossil_age = click.option(
     "--min-fossil-age",
     type=float,

@@ -22,7 +22,6 @@ from dendropy_diversification.fbd.saving import pack_model, unpack_model
 from dendropy_diversification.fbd.sources import RecordSource, is_tree, to_record
 from dendropy_diversification.fbd.window import Age, is_list_of_living, taxon_status
 from dendropy_diversification.fossils.record import FossilRecord
-from dendropy_diversification.fossils.units import check_unit
 from dendropy_diversification.inference.estimator import (
     BayesianEstimator,
     Data,
@@ -40,6 +39,7 @@ from dendropy_diversification.inference.runtime.streams import (
     resolve_seed,
     stream,
 )
+from dendropy_diversification.io.units import check_unit
 from dendropy_diversification.trees.building import BuiltTree, build_tree
 from dendropy_diversification.trees.dating import node_ages
 from dendropy_diversification.trees.flat import FlatTree

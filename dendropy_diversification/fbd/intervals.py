@@ -9,7 +9,7 @@ import pandas as pd
 
 from dendropy_diversification.errors import InputError, check_choice, check_number, name_some
 from dendropy_diversification.fossils.timescale import ICS_VERSION, RANKS, ics_intervals
-from dendropy_diversification.fossils.units import convert_ages
+from dendropy_diversification.io.units import convert_ages
 
 IntervalTable: TypeAlias = pd.DataFrame | Mapping[str, Sequence[float] | Sequence[str]]
 IntervalSetting: TypeAlias = str | Iterable[float] | IntervalTable | None

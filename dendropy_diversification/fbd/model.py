@@ -29,7 +29,7 @@ from dendropy_diversification.fbd.window import (
     unknown_status,
 )
 from dendropy_diversification.fossils.record import SAMPLING_SCHEMES, FossilRecord
-from dendropy_diversification.fossils.units import convert_ages
+from dendropy_diversification.io.units import convert_ages
 from dendropy_diversification.trees.flat import FlatTree
 
 CONDITIONS = ("sampling", "none")

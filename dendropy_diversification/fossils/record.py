@@ -8,8 +8,8 @@ import pandas as pd
 
 from dendropy_diversification.errors import InputError, check_choice, check_number, name_some
 from dendropy_diversification.fossils.packing import pack, pack_json, storable, unpack, unpack_json
-from dendropy_diversification.fossils.units import check_unit
 from dendropy_diversification.io.tables import MISSING, as_labels, name_key, name_rows
+from dendropy_diversification.io.units import check_unit
 
 SAMPLING_SCHEMES = ("occurrences", "ranges", "presence")
 COLUMNS = ("taxon", "min_age", "max_age", "extant", "collection")

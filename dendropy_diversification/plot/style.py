@@ -19,7 +19,7 @@ from dendropy_diversification.errors import InputError
 from dendropy_diversification.fbd.estimator import FBDRangeEstimator
 from dendropy_diversification.fbd.model import unit_if_known
 from dendropy_diversification.fossils.record import FossilRecord
-from dendropy_diversification.fossils.units import check_unit
+from dendropy_diversification.io.units import check_unit
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 BLUE, SKY, ORANGE, VERMILION, GREEN = "#0072B2", "#56B4E9", "#E69F00", "#D55E00", "#009E73"

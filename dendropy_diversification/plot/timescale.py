@@ -13,7 +13,7 @@ from matplotlib.transforms import IdentityTransform
 
 from dendropy_diversification.errors import suggests_keywords
 from dendropy_diversification.fossils.timescale import ics_intervals
-from dendropy_diversification.fossils.units import YEARS, check_unit, convert_ages
+from dendropy_diversification.io.units import YEARS, check_unit, convert_ages
 from dendropy_diversification.plot.style import INK, age_label, size_in_points
 
 _ROW_POINTS = 11

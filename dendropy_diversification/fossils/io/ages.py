@@ -10,8 +10,8 @@ from dendropy_diversification.fossils.io.sources import TIME_LEVELS
 from dendropy_diversification.fossils.io.stated_units import ages_in
 from dendropy_diversification.fossils.record import Aside
 from dendropy_diversification.fossils.timescale import is_present
-from dendropy_diversification.fossils.units import convert_ages
 from dendropy_diversification.io.tables import MISSING, is_number, name_rows
+from dendropy_diversification.io.units import convert_ages
 
 DROP_REMEDY = "or pass drop_invalid=True to leave such rows out"
 

@@ -35,9 +35,9 @@ from dendropy_diversification.fossils.record import (
     refuse,
 )
 from dendropy_diversification.fossils.timescale import interval_bounds
-from dendropy_diversification.fossils.units import SPELLINGS, convert_ages
 from dendropy_diversification.io.files import FilePath
 from dendropy_diversification.io.tables import Table, as_labels, map_distinct, name_key, name_rows
+from dendropy_diversification.io.units import SPELLINGS, convert_ages
 
 # Fewer cells like "Aptian-Albian" than this are poorly dated finds, not a list of ranges.
 _SPANS_OF_A_LIST = 5

@@ -16,8 +16,8 @@ from dendropy_diversification.fossils.io.sources import (
     find_source,
 )
 from dendropy_diversification.fossils.timescale import is_present
-from dendropy_diversification.fossils.units import SPELLINGS
 from dendropy_diversification.io.tables import SPREADSHEET_ERRORS, Table, as_labels, name_key
+from dendropy_diversification.io.units import SPELLINGS
 
 HIGHER_RANKS = ("phylum", "class", "order", "family")
 LINEAGE = ("kingdom", *HIGHER_RANKS)

@@ -14,9 +14,9 @@ from dendropy_diversification.fossils.io.columns import KNOWN_HEADINGS, Columns,
 from dendropy_diversification.fossils.io.stated_units import ages_in
 from dendropy_diversification.fossils.record import Aside
 from dendropy_diversification.fossils.timescale import ICS_VERSION, interval_bounds
-from dendropy_diversification.fossils.units import SPELLINGS, convert_ages
 from dendropy_diversification.io.files import FilePath
 from dendropy_diversification.io.tables import Table, name_key, read_table
+from dendropy_diversification.io.units import SPELLINGS, convert_ages
 
 Bins: TypeAlias = Mapping[str, tuple[float, float] | str] | pd.DataFrame | FilePath
 BINS_REMEDY = (

@@ -7,8 +7,8 @@ from dendropy_diversification.fossils.io.columns import Columns
 from dendropy_diversification.fossils.io.sources import REPLACED
 from dendropy_diversification.fossils.record import Aside
 from dendropy_diversification.fossils.timescale import interval_bounds
-from dendropy_diversification.fossils.units import convert_ages
 from dendropy_diversification.io.tables import is_number, name_key
+from dendropy_diversification.io.units import convert_ages
 
 # The database's numbers for the units of the ICS chart: runs of names, from the number given.
 _RUNS = {

@@ -29,9 +29,9 @@ from dendropy_diversification.fossils.record import (
     FossilRecord,
     check_length,
 )
-from dendropy_diversification.fossils.units import YEARS, check_unit, convert_ages
 from dendropy_diversification.io.files import FilePath
 from dendropy_diversification.io.tables import Table, name_key, name_rows, read_table
+from dendropy_diversification.io.units import YEARS, check_unit, convert_ages
 
 _DOCUMENTED = ("taxon", "min_age", "max_age")
 _NAMING = {"taxon", "genus", "species"}

@@ -8,13 +8,9 @@ import pandas as pd
 from dendropy_diversification.errors import InputError
 from dendropy_diversification.fossils.io.columns import HEADING_UNITS, NUMERIC_AGES, Columns
 from dendropy_diversification.fossils.record import Aside
-from dendropy_diversification.fossils.units import SPELLINGS, YEARS, convert_ages
 from dendropy_diversification.io.tables import name_key, name_rows
+from dendropy_diversification.io.units import SPELLINGS, YEARS, convert_ages, named_unit
 
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_UNIT_WORDS = {**SPELLINGS, "million": "Ma", "millions": "Ma", "thousand": "ka", "thousands": "ka"}
-_MULTIPLES = {r"10\^6|10⁶|1e6": "million", r"10\^3|10³|1e3|1,?000": "thousand"}
-_OTHER_SCALES = frozenset({"ga", "gyr", "gya", "ad", "bc", "bce", "ce"})
 _TITLE = re.compile(r"(?:\bages?\b[^.]{0,20}?(?:\bin |\()|\bunits?[:=] ?)([\w ]{2,30})", re.I)
 _AGE_OF_EARTH = 4567
 _CONVERT = "Convert them to Ma, ka or years before the present"
@@ -22,16 +18,7 @@ _CONVERT = "Convert them to Ma, ka or years before the present"
 
 def unit_in(text: str) -> str | None:
     """Return the unit that a heading or a cell states, or the other scale that it names."""
-    if unit := HEADING_UNITS.get(name_key(text)) or SPELLINGS.get(name_key(text)):
-        return unit
-    for multiple, word in _MULTIPLES.items():
-        text = re.sub(rf"(?<![\d.,])(?:{multiple})s?(?=\W*(?:of )?(?:cal\W*)?y)", f" {word} ", text)
-    words = {word.casefold() for word in _WORDS.findall(text)} - {"my"}
-    # In "ka BP" and "million years" the larger unit is meant.
-    units = sorted(
-        {_UNIT_WORDS[word] for word in words & _UNIT_WORDS.keys()}, key=YEARS.__getitem__
-    )
-    return min(words & _OTHER_SCALES, default=units[-1] if units else None)
+    return HEADING_UNITS.get(name_key(text)) or named_unit(text)
 
 
 def stated_unit(columns: Columns, role: str) -> str | None:
