@@ -11,6 +11,7 @@ import dendropy_diversification as dd
 from dendropy_diversification.clads import fixed
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.histories._lineages import Fate
+from dendropy_diversification.clads.histories.draws import rounded
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.quadrature.grids import Accuracy
 from dendropy_diversification.clads.quadrature.likelihood import Likelihood
@@ -147,3 +148,11 @@ def test_a_cascade_just_below_the_crown_is_not_counted_at_the_crown():
 
 def test_a_walk_that_explodes_is_not_passed_off_as_a_draw():
     assert not sampler_for("(A:4,B:4);", 0.5, 406, 0.1, 2, 3).draw(4)
+
+
+@pytest.mark.parametrize(("sigma", "error"), [(5, 0.002), (0.3, 0.0015), (1e-3, 5e-6), (0, 0)])
+def test_rounding_of_rates_is_slight_and_unbiased(sigma, error):
+    rates = np.exp(np.random.default_rng(1).uniform(-85, 85, 10_000)).astype(np.float32)
+    changes = rounded(rates, sigma).astype(float) / rates - 1
+    assert error / 4 <= np.abs(changes).max() <= error
+    assert abs(changes.mean()) <= error / 30

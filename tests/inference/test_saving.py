@@ -88,9 +88,19 @@ def test_files_of_the_first_format_still_open(name, variable, n_tips):
         assert list(fit.trees_.index) == [0, 1, 2]
 
 
+def test_rounded_rates_take_under_half_their_size(tmp_path):
+    fit = dd.ClaDSEstimator(random_state=1, n_jobs=1).fit(dd.datasets.load_tree(), 0.8)
+    fit.save(tmp_path / "fit.nc")
+    with h5py.File(tmp_path / "fit.nc") as file:
+        stored = file["posterior/branch_rate"].id.get_storage_size()
+    assert stored < fit.posterior_["branch_rate"].nbytes / 2
+
+
 def test_truncated_and_damaged_files_are_refused(saved):
     whole = saved.read_bytes()
-    at = whole.index(reference("quadrature").posterior_["sigma"].values.tobytes())
+    with h5py.File(saved) as file:
+        chunk = file["posterior/sigma"].id.get_chunk_info(0)
+    at = chunk.byte_offset + chunk.size // 2
     flipped = whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
     for contents in (b"", b"#NEXUS", whole[:500], whole[:-1], flipped):
         saved.write_bytes(contents)

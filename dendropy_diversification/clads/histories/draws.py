@@ -22,6 +22,15 @@ _DIMENSION_OF = {
     "mean_rate": "age",
 }
 VARIABLES = (*PARAMETERS, *_DIMENSION_OF)  # of ``posterior_``
+_FEWEST_BITS, _SINGLE_BITS = 8, 23  # after the first
+
+
+def rounded(rates: np.ndarray, sigma: float) -> np.ndarray:
+    """To within 0.2% and within sigma / 200. The digits beyond are noise, and fill files."""
+    n_bits = math.ceil(-math.log2(sigma / 100)) if sigma else _SINGLE_BITS
+    unit = 2 ** (_SINGLE_BITS - min(max(n_bits, _FEWEST_BITS), _SINGLE_BITS))
+    bits = rates.astype(np.float32, copy=False).view(np.int32)
+    return ((bits + unit // 2) & -unit).view(np.float32)
 
 
 class Observer:
@@ -68,7 +77,11 @@ class Observer:
         at_start, at_end = sampler.rates()
         values = (sigma, math.exp(drift), epsilon, sampler.lambda0, math.exp(drift + sigma**2 / 2))
         rates = at_start.take(self._branches), at_end.take(self._tips)
-        return *values, *rates, *sampler.curves(self._n_time_slices)
+        return (
+            *values,
+            *(rounded(each, sigma) for each in rates),
+            *sampler.curves(self._n_time_slices),
+        )
 
 
 def by_name(draw: np.ndarray) -> Draws:

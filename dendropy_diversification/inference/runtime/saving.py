@@ -5,6 +5,7 @@ root's attributes the format version and, as JSON, the settings, the seed and th
 """
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from dendropy_diversification.inference.runtime.checkpoints import replacing
 FORMAT_VERSION = 2
 _LIBRARY = "dendropy-diversification"
 _ESTIMATORS = ("ClaDSEstimator", "FBDRangeEstimator")
+_CHUNK_VALUES = 2**18  # HDF5's own choice is smaller, and compresses a tenth worse
 
 
 class SavedFit(NamedTuple):
@@ -29,6 +31,16 @@ class SavedFit(NamedTuple):
     data: dict[str, np.ndarray]
     posterior: xr.Dataset
     results: dict[str, Any]
+
+
+def _encoding(shape: tuple[int, ...]) -> dict[str, object]:
+    """Lossless compression. With checksums, a damaged file cannot load as other numbers."""
+    chunk: list[int] = []
+    for size in reversed(shape):
+        n_pieces = math.ceil(size * math.prod(chunk) / _CHUNK_VALUES)
+        chunk.insert(0, math.ceil(size / n_pieces))
+    filters = {"shuffle": True, "zlib": True, "complevel": 1, "fletcher32": True}
+    return filters | {"chunksizes": tuple(chunk)}
 
 
 def write_fit(fit: SavedFit, path: str | os.PathLike[str]) -> None:
@@ -49,10 +61,9 @@ def write_fit(fit: SavedFit, path: str | os.PathLike[str]) -> None:
         "posterior": fit.posterior,
         "constant_data": xr.Dataset(data),
     }
-    # With checksums, a damaged file cannot load as other numbers.
     encoding = {
         f"/{group}": {
-            name: {"fletcher32": True}
+            name: _encoding(values.shape)
             for name, values in groups[group].data_vars.items()
             if values.ndim and values.size
         }
