@@ -6,21 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from dendropy_diversification.clads import fixed, outputs
 from dendropy_diversification.clads.augmentation.engine import Augmentation
 from dendropy_diversification.clads.data import TreeData
-from dendropy_diversification.clads.histories.draws import (
-    VARIABLES,
-    Observer,
-    parameter_draws,
-    to_posterior,
+from dendropy_diversification.clads.histories.draws import parameter_draws
+from dendropy_diversification.clads.other_trees import (
+    fitted_fractions,
+    log_mean_likelihood,
+    rates_of,
 )
-from dendropy_diversification.clads.histories.estimates import LUCK, estimate, stored_estimates
-from dendropy_diversification.clads.other_trees import fitted_fractions
 from dendropy_diversification.clads.parameters import CONDITIONS, LARGEST_SIGMA, PARAMETERS
 from dendropy_diversification.clads.priors import ClaDSPrior, Prior, prepare_prior
 from dendropy_diversification.clads.quadrature.engine import ImportanceSampling
@@ -39,7 +36,6 @@ from dendropy_diversification.inference.estimator import (
 )
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import RandomState, resolve_seed, stream
-from dendropy_diversification.inference.samplers.importance import arrange
 from dendropy_diversification.trees.building import OUTPUTS, BuiltTree, annotate, build_tree
 from dendropy_diversification.trees.flat import FlatTree
 from dendropy_diversification.trees.io.clades import CladeGiven
@@ -265,12 +261,11 @@ class ClaDSEstimator(Questions, BayesianEstimator):
         check_is_fitted(self)
         given = tree_or_set(tree, None)
         trees = [given] if isinstance(given, FlatTree) else map(given.__getitem__, given.after())
-        draws, survival = (
-            parameter_draws(self.posterior_),
-            self.settings_["condition"] == "survival",
-        )
+        survival = self.settings_["condition"] == "survival"
         others = (self._other(each, sampling_fraction) for each in trees)
-        scores = [fixed.log_mean_likelihood(data, draws, survival, self.seed_) for data in others]
+        scores = [
+            log_mean_likelihood(data, self.posterior_, survival, self.seed_) for data in others
+        ]
         return float(np.mean(scores))
 
     def tip_rates(self) -> pd.DataFrame:
@@ -450,7 +445,7 @@ class ClaDSEstimator(Questions, BayesianEstimator):
         data, posterior = self._tree, self.posterior_
         if tree is not None:
             data = self._other(tree, sampling_fraction)
-            posterior = self._rates_of(data)
+            posterior = rates_of(data, posterior, self.settings_["min_ess"], self.seed_)
         elif not (
             sampling_fraction is None or data.is_same_as(self._other(data.flat, sampling_fraction))
         ):
@@ -473,24 +468,6 @@ class ClaDSEstimator(Questions, BayesianEstimator):
             support = posterior["clade_support"].values
             annotations["clade_support"] = np.r_[np.ones(data.branches[0]), support]
         return annotate(data.flat, annotations, provenance)
-
-    def _rates_of(self, data: TreeData) -> xr.Dataset:
-        draws = parameter_draws(self.posterior_)
-        observed = [
-            draw
-            for _, sampler, tree in fixed.condition_on_each(data, draws, False, self.seed_)
-            if sampler is not None and (draw := Observer(data, tree, 1).draw(sampler)) is not None
-        ]
-        if len(observed) < 0.9 * len(draws):
-            raise InputError(
-                "The fitted parameters are far from any that fit this tree. "
-                "Check that both trees have the same unit of time."
-            )
-        arranged = arrange([np.array(observed)], 1, VARIABLES)
-        if (fitted := stored_estimates(self.posterior_)) is None:
-            return to_posterior(arranged, data, None)
-        luck = [draw[LUCK] for draw in observed]
-        return to_posterior(arranged, data, estimate(arranged, data, luck, root=fitted.root))
 
 
 def _prior_for(data: TreeData, settings: dict[str, Any]) -> Prior:

@@ -1,9 +1,7 @@
 """A tree under known parameters: its likelihood, and complete trees drawn for it."""
 
 import math
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from collections.abc import Callable, Sequence
 
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.histories._exact import ExactSampler
@@ -52,27 +50,31 @@ def log_likelihood(
     return value
 
 
-def condition_on_each(
+def conditioner(
     data: TreeData, draws: Sequence[Parameters], survival: bool, seed: int
-) -> Iterator[tuple[float, ExactSampler | None, BinaryTree]]:
-    """For each set of parameters: the log likelihood, a sampler to draw from, and its tree.
+) -> Callable[[int], tuple[float, ExactSampler | None, BinaryTree]]:
+    """From an index of `draws` to the log likelihood, a sampler to draw from, and its tree.
 
     Polytomies are resolved anew each time. There is no sampler where the likelihood is 0.
     """
     draws = [_on_grid(parameters) for parameters in draws]
-    likelihood = Likelihood(data.resolved(seed), survival)
+    first = Likelihood(data.resolved(seed), survival)
     # The grid's error grows with sigma and epsilon, so it is set at a demanding draw.
     by_demand = sorted(draws, key=lambda parameters: parameters.sigma * (0.1 + parameters.epsilon))
     demanding = by_demand[int(0.9 * len(draws))]
     tolerance = max(_DRAW_TOLERANCE, 2e-5 * len(data.flat.tips))
-    accuracy: Accuracy = likelihood.refine(demanding, tolerance)[1]
-    for index, parameters in enumerate(draws):
+    accuracy: Accuracy = first.refine(demanding, tolerance)[1]
+
+    def condition_on(index: int) -> tuple[float, ExactSampler | None, BinaryTree]:
+        likelihood = first
         if data.has_polytomies:
             likelihood = Likelihood(data.resolved(seed, index), survival)
         value, sampler = likelihood.evaluate(
-            parameters, accuracy, stream(seed, Stream.KNOWN_PARAMETERS, index)
+            draws[index], accuracy, stream(seed, Stream.KNOWN_PARAMETERS, index)
         )
-        yield value, sampler if value > -math.inf else None, likelihood.tree
+        return value, sampler if value > -math.inf else None, likelihood.tree
+
+    return condition_on
 
 
 def drawn(sampler: ExactSampler | None) -> ExactSampler:
@@ -89,12 +91,5 @@ def augment(data: TreeData, draws: Sequence[Parameters], seed: int, output: str)
     """One complete tree for each set of parameters."""
     return [
         complete_tree_of(drawn(sampler).lineages(), data, tree, output)
-        for _, sampler, tree in condition_on_each(data, draws, False, seed)
+        for _, sampler, tree in map(conditioner(data, draws, False, seed), range(len(draws)))
     ]
-
-
-def log_mean_likelihood(
-    data: TreeData, draws: Sequence[Parameters], survival: bool, seed: int
-) -> float:
-    values = [value for value, _, _ in condition_on_each(data, draws, survival, seed)]
-    return float(np.logaddexp.reduce(values) - math.log(len(values)))

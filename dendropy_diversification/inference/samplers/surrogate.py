@@ -64,7 +64,7 @@ def find_peak(log_density: LogDensity, start: np.ndarray, scale: float = 0.1) ->
     return frame
 
 
-def _quadratic_terms(white: np.ndarray) -> np.ndarray:
+def quadratic_terms(white: np.ndarray) -> np.ndarray:
     rows, columns = np.triu_indices(white.shape[1])
     return np.column_stack([np.ones(len(white)), white, white[:, rows] * white[:, columns]])
 
@@ -107,7 +107,7 @@ class _Surface:
 
     def _terms(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         features, log_prior = self._features(points)
-        return _quadratic_terms((features - self._centre) / self._spread), log_prior
+        return quadratic_terms((features - self._centre) / self._spread), log_prior
 
     def __call__(self, white: np.ndarray, hope: float = 0) -> np.ndarray:
         """`hope` raises the estimate between the knots: too low costs more than too high."""
