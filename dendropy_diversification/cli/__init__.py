@@ -1,5 +1,8 @@
 """The ``dendropy-diversification`` command. Heavy imports wait until a command runs."""
 
+import atexit
+import gc
+
 import click
 
 from dendropy_diversification import __version__
@@ -31,3 +34,6 @@ def main() -> None:
       5    results were written, but some trees of a set were left out
       130  stopped by Ctrl-C (143 by SIGTERM); the same command resumes
     """
+    # Searching the libraries' objects for cycles, as they load and at exit, slows short runs.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

@@ -25,18 +25,18 @@ def storable(frame: pd.DataFrame) -> pd.DataFrame:
     names = pd.Index([str(name) for name in frame.columns], dtype=object)
     if names.has_duplicates:
         raise InputError(f"More than one column is named {name_some(names[names.duplicated()])}.")
-    columns = {name: _storable(frame.iloc[:, at]) for at, name in enumerate(names)}
-    return pd.DataFrame(columns, pd.RangeIndex(len(frame)), copy=False)
+    frame = frame.set_axis(list(names), axis=1).reset_index(drop=True)
+    for name, dtype in frame.dtypes.items():
+        if dtype.kind not in "biuf":
+            if dtype != np.dtype(object) or not _is_text(frame[name].to_numpy()):
+                frame[name] = frame[name].astype(object).map(str, na_action="ignore").astype(object)
+        elif not isinstance(dtype, np.dtype):
+            frame[name] = frame[name].to_numpy(float, na_value=np.nan)
+    return frame
 
 
-def _storable(values: pd.Series) -> pd.Series:
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
-        return values.reset_index(drop=True)
-    if values.dtype.kind in "biuf":
-        return pd.Series(values.to_numpy(float, na_value=np.nan))
-    if values.dtype == object and pd.api.types.infer_dtype(values) == "string":
-        return values.reset_index(drop=True)
-    return values.astype(object).map(str, na_action="ignore").astype(object).reset_index(drop=True)
+def _is_text(values: np.ndarray) -> bool:
+    return pd.api.types.infer_dtype(values) == "string"
 
 
 def pack(name: str, frame: pd.DataFrame) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """Reading a user's file, plain or compressed, within a size limit."""
 
 import codecs
+import io
 import os
 import zipfile
 from collections.abc import Iterator
@@ -110,7 +111,7 @@ def read_text(path: FilePath, *, encoding: str | None = None, errors: str = "str
         ) from None
     if "\0" in text:
         raise _not_text(path)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
 
 
 def _not_text(path: FilePath) -> InputError:

@@ -15,7 +15,8 @@ SAMPLE_ROWS = 300
 _PUNCTUATION = re.compile(r"[\W_]+")
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"\d+,\d+")
-_QUOTED = re.compile(r"""(?<![^\s,;|])"(?:[^"]++|"")*+"(?![^\s,;|])""")
+_ANY_SEPARATOR = re.compile(r"[\s,;|]")
+_QUOTED = re.compile(r'"(?<![^\s,;|]")(?:[^"]++|"")*+"(?![^\s,;|])')
 _OPEN_QUOTE = re.compile(r"""(?<![^\t]) *+"(?:[^"\t]++|"")*+(?![^\t])""")
 # Not #1, or a spreadsheet's #NAME?
 _COMMENT = re.compile(r"#(?![0-9]|N/[ADB]|NV$|[¡¿]?[A-ZÜ/0]+[!?])")
@@ -36,7 +37,7 @@ def is_number(cell: str) -> bool:
 
 def filled_cells(cells: Iterable[str]) -> list[str]:
     """Return the cells that are not empty, stripped."""
-    return [cell.strip() for cell in cells if cell.strip()]
+    return list(filter(None, map(str.strip, cells)))
 
 
 def split_rows(path: FilePath, lines: list[str], separator: str) -> Iterator[Row]:
@@ -96,7 +97,7 @@ def choose_separator(
     """Take the first separator that gives a known header, else the first that splits evenly."""
     top = list(islice(filter(str.strip, lines), SAMPLE_ROWS))
     # What is inside quotes says nothing about the separator.
-    top = _QUOTED.sub(lambda cell: re.sub(r"[\s,;|]", "_", cell[0]), "\n".join(top)).split("\n")
+    top = _QUOTED.sub(lambda cell: _ANY_SEPARATOR.sub("_", cell[0]), "\n".join(top)).split("\n")
     words = [word for line in top[len(top) // 2 :] for word in line.split() if "," in word]
     only_decimals = all(_DECIMAL_COMMA.fullmatch(word) for word in words)
     evenness = {}
@@ -129,16 +130,14 @@ def known_header(sample: list[Row], headings: Collection[str]) -> int | None:
     """Find the row with the most known headings, among those as wide as the table."""
     if not headings or not sample:
         return None
-    widths = [len(filled_cells(cells)) for _, cells in sample]
     best, most = None, (0, 0)
     for position, (_, cells) in enumerate(sample):
-        below = widths[position + 1 : position + 6] or [0]
-        if widths[position] < 2 or 2 * widths[position] <= min(below):
-            continue
-        if name_key(cells[0]) in headings or not any(map(is_number, cells)):
+        if len(cells) > 1 and (name_key(cells[0]) in headings or not any(map(is_number, cells))):
             score = (len(set(map(name_key, cells)).intersection(headings)), -is_comment(cells))
             if score[0] and score > most:
-                best, most = position, score
+                own, *below = (len(filled_cells(row)) for _, row in sample[position : position + 6])
+                if own > 1 and 2 * own > min(below, default=0):
+                    best, most = position, score
     return best
 
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from dendropy_diversification.collector import collector_paused
 from dendropy_diversification.errors import InputError, check_choice, name_some
 from dendropy_diversification.io.files import (
     ENCODING_REMEDY,
@@ -189,6 +190,7 @@ class Table:
         )
 
 
+@collector_paused()
 def read_table(
     path: FilePath,
     *,

@@ -55,8 +55,24 @@ def posterior(
     'Initial rate λ₀ (per Myr)'
     """
     style.check_fit(fit, ClaDSEstimator, FBDRangeEstimator)
+    return draw_posterior(fit, prior_draws(fit), name, ax, interval, legend, time_unit)
+
+
+def prior_draws(fit: Fit) -> pd.DataFrame:
+    return fit.sample_prior(_PRIOR_VALUES // min(fit.posterior_.sizes.get("interval", 1), 50))
+
+
+def draw_posterior(
+    fit: Fit,
+    priors: pd.DataFrame,
+    name: str,
+    ax: Axes | None,
+    interval: str | None,
+    legend: bool,
+    time_unit: str | None,
+) -> Axes:
+    """`posterior`, with the `prior_draws` that several panels can share."""
     n_intervals = fit.posterior_.sizes.get("interval", 1)
-    priors: Any = fit.sample_prior(_PRIOR_VALUES // min(n_intervals, 50))
     check_choice("name", name, dict.fromkeys(column.partition("[")[0] for column in priors))
     draws, prior = fit.posterior_[name], priors.get(name)
     label = style.label_of(name, style.unit_of(fit, time_unit))

@@ -17,8 +17,9 @@ from dendropy_diversification.plot.curves import diversity_through_time, rate_th
 from dendropy_diversification.plot.distributions import (
     Fit,
     check_names,
-    posterior,
+    draw_posterior,
     predictive_check,
+    prior_draws,
 )
 from dendropy_diversification.plot.fossils import skyline
 from dendropy_diversification.plot.timescale import geological_axis
@@ -172,8 +173,9 @@ def _draw_posteriors(
     fit: Fit, names: Sequence[str], axes: Sequence[Axes], time_unit: str | None
 ) -> None:
     keys: dict[str, Any] = {}
+    priors = prior_draws(fit)
     for name, ax in zip(names, axes, strict=True):
-        posterior(fit, name, ax=ax, legend=False, time_unit=time_unit)
+        draw_posterior(fit, priors, name, ax, None, False, time_unit)
         handles, labels = ax.get_legend_handles_labels()
         keys |= dict(zip(labels, handles, strict=True))
     if keys:

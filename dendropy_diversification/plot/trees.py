@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from dendropy_diversification.clads.estimator import ClaDSEstimator
+from dendropy_diversification.clads.histories.estimates import stored_estimates
 from dendropy_diversification.errors import InputError, check_choice, name_some, suggests_keywords
 from dendropy_diversification.fbd.estimator import FBDRangeEstimator
 from dendropy_diversification.inference.runtime.streams import RandomState
@@ -28,6 +29,7 @@ from dendropy_diversification.plot.rings import (
     trait_rings,
 )
 from dendropy_diversification.plot.timescale import age_axis
+from dendropy_diversification.trees.building import annotate
 from dendropy_diversification.trees.clades import Clades
 from dendropy_diversification.trees.dating import node_ages
 from dendropy_diversification.trees.flat import FlatTree
@@ -106,7 +108,7 @@ def tree(
     check_choice("layout", layout, ("rectangular", "fan"))
     if has_rings and layout != "fan":
         raise InputError("clades and traits are drawn around a fan. Use layout='fan'.")
-    flat = _flat_tree(subject)
+    flat = _flat_tree(subject, color_by)
     if len(flat.parent) < 2:
         raise InputError("The tree has no branches to draw.")
     ages, rows, n_tips = _ages(flat), rows_of(flat), len(flat.tips)
@@ -247,8 +249,14 @@ def _mark_shifts(ax: Axes, paths: Any, marked: dict[int, bool], layout: str) -> 
             style.legend_above(ax, 2, **look)
 
 
-def _flat_tree(subject: Any) -> FlatTree:
+def _flat_tree(subject: Any, color_by: str | None) -> FlatTree:
     if isinstance(subject, ClaDSEstimator):
+        style.check_fit(subject, ClaDSEstimator)
+        stored = stored_estimates(subject.posterior_)
+        if stored and color_by in (None, "rate") and subject.node_ages_.min() == 0:
+            # The other annotations would take a sort of every branch's draws.
+            on_stem = np.full(subject.tree_.crown + 1, stored.root)
+            return annotate(subject.tree_, {"rate": np.r_[on_stem, stored.branch]})
         return subject.predict(output="flat")
     return as_flat(subject.predict() if isinstance(subject, FBDRangeEstimator) else subject)
 
@@ -256,7 +264,7 @@ def _flat_tree(subject: Any) -> FlatTree:
 def _numbers(flat: FlatTree, name: str) -> np.ndarray:
     values = np.full(len(flat.parent), np.nan)
     for node, found in flat.annotations.items():
-        if isinstance(value := found.get(name), float | Real):
+        if name in found and isinstance(value := found[name], float | Real):
             values[node] = value
     return values
 

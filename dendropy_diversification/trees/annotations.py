@@ -37,13 +37,21 @@ def plain(value: object) -> Any:
     return value
 
 
+def _is_numeric(value: Any) -> bool:
+    """Whether it is a plain number or interval. Most are, and they need no conversion."""
+    if type(value) is list:
+        return len(value) == 2 and type(value[0]) is type(value[1]) is float
+    return type(value) is float or type(value) is int
+
+
 def dendropy_annotations(*owners: object) -> dict[str, Any]:
     """Merge the annotations of DendroPy objects; later owners win."""
     found = {}
     for owner in owners:
         # The public property would attach an empty set to the caller's tree.
         for annotation in getattr(owner, "_annotations", ()):
-            found[str(annotation.name)] = _typed(plain(annotation.value))
+            value = annotation.value
+            found[str(annotation.name)] = value if _is_numeric(value) else _typed(plain(value))
     if found:
         found.pop(_AFTER_TEXT.partition("=")[0], None)
     return found
@@ -65,7 +73,7 @@ def _typed(value: object) -> object:
 def as_text(value: object) -> object:
     """Mark text that looks like a number, so that it stays text on a DendroPy tree."""
     if isinstance(value, list):
-        return [as_text(item) for item in value]
+        return [item if type(item) is float else as_text(item) for item in value]
     return Text(value) if type(value) is str and _NUMBER.fullmatch(value) else value
 
 
@@ -178,9 +186,16 @@ def is_text(value: object) -> bool:
 
 def format_comment(values: Mapping[str, Any], *, beside_numbers: bool = False) -> str:
     """Write annotations as one comment, leaving out values that are absent or not finite."""
-    pairs = [
-        f"{_encode_name(name)}={text}" + (f",{_AFTER_TEXT}" * (beside_numbers and is_text(value)))
-        for name, value in values.items()
-        if name and (text := _format_value(plain(value))) is not None
-    ]
+    pairs = []
+    for name, value in values.items():
+        if not _is_numeric(value):
+            text = _format_value(plain(value))
+            if text and beside_numbers and is_text(value):
+                text += f",{_AFTER_TEXT}"
+        elif "n" in (text := repr(value)):  # nan or inf
+            continue
+        elif type(value) is list:
+            text = "{" + text[1:-1].replace(" ", "") + "}"
+        if name and text:
+            pairs.append(f"{_encode_name(name)}={text}")
     return f"[&{','.join(pairs)}]" if pairs else ""

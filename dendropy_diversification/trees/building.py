@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import dendropy
 import numpy as np
 
+from dendropy_diversification.collector import collector_paused
 from dendropy_diversification.errors import check_choice
 from dendropy_diversification.trees.annotations import as_text, plain
 from dendropy_diversification.trees.belongings import WHOLE_TREE, restore
-from dendropy_diversification.trees.flat import FlatTree, collector_paused
+from dendropy_diversification.trees.flat import FlatTree
 
 if TYPE_CHECKING:
     import skbio
@@ -175,9 +176,14 @@ def to_dendropy(
 def _add_annotations(
     owner: dendropy.Tree | dendropy.Node | dendropy.Edge, values: Mapping[str, Any]
 ) -> None:
-    add = owner.annotations.add
-    for name, value in values.items():
-        add(dendropy.Annotation(name, value if type(value) is float else as_text(value)))
+    new = [
+        dendropy.Annotation(name, value if type(value) is float else as_text(value))
+        for name, value in values.items()
+    ]
+    # Adding them one by one would check each for being there already, at twice the cost.
+    own = owner.annotations
+    own._item_list += new
+    own._item_set.update(new)
 
 
 def _to_skbio(flat: FlatTree) -> "skbio.TreeNode":

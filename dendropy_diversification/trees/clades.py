@@ -1,6 +1,7 @@
 """A tree's clades, as runs of its tips."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,10 @@ class Clades:
         self.labels = {
             node: name for node, name in labelled if name and name.strip("0123456789./eE-")
         }
+
+    @cached_property
+    def _genera(self) -> list[str]:
+        return [species_key(label).partition(" ")[0] for label in self._flat.tip_labels]
 
     def tips_of(self, node: int) -> np.ndarray:
         return self.first[node] + np.arange(self.n_tips[node])
@@ -68,7 +73,7 @@ class Clades:
             if 2 * sum(shared.values()) > len(own):
                 others = "" if 1 < len(met) <= _MOST_IN_A_NAME else " and allies"
                 return " + ".join(met[:_MOST_IN_A_NAME]) + others
-        genera = [species_key(label).partition(" ")[0] for label in self._flat.tip_labels]
+        genera = self._genera
         genus = genera[own[0]]
         is_genus = genera.count(genus) == len(own) == genera[own[0] : own[-1] + 1].count(genus)
         return genus if is_genus else span

@@ -1,10 +1,8 @@
 """A tree as arrays, and the way there from DendroPy and scikit-bio."""
 
-import gc
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -13,6 +11,7 @@ import dendropy
 import numpy as np
 from numpy.typing import NDArray
 
+from dendropy_diversification.collector import collector_paused
 from dendropy_diversification.errors import InputError
 from dendropy_diversification.trees import _walks
 from dendropy_diversification.trees.annotations import (
@@ -35,18 +34,6 @@ REMARKS = "kept.remarks"
 
 MAX_TIPS = 1_000_000
 MAX_NODES = 4 * MAX_TIPS
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pause the cycle collector, which takes most of the time spent making linked nodes."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def check_size(n_tips: int, n_nodes: int) -> None:

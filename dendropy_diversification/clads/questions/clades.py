@@ -13,7 +13,7 @@ from dendropy_diversification.inference.summaries import describe
 from dendropy_diversification.trees.clades import Clades
 from dendropy_diversification.trees.flat import FlatTree
 
-_BLOCK_VALUES = 2**21
+_BLOCK_VALUES = 2**19
 
 
 def _described(name: str, draws: np.ndarray, bounds: str = "") -> dict[str, np.ndarray]:
@@ -49,7 +49,7 @@ class BranchDraws:
         self._length[self._branches] = (ages[flat.parent] - ages)[self._branches]
 
     def _blocks(self) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-        """Rates at the start and at the end of each node's branch, by node and draw."""
+        """Rates at the start of each node's branch, and at each tip, by node and draw."""
         root, start, tip = (
             self._posterior[name].values.reshape(self._posterior["lambda0"].size, -1)
             for name in ("lambda0", "branch_rate", "tip_rate")
@@ -60,15 +60,15 @@ class BranchDraws:
             rates[: self._branches[0]] = root[block].T
             rates[self._branches[0] :] = start[block].T
             # Where a tree of a set lacks a clade, the nearest clade around it stands in.
-            for node in np.flatnonzero(np.isnan(rates).any(axis=1)):
+            for node in np.flatnonzero(np.isnan(start[block]).any(axis=0)) + self._branches[0]:
                 np.copyto(rates[node], rates[self._flat.parent[node]], where=np.isnan(rates[node]))
-            at_end = rates.copy()
-            at_end[self._flat.tips] = tip[block].T
-            yield rates, at_end
+            yield rates, tip[block].T
 
     def _sums(self, at_start: sparse.csr_array, at_end: sparse.csr_array) -> np.ndarray:
         """By draw and row."""
-        return np.hstack([at_start @ start + at_end @ end for start, end in self._blocks()]).T
+        at_start = at_start + at_end * (self._flat.n_children > 0)
+        at_tips = at_end[:, self._flat.tips]
+        return np.hstack([at_start @ start + at_tips @ tip for start, tip in self._blocks()]).T
 
     def _integrals(self, sets: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """For each set of branches: the rate's integral in each draw, and their length."""

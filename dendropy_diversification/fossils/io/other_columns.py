@@ -15,6 +15,7 @@ from dendropy_diversification.io.tables import MISSING, Table, is_number, name_k
 _USED = ("taxon", "extant", "collection", "count", *(r for group in NUMERIC_AGES for r in group))
 # These speak of a row's name before any merging, and would mislead a second reading.
 _AS_READ = frozenset({"taxonid", "taxonno", "taxonrank", "rank"})
+_BLANK = frozenset({"", "NA", "\\N"})
 _TRUTH = {"True": True, "TRUE": True, "False": False, "FALSE": False, "": np.nan, "NA": np.nan}
 
 
@@ -27,9 +28,10 @@ def other_columns(
     lines = whole.cells.index.get_indexer(columns.table.cells.index)[positions]
     lines[positions == ADDED] = -1
     kept: dict[str, pd.Series] = {}
-    for at in whole.cells:
-        heading = (whole.header or ())[at]
-        if at not in used and (heading or (at and (whole.cells[at] != "").any())):
+    index = pd.RangeIndex(len(rows))
+    for at, column in whole.cells.items():
+        heading, cells = (whole.header or ())[at], column.to_numpy()
+        if at not in used and (heading or (at and (cells != "").any())):
             name = base = heading or f"column {at + 1}"
             if name_key(heading) in _AS_READ:
                 name = base = f"{heading} as read"
@@ -37,25 +39,31 @@ def other_columns(
             while name in kept or name in COLUMNS:
                 copies += 1
                 name = f"{base}.{copies}"
-            values = pd.api.extensions.take(_values(whole, at), lines, allow_fill=True)
-            kept[name] = pd.Series(values, dtype=values.dtype, copy=False)
-    return pd.DataFrame(kept, pd.RangeIndex(len(rows)), copy=False)
+            values = pd.api.extensions.take(_values(whole, cells), lines, allow_fill=True)
+            kept[name] = pd.Series(values, index, values.dtype, copy=False)
+    return pd.DataFrame(kept, index, copy=False)
 
 
-def _values(table: Table, at: int) -> np.ndarray:
+def _values(table: Table, cells: np.ndarray) -> np.ndarray:
     """Return numbers or bools where every cell is one, else text with NaN for blanks."""
-    if table.cells[at].dtype.kind in "iuf":
-        return table.cells[at].to_numpy()
-    codes, distinct = pd.factorize(table.cells[at].to_numpy())
+    if cells.dtype.kind in "iuf":
+        return cells
+    codes, distinct = pd.factorize(cells)
     if all(cell in _TRUTH for cell in distinct):
         return np.array([_TRUTH[cell] for cell in distinct])[codes]
     if all(_is_quantity(cell) for cell in distinct):
         with suppress(InputError):
-            cells = pd.DataFrame({0: distinct}, dtype=object)
-            numbers = Table(table.source, None, cells, decimal=table.decimal).numbers(0).to_numpy()
+            numbers = _numbers(table, distinct)
             whole = all(cell.lstrip("-").isdigit() for cell in distinct)
             return (numbers.astype(np.int64) if whole else numbers)[codes]
-    return np.where(np.isin(distinct, ["", "NA", "\\N"]), np.nan, distinct)[codes]
+    return np.array([np.nan if cell in _BLANK else cell for cell in distinct], object)[codes]
+
+
+def _numbers(table: Table, cells: np.ndarray) -> np.ndarray:
+    if "," not in "".join(cells):
+        return np.array([np.nan if cell.casefold() in MISSING else float(cell) for cell in cells])
+    alone = Table(table.source, None, pd.DataFrame({0: cells}, dtype=object), decimal=table.decimal)
+    return alone.numbers(0).to_numpy()
 
 
 def _is_quantity(cell: str) -> bool:

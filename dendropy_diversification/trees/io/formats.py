@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import dendropy
 
+from dendropy_diversification.collector import collector_paused
 from dendropy_diversification.errors import InputError, check_choice, name_some
-from dendropy_diversification.trees.flat import FlatTree, check_size, collector_paused, flatten
+from dendropy_diversification.trees.flat import FlatTree, check_size, flatten
 from dendropy_diversification.trees.io.newick import (
     COMMENT,
     QUOTED,

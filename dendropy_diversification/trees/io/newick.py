@@ -14,13 +14,13 @@ from dendropy.dataio.newickreader import NewickReader
 from dendropy.dataio.nexusprocessing import NexusTaxonSymbolMapper
 from dendropy.utility.error import DataParseError
 
+from dendropy_diversification.collector import collector_paused
 from dendropy_diversification.errors import InputError, name_some
 from dendropy_diversification.trees.annotations import NODE_LABEL, TREE_NAME, parse_comments
 from dendropy_diversification.trees.flat import (
     MAX_TIPS,
     FlatTree,
     check_size,
-    collector_paused,
     preorder,
 )
 from dendropy_diversification.trees.units import in_time

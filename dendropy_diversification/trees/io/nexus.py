@@ -8,6 +8,7 @@ from typing import IO
 
 import dendropy
 
+from dendropy_diversification.collector import collector_paused
 from dendropy_diversification.errors import InputError, suggests_keywords
 from dendropy_diversification.trees.annotations import (
     NODE_LABEL,
@@ -93,6 +94,7 @@ def _lines(trees: list[FlatTree]) -> Iterator[str]:
 
 
 @suggests_keywords
+@collector_paused()
 def write_nexus(
     trees: "TreeOrPath | Iterable[TreeOrPath]", destination: str | os.PathLike[str] | IO[str]
 ) -> None:

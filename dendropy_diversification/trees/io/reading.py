@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import dendropy
 
+from dendropy_diversification.collector import collector_paused
 from dendropy_diversification.errors import (
     InputError,
     check_choice,
@@ -17,7 +18,7 @@ from dendropy_diversification.errors import (
 from dendropy_diversification.io.files import FilePath, read_text
 from dendropy_diversification.trees.building import OUTPUTS, build_tree, to_dendropy
 from dendropy_diversification.trees.dating import check_tip_labels
-from dendropy_diversification.trees.flat import FlatTree, Tree, collector_paused, flatten
+from dendropy_diversification.trees.flat import FlatTree, Tree, flatten
 from dendropy_diversification.trees.io.formats import TreeText, find_trees
 
 #: What users may give wherever one tree is expected.
