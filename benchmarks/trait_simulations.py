@@ -95,7 +95,7 @@ def _reconstructed(parent: np.ndarray, end: np.ndarray, tips: np.ndarray) -> Fla
 
 
 def neutral_traits(tree: FlatTree, rates: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
-    """One trait of each kind. `rates`, by tip, only chooses the clade that some of them mark."""
+    """One trait of each kind. `rates`, by tip, says which clades are fast."""
     parent, tips, n_nodes = tree.parent, tree.tips, len(tree.parent)
     length = np.r_[0, tree.length[1:]]
     length /= _walks.sum_from_root(parent, length).max()
@@ -136,5 +136,6 @@ def neutral_traits(tree: FlatTree, rates: np.ndarray, rng: np.random.Generator) 
         "two states, quick": switched(8, 2),
         "a rare state": switched(4, 8) == 0,
         "four states": np.array(list("abcd"))[switched(3, 4)],
+        "quicker with the rate": diffused(length * np.exp(lead / size / np.log(rates).std())),
     }
     return pd.DataFrame(traits, tree.tip_labels)

@@ -63,7 +63,7 @@ def published(data: Path, cache: Path | None) -> pd.DataFrame:
     return table
 
 
-def neutral(data: Path, cache: Path | None, n_trees: int = 30, n_each: int = 10) -> pd.DataFrame:
+def neutral(data: Path, cache: Path | None, n_trees: int = 30, n_each: int = 30) -> pd.DataFrame:
     """Traits without effect, on trees whose rates vary."""
     rows = []
     for n_tips in (50, 300):

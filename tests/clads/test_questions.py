@@ -17,6 +17,7 @@ from dendropy_diversification.clads.questions.splits import FittedTree, Splits
 from dendropy_diversification.clads.questions.traits import holm, trait_table
 from dendropy_diversification.trees._walks import sum_from_root, sum_over_clade
 from dendropy_diversification.trees.dating import node_ages
+from dendropy_diversification.trees.io.traits import trait_columns
 from dendropy_diversification.trees.statistics import dr
 from tests.inference.cases import QUICK
 
@@ -36,7 +37,7 @@ def as_fitted(tree, sigma=0.2, alpha=0.95, epsilon=0.0, fraction=1.0):
 
 
 def scored(tree, traits):
-    return trait_table([as_fitted(tree)], dd.read_traits(traits, tree), False)
+    return trait_table([as_fitted(tree)], trait_columns(traits, tree.tip_labels), False)
 
 
 def yule(seed, n_tips):
@@ -108,6 +109,18 @@ def test_traits_without_effect_are_rarely_significant():
     assert 0.01 < is_false.mean() < 0.05 + 3 * np.sqrt(0.05 * 0.95 / len(is_false))
     assert not is_false[["marks the fastest clade", "marks one clade"]].any()
     assert is_false["jumps in the fastest clade"].sum() <= stats.binom.ppf(0.999, 40, 0.05)
+
+
+def test_traits_that_change_quickly_in_fast_lineages_are_rarely_significant():
+    kinds = ["quicker there and on the way", "quicker with the rate", "jumps in the fastest clade"]
+    tests = []
+    for seed in range(60):
+        rng = np.random.default_rng([8, seed])
+        tree, _ = grow(rng, 50, brownian(0), np.exp, sigma=0.3)
+        traits = [neutral_traits(tree, dr(tree), rng)[kinds] for _ in range(5)]
+        tests.append(scored(tree, pd.concat(traits, axis=1, ignore_index=True)))
+    is_false = pd.concat(tests)["p_value"] < 0.05
+    assert is_false.sum() <= stats.binom.ppf(0.99, len(is_false), 0.05)
 
 
 @pytest.mark.parametrize("evolve", [brownian(0.25), switching(0.5)], ids=["Brownian", "binary"])
@@ -288,3 +301,16 @@ def test_refusals(small):
         small.clade_rates(rnk="genus")
     with pytest.raises(dd.InputError, match="one rate for all"):
         dd.ClaDSEstimator(model="yule", **QUICK).fit(newick(LABELLED)).shifts()
+
+
+def test_a_shift_at_the_crown_goes_to_the_smaller_side_whatever_the_rounding():
+    fast = yule(1, 60)
+    parent = np.r_[-1, fast.parent + 1, 0, np.full(2, len(fast.parent) + 1)].astype(np.int32)
+    ages = node_ages(fast) / node_ages(fast)[0]
+    ages = np.r_[40, np.where(fast.n_children == 0, 0, ages), 39, 0, 0]
+    ages[1] = 1.5
+    tips = np.setdiff1d(np.arange(len(parent)), parent)
+    sides = np.flatnonzero(parent == 0)
+    for change in np.arange(10) * 1e-9:
+        splits = Splits(FittedTree(parent, ages, np.ones(len(ages)), tips, 0.3 + change, 1, 0))
+        assert [found.shift.node for found in find_shifts(splits, sides, 0.5)] == [sides[1]]

@@ -94,3 +94,16 @@ def test_names_of_clades():
     assert [clades.name(k) for k in (0, 1, 2, 3)] == ["Aus a + Cus e", "Left", "Aus", "Aus a"]
     groups = {"F": np.arange(3), "G": np.arange(3, 5)}
     assert [clades.name(k, groups) for k in (0, 2, 6)] == ["F + G", "most of F", "G"]
+
+
+@pytest.mark.parametrize("values", [[3, 1, np.nan, 4, 1.5], [0, 1, 1, np.nan, 0], [np.nan] * 5])
+@pytest.mark.parametrize("name", [None, "mass", 7, ""])
+def test_a_table_of_exactly_the_tips_is_read_like_any_other(values, name):
+    exact = pd.Series(values, flatten(TREE).tip_labels[::-1], float, name)
+    for given in (exact, exact.to_frame()):
+        longer = given.reindex([*given.index, "Dus_z"])
+        if name == "" and np.isnan(values).all():
+            with pytest.raises(dd.InputError, match="no other column"):
+                dd.read_traits(given, TREE)
+        else:
+            pd.testing.assert_frame_equal(dd.read_traits(given, TREE), dd.read_traits(longer, TREE))

@@ -13,7 +13,7 @@ from scipy import special
 
 from dendropy_diversification.clads.questions._diffusion import Contrasts, smooth
 from dendropy_diversification.clads.questions.splits import Splits
-from dendropy_diversification.trees._walks import sum_over_clade
+from dendropy_diversification.trees._walks import max_over_clade, sum_over_clade
 
 # Times are in units of the crown age, and variances in units of Brownian motion's over that time.
 _SHORTEST = 1e-6
@@ -27,11 +27,12 @@ _TINY = 1e-100
 
 
 class Process(NamedTuple):
-    """How a trait evolves: Brownian motion, with any of three departures from it."""
+    """How a trait evolves: Brownian motion, with any of four departures from it."""
 
     pull: float = 0.0  # toward an optimum; a chain among states forgets its past in the same way
     noise: float = 0.0  # at the tips, and not inherited
     at_splits: float = 0.0  # the variance of a step at each split, over that of a mean branch
+    tempo: float = 0.0  # the rise in its log variance for each sd by which a lineage is fast
 
 
 _PROCESSES = (
@@ -40,7 +41,12 @@ _PROCESSES = (
     *(Process(noise=noise) for noise in np.geomspace(0.002, 2, 7)),
     *(Process(pull, noise / pull) for pull in (1.5, 4, 10) for noise in (0.02, 0.08, 0.3)),
     *(Process(at_splits=steps) for steps in (0.2, 1, 5, 50)),
+    *(Process(tempo=tempo) for tempo in (0.3, 0.6, 0.9, 1.3)),
 )
+_PULL, _NOISE, _AT_SPLITS, _TEMPO = np.array(_PROCESSES).T[:, :, None]
+# Of the variance, looking back: the distinct ones, and each process's.
+_DECAYS, _DECAY_OF = np.unique(-2 * np.maximum(_PULL.ravel(), _TINY), return_inverse=True)
+_DECAYS, _HAS_TEMPO = _DECAYS[:, None], np.flatnonzero(_TEMPO)
 
 
 class Association(NamedTuple):
@@ -64,14 +70,16 @@ class TraitScorer:
         self._age = tree.age / tree.age[0]
         length = np.maximum(splits.length / tree.age[0], _SHORTEST)
         self._mean_length = length.mean()
-        pull, noise, at_splits = np.array(_PROCESSES).T[:, :, None]
+        # A branch also counts as fast if it leads to a fast clade, which smoothing leaves unsaid.
+        speed = splits.log_rate + max_over_clade(tree.parent, splits.log_rate)
+        speed = (speed - speed.mean()) / max(speed.std(), _SHORTEST)
         # A pull only shrinks the deep branches of a tree whose tips are all of one age.
-        self._variances = np.exp(-2 * pull * self._age) * special.exprel(-2 * pull * length)
-        self._variances *= length
-        self._variances += at_splits * self._mean_length
-        self._variances[:, tree.tips] += noise
+        pulled = np.exp(_DECAYS * self._age) * np.expm1(_DECAYS * length) / _DECAYS
+        self._variances = pulled[_DECAY_OF]
+        self._variances[_HAS_TEMPO] *= np.exp(_TEMPO[_HAS_TEMPO] * speed)
+        self._variances += _AT_SPLITS * self._mean_length + _NOISE * self._on_nodes(1.0, 0.0)
 
-    def _on_nodes(self, values: np.ndarray, elsewhere: float) -> np.ndarray:
+    def _on_nodes(self, values: np.ndarray | float, elsewhere: float) -> np.ndarray:
         spread = np.full(len(self._parent), elsewhere)
         spread[self._tips] = values
         return spread
@@ -88,7 +96,7 @@ class TraitScorer:
         centred = values - values[is_known].mean()
         information, weights = self._reconstruct(np.where(is_known, centred, 0), is_known, process)
         score, spread, tail, dominance = self._null(centred, weights, process)
-        z = float(-np.sign(score) * special.ndtri(np.clip(tail, 1e-300, 0.5)))
+        z = float(-np.sign(score) * special.ndtri(min(max(tail, 1e-300), 0.5)))
         # The information is also the score's variance if the rates do as ClaDS says, which guards
         # the interval when the null's is small by luck.
         error = max(abs(score / z) if abs(z) > 1 else spread, np.sqrt(information)) / information
@@ -98,7 +106,7 @@ class TraitScorer:
         self, centred: np.ndarray, is_known: np.ndarray, process: int
     ) -> tuple[float, np.ndarray]:
         """The score that an effect of 1 would leave after smoothing, and each tip's weight."""
-        pull, noise, at_splits = _PROCESSES[process]
+        pull, noise, at_splits, _ = _PROCESSES[process]
         inherited = self._variances[process].copy()
         inherited[self._tips] -= noise
         precision = self._on_nodes(is_known / (noise + 1 / _EXACT), 0.0)
@@ -123,24 +131,36 @@ class TraitScorer:
         clade_weight = sum_over_clade(self._parent, self._on_nodes(weights, 0.0))
         changes, loadings = contrasts.split(self._variances[process], clade_weight)
         # Sums, not dot products, for which BLAS would spend longer waking its threads.
-        score, n, squares = (changes * loadings).sum(), len(changes), changes**2
-        kurtosis = n * (squares**2).sum() / squares.sum() ** 2
-        is_normal = kurtosis - 3 < _MOST_EXCESS_KURTOSIS * np.sqrt(24 / n)
-        has_two_values = not np.any((np.nanmin(centred) < centred) & (centred < np.nanmax(centred)))
+        score, n = (changes * loadings).sum(), len(changes)
+        is_normal = _has_light_tails(changes)
+        if is_normal and _PROCESSES[process].tempo:  # a tempo can also disguise one jump
+            is_normal = _has_light_tails(contrasts.split(self._variances[0], clade_weight)[0])
+        low, high = np.fmin.reduce(centred), np.fmax.reduce(centred)
+        has_two_values = not ((low < centred) & (centred < high)).any()
         if is_normal and not has_two_values:
             # The t test of a regression through the origin, of contrasts on loadings.
-            variance = (squares.sum() * (loadings**2).sum() - score**2) / (n - 1)
+            variance = ((changes**2).sum() * (loadings**2).sum() - score**2) / (n - 1)
             spread = np.sqrt(max(variance, _TINY))
             return score, spread, special.stdtr(n - 1, -abs(score) / spread), 0.0
         # Each contrast now stands for its own variance, so one change is one observation, however
         # large. Unless its branch is stretched, a jump would count again at every ancestor.
         stretched = contrasts.stretched(self._variances[process], _JUMP_FREEDOM, _JUMP_ROUNDS)
         terms = np.abs(contrasts.split(stretched, clade_weight).prod(axis=0))
-        spread = np.sqrt(max((terms**2).sum(), _TINY))
-        tail = (
-            _tail_of_flips(terms, score) if has_two_values else special.ndtr(-abs(score) / spread)
-        )
-        return score, spread, tail, (terms.max() / spread) ** 2
+        variance = max((terms**2).sum(), _TINY)
+        dominance = terms.max() ** 2 / variance
+        if has_two_values:
+            return score, np.sqrt(variance), _tail_of_flips(terms, score), dominance
+        # A skewed trait's large changes share a direction, which stretching hides and plain
+        # contrasts overstate.
+        plain = ((changes * loadings) ** 2).sum()
+        spread = np.sqrt(max(variance, np.sqrt(variance * plain)))
+        return score, spread, special.ndtr(-abs(score) / spread), dominance
+
+
+def _has_light_tails(changes: np.ndarray) -> bool:
+    n, squares = len(changes), changes**2
+    kurtosis = n * (squares**2).sum() / squares.sum() ** 2
+    return kurtosis - 3 < _MOST_EXCESS_KURTOSIS * np.sqrt(24 / n)
 
 
 def _tail_of_flips(terms: np.ndarray, score: float) -> float:

@@ -20,7 +20,7 @@ from dendropy_diversification.trees.io.clades import (
     find_clades,
 )
 from dendropy_diversification.trees.io.tip_tables import TipTableGiven
-from dendropy_diversification.trees.io.traits import read_traits
+from dendropy_diversification.trees.io.traits import trait_columns
 
 
 class Questions:
@@ -68,7 +68,7 @@ class Questions:
         'binary'
         """
         check_is_fitted(self)
-        values = read_traits(traits, self._tree.flat, discrete=discrete)
+        values = trait_columns(traits, self._tree.flat.tip_labels, discrete=discrete)
         trees = all_trees(self._tree, self._saved.data, self.posterior_, self.seed_)
         return trait_table(trees, values, by_state)
 

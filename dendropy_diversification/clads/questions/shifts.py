@@ -14,6 +14,7 @@ from dendropy_diversification.trees._walks import sum_over_clade
 
 _SHAPE = 2.0  # of a regime's gamma prior: two rates are within a factor of 3 two times in three
 _SAME_PLACE = 0.5  # the least ratio of sizes at which nested clades count as one place
+_NUDGE = 1e-6
 
 
 class Shift(NamedTuple):
@@ -51,6 +52,9 @@ class _Regimes:
         # Before the data, one more shift is as likely as none, and on any branch alike.
         self._log_prior = np.full(len(self._parent), -np.inf)
         self._log_prior[candidates] = -np.log(len(candidates))
+        # Both sides of the crown divide the tree alike. Rounding must not choose between them.
+        sides = np.flatnonzero(self._parent == 0)
+        self._log_prior[sides[np.argmax(self._size[sides])]] -= _NUDGE
 
     def members(self, start: int, others: list[int]) -> np.ndarray:
         """The nodes of the regime that begins at `start`, in preorder."""

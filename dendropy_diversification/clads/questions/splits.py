@@ -9,15 +9,14 @@ say how much of a given change in the true rates the smoothing would absorb.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import exprel
 
 from dendropy_diversification.clads.questions._diffusion import smooth
+from dendropy_diversification.clads.questions._expected import expected_splits
 from dendropy_diversification.trees._walks import sum_from_root
 
 _MOST_STEPS = 50
 _CLOSE_ENOUGH = 1e-3  # in log rate
 _MOST_TURNOVER = 0.99  # above 1, no constant rate would leave the splits that are seen
-_MOST_GROWTH = 200.0  # in log lineages; p has long since reached its limit
 
 
 class FittedTree(NamedTuple):
@@ -40,6 +39,7 @@ class Splits:
 
     Attributes
     ----------
+    log_rate : ndarray
     seen, expected : ndarray
         The number of visible splits.
     exposure : ndarray
@@ -56,33 +56,28 @@ class Splits:
         self.seen[tree.tips] = self.seen[0] = 0
         log_rate = np.full(len(self.seen), np.log(max(self.seen.sum(), 1) / self.length.sum()))
         self._expect(np.exp(log_rate))
-        hidden = np.zeros_like(log_rate)
         for step in range(_MOST_STEPS):
             # The rate steps at hidden splits too. Recounting them for ever would run away.
             if step < 3:
                 hidden = 2 * np.maximum(np.exp(log_rate) * self.length - self.expected, 0)
-            n_steps = 1 + (hidden + hidden[self.above]) / 2
-            self._variance = tree.sigma**2 * n_steps
-            trend = sum_from_root(tree.parent, np.log(tree.alpha) * n_steps)
-            evidence = self._precision * (log_rate - trend) + self.surplus
-            change = trend + self._smooth(evidence) - log_rate
+                n_steps = 1 + (hidden + hidden[self.above]) / 2
+                self._variance = tree.sigma**2 * n_steps
+                trend = sum_from_root(tree.parent, np.log(tree.alpha) * n_steps)
+            offset = log_rate - trend
+            change = self._smooth(self._precision * offset + self.surplus) - offset
             largest = np.abs(change).max()
             log_rate += change / max(largest, 1)
             self._expect(np.exp(log_rate))
             if largest < _CLOSE_ENOUGH:
                 break
+        self.log_rate = log_rate
 
     def _expect(self, rate: np.ndarray) -> None:
         tree, net = self.tree, 1 - min(self.tree.epsilon, _MOST_TURNOVER)
-        at_end = np.minimum(rate * tree.age, _MOST_GROWTH / net)
-        births = np.array([at_end + np.minimum(rate * self.length, _MOST_GROWTH / net), at_end])
-        growth = net * births
-        gained = tree.fraction * births * exprel(growth)
-        integral = np.log1p(gained)  # of λ·p, from the present
-        slope = births * tree.fraction * np.exp(growth) / (1 + gained)
-        self.expected = np.maximum(integral[0] - integral[1], 1e-12)
+        self.expected, self.response = expected_splits(
+            rate, tree.age, self.length, tree.fraction, net
+        )
         self.exposure = self.expected / rate
-        self.response = np.clip((slope[0] - slope[1]) / self.expected, 0.1, 10)
         self._precision = self.response**2 * self.expected
 
     def _smooth(self, evidence: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from scipy import special
 
 from dendropy_diversification.clads.questions.association import Association, TraitScorer
 from dendropy_diversification.clads.questions.splits import FittedTree, Splits
+from dendropy_diversification.trees.io.traits import TraitColumns
 
 FEWEST_TIPS = 8
 MOST_STATES = 250
@@ -32,7 +33,7 @@ class _Trait(NamedTuple):
             return []
         if self.kind == "continuous":
             # The units go in afterwards, so that none is too large or small for the sums.
-            unit = np.nanmax(self.values) - np.nanmin(self.values)
+            unit = np.fmax.reduce(self.values) - np.fmin.reduce(self.values)
             values = self.values / unit
             z, effect, error, dominance = scorer.score(values, scorer.best_process(values))
             return [Association(z, effect / unit, error / unit, dominance)]
@@ -45,9 +46,9 @@ class _Trait(NamedTuple):
         return np.where(np.isnan(self.values), np.nan, self.values == code)
 
 
-def _prepare(column: pd.Series) -> _Trait:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        codes, states = column.array.codes, list(column.array.categories)
+def _prepare(column: np.ndarray | pd.Categorical) -> _Trait:
+    if isinstance(column, pd.Categorical):
+        codes, states = column.codes, list(column.categories)
         counts = np.bincount(codes[codes >= 0], minlength=len(states))
         present = np.flatnonzero(counts)
         values = np.where(codes < 0, np.nan, codes)
@@ -59,7 +60,7 @@ def _prepare(column: pd.Series) -> _Trait:
             if not tested or len(present) > MOST_STATES:
                 return trait._replace(why_not=f"too many states: {len(present):,}")
     else:
-        trait = _Trait("continuous", column.to_numpy(float))
+        trait = _Trait("continuous", column)
     known = trait.values[~np.isnan(trait.values)]
     if len(known) < FEWEST_TIPS:
         return trait._replace(why_not=f"known for fewer than {FEWEST_TIPS} tips")
@@ -84,8 +85,7 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     return np.minimum(adjusted, 1)
 
 
-def trait_table(trees: Iterable[FittedTree], traits: pd.DataFrame, by_state: bool) -> pd.DataFrame:
-    """`traits` is as `read_traits` returns it."""
+def trait_table(trees: Iterable[FittedTree], traits: TraitColumns, by_state: bool) -> pd.DataFrame:
     prepared = {name: _prepare(column) for name, column in traits.items()}
     scorers = (TraitScorer(Splits(tree)) for tree in trees)
     scores = [[trait.score(scorer) for trait in prepared.values()] for scorer in scorers]
@@ -109,8 +109,11 @@ def trait_table(trees: Iterable[FittedTree], traits: pd.DataFrame, by_state: boo
             interval = effect - reach * error, effect + reach * error
             rows.append((*known, state, effect, *interval, p_value, note))
     names = ("trait", "kind", "n_tips", "state", "effect", "effect_low", "effect_high", "p_value")
-    *values, notes = map(list, zip(*rows, strict=True))
+    *values, notes = (
+        np.array(column, object if isinstance(column[0], str) else None)
+        for column in zip(*rows, strict=True)
+    )
     columns = dict(zip(names, values, strict=True))
     index = pd.Index(columns.pop("trait"), name="trait")
-    adjusted = holm(np.array(columns["p_value"]))
-    return pd.DataFrame(columns | {"p_adjusted": adjusted, "note": notes}, index)
+    adjusted = holm(columns["p_value"])
+    return pd.DataFrame(columns | {"p_adjusted": adjusted, "note": notes}, index, copy=False)
