@@ -1,6 +1,7 @@
 """Both engines against posteriors known by other means, and against each other."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from dendropy_diversification.clads.quadrature import engine
 from dendropy_diversification.clads.quadrature.grids import Accuracy
 from dendropy_diversification.clads.quadrature.likelihood import Likelihood
 from dendropy_diversification.inference.samplers import importance
+from dendropy_diversification.trees.building import build_tree
+from tests.awkward_trees import ladder
 from tests.clads.helpers import (
     QUICK,
     SIX_TIPS,
@@ -238,3 +241,12 @@ def test_a_branch_may_hide_hundreds_of_lineages(monkeypatch):
     monkeypatch.setattr(augmentation, "MOST_HIDDEN", 1000)
     with pytest.warns(dd.ConvergenceWarning, match="near the cap"):
         fit("(A:1,B:1);", f, method="augmentation", **settings | QUICK)
+
+
+def test_a_long_ladder_is_refused_rather_than_fitted_at_its_lesser_peak():
+    tree = build_tree(ladder(1000))
+    at = partial(tree.diversification.log_likelihood, epsilon=0, tolerance=5)
+    assert at(lambda0=0.05, sigma=2, alpha=0.14) > at(lambda0=0.001, sigma=0.05, alpha=1) + 1000
+    with pytest.raises(dd.InputError, match="too lopsided"):
+        fit(tree)
+    assert fit(tree, model="birth_death", **QUICK).converged_

@@ -33,13 +33,14 @@ from dendropy_diversification.inference.samplers.importance import (
     Unreachable,
     log_mean,
 )
-from dendropy_diversification.inference.samplers.proposals import Proposal
-from dendropy_diversification.inference.samplers.surrogate import Learner
+from dendropy_diversification.inference.samplers.proposals import Frame, Proposal
+from dendropy_diversification.inference.samplers.surrogate import Learner, find_peak
 from dendropy_diversification.inference.samplers.targets import Target
 
 _N_PILOT_CHECKS = 10
 _TELLING_CHANGE = 0.4  # in the log likelihood; after a larger one the proposal is learnt anew
 _RIDGE = (0.5, 0.7, 0.83, 0.93)  # posteriors often have a ridge toward high epsilon and sigma
+_LOPSIDED_SIGMAS, _DECISIVE = (2.0, 4.0), 50.0  # the last is in log density
 _LARGEST_TILT = 3  # posterior standard deviations; a resolution further off gets its own proposal
 # A few polytomies hardly move a large tree's posterior. Once seen, one anchor gives the offset.
 _N_TRIAL_TILTS, _HARMLESS_TILT = 4, 0.15
@@ -114,6 +115,31 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
             weights = harvest.calibrated_weights(self._proposal, n_draws)
         luck = [row for block in harvest.blocks for row in block[LUCK]]
         return estimate(draws, self._data, luck, weights)
+
+    def _find_peak(self) -> Frame:
+        """A ladder has a second peak, where each split leaves one fast and one slow daughter."""
+        if not self._prior.marginals["sigma"].is_free:
+            return super()._find_peak()
+        glance = partial(self._target.glance, level=self._level)
+        far, farther = map(self._lopsided, _LOPSIDED_SIGMAS)
+        if (height := glance(far)) <= glance(self._target.start):
+            return super()._find_peak()
+        if glance(farther) > height + _DECISIVE:
+            raise InputError(
+                "The tree is too lopsided for ClaDS, as a ladder is: it needs a sigma near "
+                f"{_LOPSIDED_SIGMAS[1]:g} or above, at which sisters' rates differ a hundredfold. "
+                "Check that its branch lengths are times and that it holds a whole clade. "
+                "model='birth_death' fits one rate to it."
+            )
+        frame = super()._find_peak()
+        return find_peak(self._log_density, far) if height > glance(frame.centre) else frame
+
+    def _lopsided(self, sigma: float) -> np.ndarray:
+        """The usual start, but for this sigma and a fall of one sigma at each split."""
+        trend = -1 if self._prior.trend_scales_with_sigma else -sigma
+        places = list(self._prior.marginals)
+        moved = {places.index("sigma"): 2 * math.log(sigma), places.index("alpha"): trend}
+        return self._target.start_with(moved)
 
     def _new_learner(self) -> Learner:
         learner, epsilon = super()._new_learner(), self._prior.marginals["epsilon"]

@@ -170,6 +170,9 @@ class ImportanceSampler(Generic[Values, Level]):
     def _log_density(self, points: np.ndarray) -> np.ndarray:
         return self._target.log_density(points, self._level)
 
+    def _find_peak(self) -> Frame:
+        return find_peak(self._log_density, self._target.start)
+
     def _new_learner(self) -> Learner:
         return Learner(self._log_density, self._target.features, self._frame)
 
@@ -188,7 +191,7 @@ class ImportanceSampler(Generic[Values, Level]):
 
     def _converge(self) -> list[str]:
         """Sample, and start again with a better level or proposal if either proves wanting."""
-        self._frame = find_peak(self._log_density, self._target.start)
+        self._frame = self._find_peak()
         learner = self._new_learner()
         attempt = 0
         while True:

@@ -131,6 +131,22 @@ class Target(Generic[Values, Level]):
         restore_generator(self._local.rng, np.array([*position, 0, 0], dtype=np.uint64))
         return self._local.rng
 
+    def start_with(self, coordinates: dict[int, float]) -> np.ndarray:
+        """The start, with the coordinates at these indices moved if they are sampled."""
+        return np.array(
+            [
+                self._marginals[index].to_score(coordinates[index]) if index in coordinates else at
+                for index, at in zip(self._sampled, self.start, strict=True)
+            ]
+        )
+
+    def glance(self, point: np.ndarray, level: Level) -> float:
+        """`log_density` at one point, without a task, so that no later draw depends on it."""
+        ((parameters, log_prior),) = self._locate(point[None])
+        if log_prior == -math.inf:
+            return log_prior
+        return log_prior + self._evaluate(parameters, log_prior, level, stream(self._seed))[0]
+
     def draw_regardless(self, points: np.ndarray, level: Level) -> list[np.ndarray]:
         """A draw at each point, unweighted: all that can be had when time has run out."""
         draws = []
