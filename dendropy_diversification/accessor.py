@@ -4,20 +4,24 @@ Each method imports what it needs, so that importing the package stays quick.
 """
 
 import os
+from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any
 
 import dendropy
 
-from dendropy_diversification.errors import suggests_keywords
+from dendropy_diversification.errors import check_keywords, suggests_keywords
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
 
     import pandas as pd
     from numpy.typing import ArrayLike
 
     from dendropy_diversification.clads.estimator import ClaDSEstimator
+    from dendropy_diversification.clads.parameters import Parameters
+    from dendropy_diversification.clads.timeline import Circumstances
     from dendropy_diversification.inference.runtime.streams import RandomState
+    from dendropy_diversification.io.curves import Covariates
     from dendropy_diversification.trees.building import BuiltTree
     from dendropy_diversification.trees.io.sampling_tables import FractionsGiven
 
@@ -46,7 +50,8 @@ class Diversification:
         sampling_fraction : float, mapping, pandas.Series, DataFrame or path
             The share of living species that are in the tree.
         **settings
-            As for `ClaDSEstimator`.
+            As for `ClaDSEstimator`, and ``fossil_tips``, ``end_age`` and ``covariates`` as for its
+            ``fit``.
 
         Returns
         -------
@@ -61,7 +66,9 @@ class Diversification:
         """
         from dendropy_diversification.clads.estimator import ClaDSEstimator
 
-        return ClaDSEstimator(**settings).fit(self._tree, sampling_fraction)
+        names = ("fossil_tips", "end_age", "covariates")
+        facts = {name: settings.pop(name) for name in names if name in settings}
+        return ClaDSEstimator(**settings).fit(self._tree, sampling_fraction, **facts)
 
     @suggests_keywords
     def log_likelihood(
@@ -71,6 +78,14 @@ class Diversification:
         sigma: float,
         alpha: float,
         epsilon: float = 0.0,
+        mu: float = 0.0,
+        fossil_rate: "float | Sequence[float]" = 0.0,
+        fossil_intervals: "Sequence[float] | None" = None,
+        end_age: float = 0.0,
+        covariates: "Covariates | None" = None,
+        effects: "Mapping[str, float] | None" = None,
+        jump_probability: float = 0.0,
+        jump_sigma: float = 0.0,
         sampling_fraction: "FractionsGiven" = 1.0,
         condition: str = "survival",
         tolerance: float = 0.01,
@@ -84,12 +99,28 @@ class Diversification:
         Parameters
         ----------
         lambda0 : float
-            The speciation rate just before the crown split, per unit of the tree's time.
+            The speciation rate just before the crown split, per unit of the tree's time, with
+            every covariate at 0.
         sigma, alpha : float
             A daughter's log rate is normal around log(`alpha` times its parent's), with
             standard deviation `sigma`.
         epsilon : float
             Extinction rate divided by speciation rate.
+        mu : float
+            A further extinction rate, the same for all lineages, as in ClaDS1.
+        fossil_rate : float or sequence of float
+            Above 0, it allows fossil tips and sampled ancestors. One rate, or one for each
+            interval, oldest first.
+        fossil_intervals : sequence of float, optional
+            The ages of the boundaries between those intervals.
+        end_age : float
+            The age of the youngest tip, if it is a fossil.
+        covariates, effects : mapping, optional
+            Curves through time, as for `ClaDSEstimator.fit`, and by name the change in log
+            speciation rate for each unit of them. The effect "time" needs no curve: it is for each
+            unit of time since the crown.
+        jump_probability, jump_sigma : float
+            With this chance, a daughter's log rate has this standard deviation in place of `sigma`.
         sampling_fraction : float, mapping, pandas.Series, DataFrame or path
             The share of living species that are in the tree.
         condition : {"survival", "none"}
@@ -111,13 +142,23 @@ class Diversification:
         """
         from dendropy_diversification.clads import fixed
         from dendropy_diversification.clads.data import TreeData
-        from dendropy_diversification.clads.parameters import Parameters
+        from dendropy_diversification.clads.known import check_pace, known_model
 
-        parameters = Parameters.checked(lambda0, sigma, alpha, epsilon)
-        data = TreeData.checked(self._tree, sampling_fraction, keep_floors=True)
+        parameters, circumstances = known_model(
+            *(lambda0, sigma, alpha, epsilon),
+            mu=mu,
+            fossil_rate=fossil_rate,
+            fossil_intervals=fossil_intervals,
+            end_age=end_age,
+            covariates=covariates,
+            effects=effects,
+            jump_probability=jump_probability,
+            jump_sigma=jump_sigma,
+        )
+        data = TreeData.checked(self._tree, sampling_fraction, circumstances, keep_floors=True)
+        check_pace(parameters, data.timeline)
         return fixed.log_likelihood(data, parameters, condition, tolerance)
 
-    @suggests_keywords
     def augment(
         self,
         *,
@@ -127,6 +168,7 @@ class Diversification:
         epsilon: float = 0.0,
         sampling_fraction: "FractionsGiven" = 1.0,
         random_state: "RandomState" = None,
+        **more: Any,
     ) -> "BuiltTree":
         """Draw the rates and the extinct and unsampled lineages, given the ClaDS parameters.
 
@@ -135,6 +177,8 @@ class Diversification:
         lambda0, sigma, alpha, epsilon, sampling_fraction
             As for `log_likelihood`.
         random_state : int or numpy.random.Generator, optional
+        **more
+            The other parameters of `log_likelihood`, from `mu` to `jump_sigma`.
 
         Returns
         -------
@@ -152,27 +196,28 @@ class Diversification:
         """
         from dendropy_diversification.clads import fixed
         from dendropy_diversification.clads.data import TreeData
-        from dendropy_diversification.clads.parameters import Parameters
+        from dendropy_diversification.clads.known import check_pace
         from dendropy_diversification.inference.runtime.streams import resolve_seed
 
-        parameters = Parameters.checked(lambda0, sigma, alpha, epsilon)
-        data = TreeData.checked(self._tree, sampling_fraction)
+        parameters, circumstances = _known(self.augment, lambda0, sigma, alpha, epsilon, **more)
+        data = TreeData.checked(self._tree, sampling_fraction, circumstances)
+        check_pace(parameters, data.timeline)
         output = "dendropy" if isinstance(self._tree, dendropy.Tree) else "skbio"
         return fixed.augment(data, [parameters], resolve_seed(random_state), output)[0]
 
-    @suggests_keywords
     def complete_log_likelihood(
-        self, *, lambda0: float, sigma: float, alpha: float, epsilon: float = 0.0
+        self, *, lambda0: float, sigma: float, alpha: float, epsilon: float = 0.0, **more: Any
     ) -> float:
         """The log density of this complete tree and its ``rate`` annotations under ClaDS.
 
         This is equation 1 of Maliet and Morlon (2020), with the branch lengths that it omits.
         Rates have lognormal densities, the crown split has no factor, and sampling plays no part.
         A tip is extinct if its ``status`` says so or, without one, if it ends before the present.
+        A fossil is a tip of no length whose status is "fossil".
 
         Parameters
         ----------
-        lambda0, sigma, alpha, epsilon
+        lambda0, sigma, alpha, epsilon, **more
             As for `log_likelihood`.
 
         Returns
@@ -187,11 +232,10 @@ class Diversification:
         -3.0
         """
         from dendropy_diversification.clads.histories.complete_trees import complete_log_likelihood
-        from dendropy_diversification.clads.parameters import Parameters
         from dendropy_diversification.trees.flat import flatten
 
-        parameters = Parameters.checked(lambda0, sigma, alpha, epsilon)
-        return complete_log_likelihood(flatten(self._tree), parameters)
+        model = _known(self.complete_log_likelihood, lambda0, sigma, alpha, epsilon, **more)
+        return complete_log_likelihood(flatten(self._tree), *model)
 
     def dr(self) -> "pd.Series":
         """The DR statistic of Jetz et al. (2012), by tip name.
@@ -294,6 +338,19 @@ class Diversification:
         from dendropy_diversification.trees.io.nexus import write_nexus
 
         write_nexus(self._tree, path)
+
+
+def _known(
+    method: Callable[..., object], /, *core: float, **more: Any
+) -> "tuple[Parameters, Circumstances]":
+    """The model of a method that takes the further parameters of `log_likelihood`."""
+    from inspect import signature
+
+    from dendropy_diversification.clads.known import known_model
+
+    names = {**signature(method).parameters, **signature(known_model).parameters}
+    check_keywords(method.__qualname__, more, [name for name in names if name != "more"])
+    return known_model(*core, **more)
 
 
 dendropy.Tree.diversification = property(Diversification)

@@ -8,12 +8,14 @@ import pandas as pd
 import scipy.special
 from sklearn.utils.validation import check_is_fitted
 
+from dendropy_diversification.analysis.hypotheses import hypotheses, name_of
 from dendropy_diversification.clads.estimator import ClaDSEstimator
-from dendropy_diversification.clads.priors import FIXED_BY_MODEL
-from dendropy_diversification.errors import InputError, check_choice
+from dendropy_diversification.errors import InputError
 from dendropy_diversification.inference.estimator import BayesianEstimator
 from dendropy_diversification.inference.runtime.streams import resolve_seed
 from dendropy_diversification.trees.io.reading import as_flat
+
+_FACTS = ("fossil_tips", "end_age", "covariates")
 
 
 def compare(
@@ -30,8 +32,11 @@ def compare(
         A tree, to which each of `models` is fitted; or fitted estimators of either kind, singly,
         in a list or in a mapping by name.
     sampling_fraction, models, **settings
-        For a tree: its sampling fraction (by default 1), the models (by default all four), and
-        further `ClaDSEstimator` settings.
+        For a tree: its sampling fraction (by default 1), the models, and further `ClaDSEstimator`
+        settings, or ``fossil_tips``, ``end_age`` and ``covariates`` as for its ``fit``. A model
+        may have parts added, as in "clads2+jumps" or "clads1+trend+covariates". By default they are
+        "clads2", "clads0", "birth_death" and "yule"; with fossil tips, the three that have
+        extinction; and with covariates, "clads2" with and without them and a trend.
 
     Returns
     -------
@@ -59,8 +64,11 @@ def compare(
         # One seed for all, so that any polytomies are resolved alike.
         settings["random_state"] = resolve_seed(settings.get("random_state"))
         fits = {}
-        for model in _checked_models(list(FIXED_BY_MODEL) if models is None else models, settings):
-            fits[model] = ClaDSEstimator(model=model, **settings).fit(tree, sampling_fraction)
+        facts = {name: settings.pop(name) for name in _FACTS if name in settings}
+        planned = hypotheses(models, facts)
+        _check_settings(settings, len(planned))
+        for name, (own, own_facts) in planned.items():
+            fits[name] = ClaDSEstimator(**settings, **own).fit(tree, sampling_fraction, **own_facts)
             _check_comparable(fits)  # at once, not after every fit has run
     _check_comparable(fits)
     evidence = np.array([fit.log_evidence_ for fit in fits.values()])
@@ -76,15 +84,13 @@ def compare(
     return table.sort_values("log_evidence", ascending=False)
 
 
-def _checked_models(models: Sequence[str], settings: Mapping[str, Any]) -> list[str]:
+def _check_settings(settings: Mapping[str, Any], n_models: int) -> None:
     if "model" in settings:
         raise InputError("compare takes models=[...], not model.")
-    names = [models] if isinstance(models, str) else list(models)
-    for name in names:
-        check_choice("models", name, FIXED_BY_MODEL)
-    if len(names) > 1 and settings.get("checkpoint") is not None:
+    for part in {"jumps", "trend"} & settings.keys():
+        raise InputError(f"compare takes {part} in a model's name: models=['clads2+{part}', ...].")
+    if n_models > 1 and settings.get("checkpoint") is not None:
         raise InputError("A checkpoint holds one fit. Fit each model with its own, then compare.")
-    return names
 
 
 def _named(fits: Mapping[str, Any] | Sequence[Any]) -> dict[str, BayesianEstimator]:
@@ -94,7 +100,7 @@ def _named(fits: Mapping[str, Any] | Sequence[Any]) -> dict[str, BayesianEstimat
         check_is_fitted(fit)
     if isinstance(fits, Mapping):
         return dict(fits)
-    names = [fit.settings_.get("model", type(fit).__name__) for fit in fits]
+    names = [name_of(f) if isinstance(f, ClaDSEstimator) else type(f).__name__ for f in fits]
     if len(set(names)) < len(names):
         names = [f"{name} ({place})" for place, name in enumerate(names, 1)]
     return dict(zip(names, fits, strict=True))

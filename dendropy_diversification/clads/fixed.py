@@ -1,6 +1,5 @@
 """A tree under known parameters: its likelihood, and complete trees drawn for it."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from dendropy_diversification.clads.data import TreeData
@@ -22,6 +21,8 @@ def _on_grid(parameters: Parameters) -> Parameters:
     """The nearest parameters that a grid can take. Rates that barely vary count as constant."""
     if parameters.sigma >= SMALLEST_SIGMA:
         return parameters
+    if parameters.jump_probability:
+        raise InputError(f"With jumps, sigma must be at least {SMALLEST_SIGMA:g}.")
     if abs(parameters.drift) >= SMALLEST_SIGMA:
         raise InputError(
             f"sigma={parameters.sigma:g} is below {SMALLEST_SIGMA:g}, which needs alpha=1."
@@ -40,7 +41,7 @@ def log_likelihood(
             "The tree has polytomies or zero-length branches, so it has no single likelihood. "
             "Resolve them, or use ClaDSEstimator, which averages over their resolutions."
         )
-    likelihood = Likelihood(data.resolved(0), condition == "survival")
+    likelihood = Likelihood(data.resolved(0), condition == "survival", timeline=data.timeline)
     usable = _on_grid(parameters)
     value = likelihood.refine(usable, tolerance)[0]
     if usable != parameters:
@@ -58,7 +59,7 @@ def conditioner(
     Polytomies are resolved anew each time. There is no sampler where the likelihood is 0.
     """
     draws = [_on_grid(parameters) for parameters in draws]
-    first = Likelihood(data.resolved(seed), survival)
+    first = Likelihood(data.resolved(seed), survival, timeline=data.timeline)
     # The grid's error grows with sigma and epsilon, so it is set at a demanding draw.
     by_demand = sorted(draws, key=lambda parameters: parameters.sigma * (0.1 + parameters.epsilon))
     demanding = by_demand[int(0.9 * len(draws))]
@@ -68,11 +69,11 @@ def conditioner(
     def condition_on(index: int) -> tuple[float, ExactSampler | None, BinaryTree]:
         likelihood = first
         if data.has_polytomies:
-            likelihood = Likelihood(data.resolved(seed, index), survival)
+            likelihood = Likelihood(data.resolved(seed, index), survival, timeline=data.timeline)
         value, sampler = likelihood.evaluate(
             draws[index], accuracy, stream(seed, Stream.KNOWN_PARAMETERS, index)
         )
-        return value, sampler if value > -math.inf else None, likelihood.tree
+        return value, sampler, likelihood.tree
 
     return condition_on
 
@@ -89,7 +90,8 @@ def drawn(sampler: ExactSampler | None) -> ExactSampler:
 
 def augment(data: TreeData, draws: Sequence[Parameters], seed: int, output: str) -> list[BuiltTree]:
     """One complete tree for each set of parameters."""
+    conditioned = map(conditioner(data, draws, False, seed), range(len(draws)))
     return [
-        complete_tree_of(drawn(sampler).lineages(), data, tree, output)
-        for _, sampler, tree in map(conditioner(data, draws, False, seed), range(len(draws)))
+        complete_tree_of(drawn(sampler).lineages(), data, tree, parameters, output)
+        for parameters, (_, sampler, tree) in zip(draws, conditioned, strict=True)
     ]

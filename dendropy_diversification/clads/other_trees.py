@@ -14,8 +14,8 @@ from scipy.spatial.distance import cdist
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.fixed import conditioner
 from dendropy_diversification.clads.histories.draws import (
-    VARIABLES,
     Observer,
+    names_in,
     parameter_draws,
     to_posterior,
 )
@@ -135,19 +135,23 @@ def rates_of(data: TreeData, posterior: xr.Dataset, min_ess: float, seed: int) -
     chosen = representatives(_points(posterior), n_passes).tolist()
     n_copies = math.ceil(n_wanted / len(chosen))
     observed = []
-    for _, sampler, tree in map(conditioner(data, draws, False, seed), chosen):
+    names, condition_on = names_in(posterior), conditioner(data, draws, False, seed)
+    for index in chosen:
+        _, sampler, tree = condition_on(index)
         if sampler is not None:
-            observer = Observer(data, tree, 1)
-            made = (observer.draw(sampler) for _ in range(n_copies))
+            observer = Observer(data, tree, 1, names)
+            made = (observer.draw(sampler, draws[index]) for _ in range(n_copies))
             observed += [draw[None] for draw in made if draw is not None]
     if len(observed) < 0.9 * n_copies * len(chosen):
         raise InputError(
             "The fitted parameters are far from any that fit this tree. "
             "Check that both trees have the same unit of time."
         )
-    arranged, estimates = arrange(observed, 1, VARIABLES), None
+    arranged, estimates = arrange(observed, 1, observer.variables), None
     if (fitted := stored_estimates(posterior)) is not None:
         luck = [draw[LUCK][0] for draw in observed]
-        estimates = estimate(arranged, data, luck, root=fitted.root)
-    own = posterior[[name for name in PARAMETERS if name in posterior]].drop_vars(["chain", "draw"])
+        estimates = estimate(
+            arranged, data, luck, root=None if "crown_rate" in names else fitted.root
+        )
+    own = posterior[[name for name in names if name != "crown_rate"]].drop_vars(["chain", "draw"])
     return to_posterior(arranged, data, estimates).assign(own.rename(chain="of", draw="fit"))

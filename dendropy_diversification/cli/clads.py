@@ -23,8 +23,9 @@ from dendropy_diversification.cli.results import (
 )
 from dendropy_diversification.errors import InputError, name_some
 
-_MODELS = ("clads2", "clads0", "birth_death", "yule")
+_MODELS = ("clads2", "clads1", "clads0", "birth_death", "yule")
 _TABLES = ("tip_rates.csv", "branch_rates.csv", "through_time.csv", "trees.csv")
+_FACTS = ("fossil_tips", "end_age", "covariates")
 
 _tree_input = options.options(
     click.option("--example", is_flag=True, help="Use the bundled simulated tree."),
@@ -42,6 +43,12 @@ _tree_input = options.options(
     click.option("--table-encoding", help="The tables' encoding, if it is not UTF-8."),
     options.encoding,
     options.time_unit,
+    click.option(
+        "--fossil-tips", is_flag=True, help="Fit fossil tips and sampled ancestors as fossils."
+    ),
+    click.option("--end-age", default=0.0, help="The age of the youngest tip, if it is a fossil."),
+    options.fossil_intervals,
+    options.covariates,
     click.option("--prune-fossils", is_flag=True, help="Drop tips that end before the present."),
     options.min_fossil_age,
     click.option("--extend-tips", is_flag=True, help="Lengthen tips to reach the present."),
@@ -53,12 +60,13 @@ _tree_input = options.options(
         default="default",
         help="A set of priors. The next options change its parts.",
     ),
-    prior_options(setting.name for setting in PRIOR_SETTINGS.values()),
+    prior_options([*(setting.name for setting in PRIOR_SETTINGS.values()), "trend"]),
     click.option(
         "--scale-log-alpha-by-sigma",
         is_flag=True,
         help="--prior-log-alpha is of log alpha / sigma.",
     ),
+    click.option("--scale-mu-by-lambda0", is_flag=True, help="--prior-mu is of mu / lambda0."),
     click.option(
         "--condition",
         type=choice("survival", "none"),
@@ -80,8 +88,11 @@ def _index_or_path(text: str) -> int | Path:
     "--model",
     type=choice(*_MODELS),
     default="clads2",
-    help="clads0 has no extinction; the last two have one rate for all lineages.",
+    help="clads1 has one extinction rate and clads0 none; the last two have one rate for all "
+    "lineages.",
 )
+@click.option("--jumps", is_flag=True, help="Allow rare large shifts among the small ones.")
+@click.option("--trend", is_flag=True, help="Let all speciation rise or fall steadily with time.")
 @options.method
 @click.option("--time-slices", "n_time_slices", default=50, help="Steps of the curves in time.")
 @click.option(
@@ -114,6 +125,7 @@ def clads(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
       branch_rates.csv  the rate at the start of each branch
       through_time.csv  lineages and their mean rate
       shifts.csv        clades whose rate differs from the tree around them
+      effects.csv       with --covariate or --trend
       trait_tests.csv   with --traits
       clade_rates.csv   with --clades; also clades_through_time.csv
       trees.csv         for a set, each tree's own estimates
@@ -126,12 +138,18 @@ def clads(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
       dendropy-diversification clads birds.tre -f taxonomy.csv --rank family --out birds
       dendropy-diversification clads birds.tre --traits traits.csv --clades genus --out birds
       dendropy-diversification clads beast.trees --burn-in 25% --thin 10 --out pooled
+      dendropy-diversification clads penguins.tre --fossil-tips --out penguins
+      dendropy-diversification clads tree.nex --covariate warmth=climate.csv --trend --out why
     """
     options.one_input(tree, given["example"])
-    folder = Folder(out, (*COMMON_FILES, *_TABLES, *questions.TABLES, "rates.nex"), overwrite)
+    files = (*COMMON_FILES, *_TABLES, *questions.TABLES, "effects.csv", "rates.nex")
+    folder = Folder(out, files, overwrite)
     settings = options.sampler_settings(given)
     settings |= take(given, "model", "method", "condition", "n_time_slices") | _prior(given)
-    facts = {"sampling_fraction": _fractions(given)}
+    settings |= take(given, "jumps", "trend", "fossil_intervals")
+    if given["fossil_tips"] and given["traits"]:
+        raise click.UsageError("Traits are tested on living species: use --prune-fossils.")
+    facts = {"sampling_fraction": _fractions(given)} | _facts(given)
     trees = _open(tree, given)
     is_set = given["burn_in"] is not None
     if is_set:
@@ -155,11 +173,12 @@ def clads(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
     tables = [fit.tip_rates(), fit.branch_rates(), fit.through_time()]
     tables += [fit.trees_] if is_set else []
     asked = questions.read(fit.tree_, given)
+    effects = {"effects.csv": fit.effects().reset_index()} if fit.predictors_ else {}
     publish(
         fit,
         folder,
         {"rates.nex": fit.predict(output="flat")},
-        dict(zip(_TABLES, tables, strict=False)) | questions.tables(fit, asked),
+        dict(zip(_TABLES, tables, strict=False)) | questions.tables(fit, asked) | effects,
         **asked,
     )
     if is_set and fit.failed_trees_:
@@ -173,16 +192,20 @@ def clads(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
 @click.option(
     "--model",
     "models",
-    type=choice(*_MODELS),
+    type=str.lower,
     multiple=True,
-    help="A model to include; may be repeated. By default all four.",
+    metavar="MODEL",
+    help=f"One of {', '.join(_MODELS)}, with any of +jumps, +trend and +covariates. May be "
+    "repeated.",
 )
 @options.sampler
 def compare(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
     """Fit several models to the dated tree in TREE, and rank them by Bayes factors.
 
     Does the tree support rates that vary between lineages (clads2, clads0), and extinction
-    (clads2, birth_death)? --max-time applies to each model.
+    (clads2, birth_death), or neither (yule)? With --fossil-tips, the default models are the three
+    that have extinction. With --covariate, they are clads2 with and without the covariates and a
+    trend. --max-time applies to each model.
 
     \b
     Writes into DIR:
@@ -194,27 +217,33 @@ def compare(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None
     Examples:
       dendropy-diversification compare --example --out models
       dendropy-diversification compare tree.nex -f 0.635 --model clads2 --model yule --out two
+      dendropy-diversification compare tree.nex --model clads2 --model clads2+jumps --out jumps
     """
+    from dendropy_diversification.analysis.hypotheses import hypotheses
+
     options.one_input(tree, given["example"])
-    files = ("comparison.csv", "report.html", *(f"{model}.nc" for model in _MODELS))
+    planned = hypotheses(given["models"] or None, _facts(given))
+    files = ("comparison.csv", "report.html", *(f"{name}.nc" for name in {*_MODELS, *planned}))
     folder = Folder(out, files, overwrite)
-    settings = options.sampler_settings(given) | take(given, "condition") | _prior(given)
+    settings = options.sampler_settings(given) | take(given, "condition", "fossil_intervals")
+    settings |= _prior(given)
     fractions = _fractions(given)
     subject = _open(tree, given).only(given["index"])
     if settings["prior"] == "maliet2020":
         raise InputError("The prior maliet2020 is improper, so it gives no evidence to compare.")
 
     def fit_model(model: str) -> Any:
+        own, facts = planned[model]
         fit = folder.resuming(
-            lambda path: dd.ClaDSEstimator(model=model, checkpoint=path, **settings).fit(
-                subject, fractions
+            lambda path: dd.ClaDSEstimator(checkpoint=path, **own, **settings).fit(
+                subject, fractions, **facts
             ),
             f"checkpoint.{model}",
         )
         settings["random_state"] = fit.seed_  # so that all resolve any polytomies alike
         return fit
 
-    fits = {model: fit_model(model) for model in dict.fromkeys(given["models"] or _MODELS)}
+    fits = {model: fit_model(model) for model in planned}
     table = dd.compare(fits)
     print_notes(dict.fromkeys(note for fit in fits.values() for note in fit.notes_))
     print_table(table)
@@ -230,12 +259,19 @@ def compare(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None
     click.echo(f"Converged, with --seed {settings['random_state']}.")
 
 
+def _facts(given: dict[str, Any]) -> dict[str, Any]:
+    if given["fossil_tips"] and (given["prune_fossils"] or given["extend_tips"]):
+        raise click.UsageError("--fossil-tips keeps the tips that the other option would change.")
+    return take(given, *_FACTS)
+
+
 def _prior(given: dict[str, Any]) -> dict[str, Any]:
     parts = take_priors(given)
-    if "prior__log_alpha" in parts:
-        parts["prior__scale_log_alpha_by_sigma"] = given["scale_log_alpha_by_sigma"]
-    elif given["scale_log_alpha_by_sigma"]:
-        raise click.UsageError("--scale-log-alpha-by-sigma needs --prior-log-alpha.")
+    for name, flag in (("log_alpha", "scale_log_alpha_by_sigma"), ("mu", "scale_mu_by_lambda0")):
+        if f"prior__{name}" in parts:
+            parts[f"prior__{flag}"] = given[flag]
+        elif given[flag]:
+            raise click.UsageError(f"--{flag} needs --prior-{name}.".replace("_", "-"))
     return {"prior": dd.ClaDSEstimator(prior=given["prior"]).set_params(**parts).prior}
 
 

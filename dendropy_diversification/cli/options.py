@@ -59,6 +59,14 @@ def numbers(text: str) -> list[float]:
         raise ValueError(f"{text!r} is not a list of numbers, such as 66,23.03.") from None
 
 
+def named_numbers(text: str) -> dict[str, float]:
+    try:
+        pairs = (part.rsplit("=", 1) for part in text.split(","))
+        return {name.strip(): float(value) for name, value in pairs}
+    except ValueError:
+        raise ValueError(f"{text!r} is not NAME=NUMBER, or several between commas.") from None
+
+
 def count_or_share(text: str) -> float:
     if text.endswith("%"):
         return float(text[:-1]) / 100
@@ -90,6 +98,12 @@ min_fossil_age = click.option(
     type=float,
     metavar="AGE",
     help="Tips nearer the present than this are alive, and the others fossils.",
+)
+fossil_intervals = click.option(
+    "--fossil-intervals",
+    type=numbers,
+    metavar="AGES",
+    help="Ages at which the fossil rate changes.",
 )
 seed = click.option(
     "--seed",

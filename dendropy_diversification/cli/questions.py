@@ -85,7 +85,7 @@ def tables(fit: "ClaDSEstimator", asked: dict[str, Any]) -> dict[str, Any]:
     import pandas as pd
 
     groups = asked.get("clades")
-    found = {"shifts.csv": fit.shifts(groups)} if fit.rates_vary_ else {}
+    found = {"shifts.csv": fit.shifts(groups)} if fit.rates_vary_ and not fit.fossil_tips_ else {}
     if "traits" in asked:
         found["trait_tests.csv"] = tests = fit.trait_test(asked["traits"])
         print_table(tests.drop(columns="kind"))

@@ -59,10 +59,24 @@ def simulate() -> None:
         for name, value in _SIMULATED.items()
     )
 )
+@click.option("--mu", type=float, help="An extinction rate for all lineages; set --epsilon 0.")
+@click.option("--fossil-rate", type=_rates, metavar="RATES", help="Oldest interval first.")
+@options.fossil_intervals
+@options.covariates
+@click.option(
+    "--effects",
+    type=options.named_numbers,
+    metavar="NAME=EFFECT,...",
+    help="Change in log speciation rate per unit of each covariate, or of 'time' since the crown.",
+)
+@click.option("--jump-probability", type=float, help="The chance that a daughter's rate jumps.")
+@click.option("--jump-sigma", type=float, help="The standard deviation of a jump in log rate.")
 @click.option("-f", "--sampling-fraction", default=1.0, help="A species' chance to be sampled.")
 @options.seed
 def clads(out: Path, overwrite: bool, **given: Any) -> None:
     """Simulate a dated tree under ClaDS, to a number of tips or to a crown age.
+
+    --mu, --fossil-rate and --effects need --age.
 
     \b
     Writes into DIR:
@@ -78,11 +92,13 @@ def clads(out: Path, overwrite: bool, **given: Any) -> None:
     if (given["n_tips"] is None) == (given["age"] is None):
         raise click.UsageError("Give either --tips or --age.")
     folder = Folder(out, ("tree.nex", "complete_tree.nex", "report.html"), overwrite)
-    given = _with_seed(given)
+    given = {name: value for name, value in _with_seed(given).items() if value is not None}
     trees = dd.simulate_clads(**given)
+    truth = {name: given[name] for name in (*PARAMETERS, "sampling_fraction") if name in given}
+    given.pop("covariates", None)  # a report is passed on, and these are paths
     for tree in trees:
-        for name in (*_SIMULATED, "sampling_fraction"):
-            tree.annotations.add_new(f"true_{name}", given[name])
+        for name, value in truth.items():
+            tree.annotations.add_new(f"true_{name}", value)
         tree.annotations.add_new("seed", str(given["random_state"]))
     folder.write(
         {
@@ -93,6 +109,9 @@ def clads(out: Path, overwrite: bool, **given: Any) -> None:
     )
     n_tips = len(trees.reconstructed.taxon_namespace)
     click.echo(f"Simulated {n_tips:,} sampled tips, with --seed {given['random_state']}.")
+    ages = [tip.annotations.get_value("age", 0) for tip in trees.reconstructed.leaf_node_iter()]
+    if min(ages):
+        click.echo(f"No tip is alive. Fit the tree with --fossil-tips --end-age {min(ages):.8g}.")
 
 
 @simulate.command(cls=Command, short_help="A fossil record under the birth–death model.")

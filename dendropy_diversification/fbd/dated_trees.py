@@ -8,6 +8,7 @@ from dendropy_diversification.errors import InputError, check_number
 from dendropy_diversification.fbd.window import Age, Window, is_auto, sampling_chances
 from dendropy_diversification.trees.dating import ZERO_LENGTH, node_ages, tip_status
 from dendropy_diversification.trees.flat import FlatTree
+from dendropy_diversification.trees.fossil_tips import fossil_nodes
 
 
 class Events(NamedTuple):
@@ -72,13 +73,9 @@ def find_events(tree: FlatTree, ages: np.ndarray, has_living: bool, zero_length:
     A sampled ancestor is a labelled node with one child, or a fossil tip on a branch no longer than
     the share `zero_length` of the tree's height.
     """
-    tips = tree.n_children == 0
-    living = tips & (ages == 0) & has_living
-    lengths = ages[tree.parent] - ages
-    on_lineage = tips & ~living & (tree.parent >= 0) & (lengths <= zero_length * np.ptp(ages))
+    living = (tree.n_children == 0) & (ages == 0) & has_living
+    fossils, on_lineage = fossil_nodes(tree, ages, living, zero_length)
     branches = tree.n_children - np.bincount(tree.parent[on_lineage], minlength=len(ages))
-    labelled = np.array([bool(label) for label in tree.labels])
-    fossils = (tips & ~living) | ((tree.n_children == 1) & labelled)
     last_finds = (branches == 0) & ~living & ~on_lineage
     splits = np.repeat(ages, np.maximum(branches - 1, 0))
     root = float(np.concatenate([splits, ages[fossils], [ages.min()]]).max())

@@ -1,5 +1,6 @@
 """Curves through time, such as temperature, which both models take as ``covariates=``."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -159,7 +160,7 @@ def curves_to_arrays(curves: Mapping[str, Curve], prefix: str = "covariates") ->
     if not curves:
         return {}
     return {
-        f"{prefix}.names": np.array(list(curves), dtype=str),
+        f"{prefix}.names": np.frombuffer(json.dumps(list(curves)).encode(), np.uint8),
         f"{prefix}.sizes": np.array([len(curve.ages) for curve in curves.values()]),
         f"{prefix}.ages": np.concatenate([curve.ages for curve in curves.values()]),
         f"{prefix}.values": np.concatenate([curve.values for curve in curves.values()]),
@@ -174,7 +175,7 @@ def curves_from_arrays(
         return {}
     cuts = np.cumsum(arrays[f"{prefix}.sizes"])[:-1]
     ages, values = (np.split(arrays[f"{prefix}.{part}"], cuts) for part in ("ages", "values"))
-    names = map(str, arrays[f"{prefix}.names"])
+    names = json.loads(arrays[f"{prefix}.names"].tobytes())
     return {name: Curve(name, *points) for name, *points in zip(names, ages, values, strict=True)}
 
 

@@ -9,6 +9,7 @@ millions of years.
 """
 
 from dendropy_diversification.plot.comparisons import clade_curves, clade_rates, rate_by_trait
+from dendropy_diversification.plot.covariates import effects_through_time
 from dendropy_diversification.plot.curves import diversity_through_time, rate_through_time
 from dendropy_diversification.plot.distributions import (
     model_comparison,
@@ -26,6 +27,7 @@ __all__ = [
     "clade_rates",
     "complete_tree",
     "diversity_through_time",
+    "effects_through_time",
     "finds_per_taxon",
     "geological_axis",
     "model_comparison",

@@ -41,7 +41,8 @@ def posterior(
     ----------
     fit : ClaDSEstimator or FBDRangeEstimator
     name : str
-        A parameter, such as "sigma" or "extinction_rate".
+        A parameter, such as "sigma" or "extinction_rate", or a row of ``summary()`` such as
+        "effect[time]".
     ax : matplotlib.axes.Axes, optional
     interval : str, optional
         For a rate that changes through time, the name of the interval.
@@ -73,10 +74,20 @@ def draw_posterior(
 ) -> Axes:
     """`posterior`, with the `prior_draws` that several panels can share."""
     n_intervals = fit.posterior_.sizes.get("interval", 1)
+    element = None
+    if name in priors and "[" in name:
+        name, _, element = name.removesuffix("]").partition("[")
     check_choice("name", name, dict.fromkeys(column.partition("[")[0] for column in priors))
     draws, prior = fit.posterior_[name], priors.get(name)
     label = style.label_of(name, style.unit_of(fit, time_unit))
-    if "interval" in draws.dims:
+    if "predictor" in draws.dims:
+        names = draws["predictor"].values.tolist()
+        element = names[0] if element is None and len(names) == 1 else element
+        check_choice("name", f"{name}[{element}]", [f"{name}[{each}]" for each in names])
+        draws, prior = draws.sel(predictor=element), priors[f"{name}[{element}]"]
+        label += f" of {style.literal(element)}"
+    elif "interval" in draws.dims:
+        interval = interval or element
         names = draws["interval"].values.tolist()
         interval = names[0] if interval is None and n_intervals == 1 else interval
         check_choice("interval", interval, names)
@@ -90,7 +101,13 @@ def draw_posterior(
         ax.set_xticks([])
         return ax
     is_log = name in fit.parameters and fit.parameters[name].log_scale
-    _densities(ax, draws.values.ravel(), np.asarray(prior), is_log, name in _SIGNED)
+    _densities(
+        ax,
+        draws.values.ravel(),
+        np.asarray(prior),
+        is_log,
+        name in _SIGNED or draws.values.min() < 0,
+    )
     found = describe(draws.values, log_mode=is_log)
     ax.axvline(found.mode[0], color=style.VERMILION, lw=1.4, label="Mode")
     bar = [found.hpd_low[0], found.hpd_high[0]]
@@ -173,7 +190,7 @@ def check_names(fit: Fit) -> list[str]:
 
 @suggests_keywords
 def tip_rates(fit: ClaDSEstimator, *, ax: Axes | None = None, time_unit: str | None = None) -> Axes:
-    """Draw each tip's rate against its DR statistic, with 95% HPD bars for up to 300 tips.
+    """Draw each living tip's rate against its DR statistic, with 95% HPD bars for up to 300.
 
     Parameters
     ----------
@@ -187,7 +204,9 @@ def tip_rates(fit: ClaDSEstimator, *, ax: Axes | None = None, time_unit: str | N
     >>> ax = dd.plot.tip_rates(fit, time_unit="Myr")
     """
     style.check_fit(fit, ClaDSEstimator)
-    tips, unit = fit.tip_rates(), style.unit_of(fit, time_unit)
+    tips, unit = fit.tip_rates().dropna(subset="dr"), style.unit_of(fit, time_unit)
+    if tips.empty:
+        raise InputError("The DR statistic needs at least two living tips.")
     ax = style.new_axes(ax, 4.5, 4.3)
     ax.set(xscale="log", yscale="log")
     few = len(tips) <= _MOST_ERROR_BARS

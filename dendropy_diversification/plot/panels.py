@@ -36,7 +36,7 @@ def overview(
     """Draw a ClaDS fit with the panels of Maliet and Morlon's (2020) figure 5.
 
     They are the mean rate (A) and the number of lineages (B) through time, the tree coloured by
-    rate (C), and the posteriors of σ, α, ε and m (D to G).
+    rate (C), and the posteriors of σ, α, ε (in ClaDS1, μ) and m (D to G).
 
     Parameters
     ----------
@@ -54,12 +54,12 @@ def overview(
     figure = style.new_figure(figure, *OVERVIEW_SIZE)
     upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=[3.3, 1]).flat
     curves, fan = upper.subfigures(1, 2, width_ratios=[1, 1.55])
-    unitless = [name for name, parameter in fit.parameters.items() if not parameter.unit]
-    axes = [*curves.subplots(2, 1), fan.add_subplot(), *lower.subplots(1, len(unitless))]
+    names = ["sigma", "alpha", "mu" if "mu" in fit.posterior_ else "epsilon", "m"]
+    axes = [*curves.subplots(2, 1), fan.add_subplot(), *lower.subplots(1, len(names))]
     rate_through_time(fit, ax=axes[0], n_draws=40, time_unit=time_unit)
     diversity_through_time(fit, ax=axes[1], n_draws=40, time_unit=time_unit)
     tree(fit, ax=axes[2], layout="fan", tip_labels=False, time_unit=time_unit)
-    _draw_posteriors(fit, unitless, axes[3:], time_unit)
+    _draw_posteriors(fit, names, axes[3:], time_unit)
     curves.align_ylabels()
     for letter, ax in zip(ascii_uppercase, axes, strict=False):
         ax.set_title(letter, loc="left", weight="bold")
@@ -147,7 +147,10 @@ def skylines(
 
 
 def free_parameters(fit: Fit) -> list[str]:
-    """The parameters that vary among draws and have one value for all time."""
+    """The parameters that vary among draws and have one value for all time; in ClaDS, any."""
+    if isinstance(fit, ClaDSEstimator):
+        table = fit.summary(checks=False)
+        return list(table.index[table["r_hat"].notna()])
     draws = fit.posterior_
     n_draws = draws.sizes["chain"] * draws.sizes["draw"]
     names = dict.fromkeys(column.partition("[")[0] for column in fit.sample_prior(1))

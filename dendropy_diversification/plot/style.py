@@ -31,6 +31,7 @@ RATE_COLORS = ListedColormap(matplotlib.colormaps["plasma"](np.linspace(0, 0.9, 
 _PARAMETERS = {**ClaDSEstimator.parameters, **FBDRangeEstimator.parameters}
 _NAMES = {
     "imbalance": "Colless's imbalance",
+    "age of fossils": "Mean age of fossils",
     "gamma": "Pybus and Harvey's γ",
 }
 _RATE_NAMES = {

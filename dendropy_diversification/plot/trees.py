@@ -113,7 +113,7 @@ def tree(
         raise InputError("The tree has no branches to draw.")
     ages, rows, n_tips = _ages(flat), rows_of(flat), len(flat.tips)
     name, values = _values(flat, color_by)
-    norm = _norm(values, limits)
+    norm = _norm(values, (0, 1) if limits is None and name == "jump_probability" else limits)
     unit = style.unit_of(subject, time_unit)
     rings = [] if traits is None else trait_rings(read_traits(traits, flat))
     groups = {} if clades is None else find_clades(flat, clades)

@@ -5,6 +5,7 @@ from functools import partial
 import pandas as pd
 
 from dendropy_diversification import plot
+from dendropy_diversification.analysis.hypotheses import name_of
 from dendropy_diversification.clads.estimator import ClaDSEstimator
 from dendropy_diversification.plot.trees import tree_size
 from dendropy_diversification.report import fits, markup, methods
@@ -13,6 +14,8 @@ from dendropy_diversification.report.questions import Answers
 
 _MOST_RECTANGULAR_TIPS = 120
 _PANEL = (6.5, 3.6)
+_STRONG = 100  # a Bayes factor beyond which the draws give only its order
+_MOST_JUMPS = 10
 
 
 def data_facts(fit: ClaDSEstimator) -> dict[str, object]:
@@ -20,10 +23,10 @@ def data_facts(fit: ClaDSEstimator) -> dict[str, object]:
     return pooled | {
         "Tips": len(fit.tree_.tips),
         "Summary tree's crown age" if pooled else "Crown age": markup.cell(
-            fit.node_ages_[fit.tree_.crown], 4
+            float(fit.posterior_["age"].max()), 4
         ),
         "Sampling fraction": methods.sampling_fraction(fit),
-        "Model": methods.MODELS[fit.settings_["model"]],
+        "Model": methods.model_words(name_of(fit)),
         "Method": fit.method_,
     }
 
@@ -49,13 +52,20 @@ def fit_sections(fit: ClaDSEstimator, unit: str | None, answers: Answers) -> lis
         markup.section(
             "Parameters",
             markup.paragraph(
-                " ".join(f"{each.name} is {each.meaning}." for each in fit.parameters.values())
+                " ".join(
+                    f"{name} is {each.meaning}."
+                    for name, each in fit.parameters.items()
+                    if name in fit.posterior_
+                )
+                + " lambda0 holds where every predictor is 0." * bool(fit.predictors_)
             ),
             fits.parameter_table(summary),
             fits.evidence(fit),
             fits.posteriors(fit, unit),
         ),
         markup.section("Rates on the tree", _tree(fit, unit, answers)),
+        _effects(fit, unit),
+        _jumps(fit, unit),
         *answers.sections(),
         markup.section("Through time", *_curves(fit, unit)),
         markup.section("Tip rates", *_tips(fit, unit)),
@@ -83,6 +93,56 @@ def _tree(fit: ClaDSEstimator, unit: str | None, answers: Answers) -> str:
     )
 
 
+def _effects(fit: ClaDSEstimator, unit: str | None) -> str:
+    if not fit.predictors_:
+        return ""
+    table = fit.effects()
+    shown = table[["probability_positive"]].assign(
+        bayes_factor=[f"over {_STRONG}" if x > _STRONG else x for x in table["bayes_factor"]]
+    )
+    for place, name in enumerate(("effect", "effect_per_sd")):
+        shown.insert(place, name, markup.with_interval(table, name))
+    return markup.section(
+        "Effects",
+        markup.paragraph(
+            "The change in log speciation rate for each unit of a predictor, and for each standard "
+            "deviation of it, with 95% HPD intervals. The Bayes factor is against no effect, given "
+            "the others. A curve that rises or falls with time can stand in for any such cause."
+        ),
+        markup.table(fits.titled(shown)),
+        panel(
+            partial(plot.effects_through_time, fit, time_unit=unit),
+            _PANEL,
+            "The factor by which each predictor changes speciation, with its 95% HPD band.",
+        ),
+    )
+
+
+def _jumps(fit: ClaDSEstimator, unit: str | None) -> str:
+    if not fit.settings_["jumps"]:
+        return ""
+    n_tips, branches = len(fit.tree_.tips), fit.branch_rates()
+    layout = "fan" if n_tips > _MOST_RECTANGULAR_TIPS else "rectangular"
+    likeliest = branches.nlargest(_MOST_JUMPS, "jump_probability").assign(
+        rate_over_parent=lambda rows: rows["rate"] / rows["parent"].map(branches["rate"])
+    )
+    columns = ["jump_probability", "rate_over_parent", "n_tips", "start_age", "end_age"]
+    return markup.section(
+        "Jumps",
+        markup.paragraph(
+            "Each branch's probability of at least one jump, at its start or at a hidden split "
+            "along it. The evidence for one jump is often shared among neighbouring branches, and "
+            "few true jumps can be detected."
+        ),
+        panel(
+            partial(plot.tree, fit, layout=layout, color_by="jump_probability", time_unit=unit),
+            tree_size(n_tips, layout),
+            "The probability of a jump on each branch.",
+        ),
+        markup.table(fits.titled(likeliest[columns])),
+    )
+
+
 def _curves(fit: ClaDSEstimator, unit: str | None) -> list[str]:
     return [
         panel(
@@ -94,7 +154,8 @@ def _curves(fit: ClaDSEstimator, unit: str | None) -> list[str]:
             partial(plot.diversity_through_time, fit, time_unit=unit),
             _PANEL,
             "Number of lineages. The estimate includes extinct and unsampled ones, and so depends "
-            "on the turnover, which a tree of living species determines poorly.",
+            "on the turnover"
+            + ("." if fit.fossil_tips_ else ", which a tree of living species determines poorly."),
         ),
         markup.folded("Table of both curves", markup.table(fits.titled(fit.through_time()))),
     ]
@@ -102,15 +163,16 @@ def _curves(fit: ClaDSEstimator, unit: str | None) -> list[str]:
 
 def _tips(fit: ClaDSEstimator, unit: str | None) -> list[str]:
     tips = fit.tip_rates().sort_values("tip_rate", ascending=False)
-    return [
-        panel(
-            partial(plot.tip_rates, fit, time_unit=unit),
-            (4.8, 4.4),
-            "Present-day speciation rates against the DR statistic. DR makes no allowance for "
-            "missing species or for extinction.",
-        ),
-        markup.folded("Table of tips, fastest first", markup.table(fits.titled(tips))),
-    ]
+    table = markup.folded("Table of tips, fastest first", markup.table(fits.titled(tips)))
+    if not methods.has_dr(fit):
+        return [table]
+    figure = panel(
+        partial(plot.tip_rates, fit, time_unit=unit),
+        (4.8, 4.4),
+        "Present-day speciation rates against the DR statistic. DR makes no allowance for "
+        "missing species or for extinction.",
+    )
+    return [figure, table]
 
 
 def _trees_of_set(fit: ClaDSEstimator) -> str:
@@ -140,7 +202,7 @@ def comparison_sections(table: pd.DataFrame) -> list[str]:
             "Evidence",
             markup.table(fits.titled(table)),
             markup.bullets(
-                f"{name}: {methods.MODELS[name]}." for name in table.index if name in methods.MODELS
+                f"{name}: {words}." for name in table.index if (words := methods.model_words(name))
             ),
             panel(
                 partial(plot.model_comparison, table),

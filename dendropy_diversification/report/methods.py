@@ -11,10 +11,12 @@ from dendropy_diversification.report.fits import as_code, count_draws, is_pooled
 
 MODELS = {
     "clads2": "ClaDS2, with shifting rates and constant turnover",
+    "clads1": "ClaDS1, with shifting rates and a constant extinction rate",
     "clads0": "ClaDS0, with shifting rates and no extinction",
     "birth_death": "the constant-rate birth–death model",
     "yule": "the constant-rate pure-birth model",
 }
+_PARTS = {"jumps": "rare large shifts", "trend": "a trend in time", "covariates": "covariates"}
 # By the words with which a paragraph cites them.
 REFERENCES = {
     "Gavryushkina et al. 2014": "Gavryushkina A, Welch D, Stadler T, Drummond AJ (2014). Bayesian "
@@ -44,6 +46,14 @@ def section(text: str) -> str:
     return markup.section("Methods", markup.paragraph(text), markup.bullets(cited))
 
 
+def model_words(name: object) -> str:
+    """For a name such as "clads2+trend"; empty for one that a user gave."""
+    model, *parts = str(name).split("+")
+    if model not in MODELS or not set(parts) <= _PARTS.keys():
+        return ""
+    return MODELS[model] + (f", plus {' and '.join(map(_PARTS.__getitem__, parts))}" * bool(parts))
+
+
 def sampling_fraction(fit: ClaDSEstimator) -> str:
     low, high = fit.sampling_fraction_.min(), fit.sampling_fraction_.max()
     text = f"{low:.4g}" if low == high else f"{low:.3g} to {high:.3g}, varying among tips"
@@ -63,11 +73,14 @@ def clads(fit: ClaDSEstimator) -> str:
         )
     conditioned = "" if fit.settings_["condition"] == "survival" else "not "
     trees = "a dated tree" if fit.trees_ is None else f"each of {len(fit.trees_):,} dated trees"
+    is_mean = "branch_geometric_mean" in fit.posterior_.coords
+    estimates = "geometric means" if is_mean else "modes on the log scale"
     sentences = [
         f"We estimated speciation rates on {trees} of {len(fit.tree_.tips):,} tips under "
         f"{MODELS[model]}{citation}, using {software(fit)}.",
         f"The sampling fraction was {sampling_fraction(fit)}, and the likelihood was {conditioned}"
         "conditioned on both crown lineages being sampled.",
+        *_extensions(fit),
         "Polytomies were resolved at random, and the results pooled over the resolutions."
         if fit.has_polytomies_
         else "",
@@ -75,10 +88,37 @@ def clads(fit: ClaDSEstimator) -> str:
         f"The posterior was obtained by {engine}.",
         convergence(fit),
         _pooling(fit),
-        "Branch and tip rates are posterior modes on the log scale, with 95% highest posterior "
-        "density intervals. Tip rates were compared with the DR statistic (Jetz et al. 2012).",
+        f"Branch and tip rates are posterior {estimates}, with 95% highest posterior density "
+        "intervals.",
+        "Tip rates were compared with the DR statistic (Jetz et al. 2012)." * has_dr(fit),
     ]
     return " ".join(filter(None, sentences))
+
+
+def has_dr(fit: ClaDSEstimator) -> bool:
+    return bool(np.count_nonzero(fit.node_ages_[fit.tree_.tips] == 0) > 1)
+
+
+def _extensions(fit: ClaDSEstimator) -> list[str]:
+    sentences, settings = [], fit.settings_
+    if fit.fossil_tips_:
+        n_intervals = fit.posterior_.sizes.get("interval")
+        sentences.append(
+            "Fossil tips and sampled ancestors were modelled as finds along the lineages (Stadler "
+            "2010), at a rate that was constant"
+            + (f" within each of {n_intervals} intervals." if n_intervals else ".")
+        )
+    if fit.predictors_:
+        sentences.append(
+            "The log of every lineage's speciation rate also had a linear term in each of: "
+            f"{', '.join(fit.predictors_)}."
+        )
+    if settings["jumps"]:
+        sentences.append(
+            "The change in log rate at a split was a mixture of two normal distributions, the "
+            "rarer of which stood for large shifts."
+        )
+    return sentences
 
 
 def _pooling(fit: ClaDSEstimator) -> str:
@@ -94,9 +134,11 @@ def _pooling(fit: ClaDSEstimator) -> str:
 def _clads_priors(fit: ClaDSEstimator) -> str:
     """From draws, so that the words are true of any prior."""
     draws, clauses = fit.sample_prior(_PRIOR_DRAWS), []
-    for name, symbol in (
-        (each.name, each.symbol) for each in fit.parameters.values() if each.prior
-    ):
+    for name in draws:
+        stem, bracket, element = name.partition("[")
+        if not fit.parameters[stem].prior:
+            continue
+        symbol = fit.parameters[stem].symbol + bracket + element
         low, high = np.quantile(draws[name], [0.025, 0.975])
         if np.isnan(low):
             clauses.append(f"{symbol}, flat")
@@ -126,7 +168,7 @@ def convergence(fit: Fit) -> str:
 
 
 def comparison(table: pd.DataFrame) -> str:
-    models = "; ".join(MODELS.get(name, str(name)) for name in table.index)
+    models = "; ".join(model_words(name) or str(name) for name in table.index)
     how = (
         "importance sampling of the parameters, with the rates of ClaDS (Maliet et al. 2019) "
         "integrated out numerically"

@@ -35,7 +35,9 @@ class Answers:
     ) -> None:
         self._fit, self._unit = fit, unit
         self._groups = None if clades is None else read_clades(clades, fit.tree_)
-        self._shifts = fit.shifts(self._groups) if fit.rates_vary_ else None
+        self._shifts = (
+            fit.shifts(self._groups) if fit.rates_vary_ and not fit.fossil_tips_ else None
+        )
         self._traits = pd.DataFrame() if traits is None else read_traits(traits, fit.tree_)
         self._tests = None if traits is None else fit.trait_test(self._traits)
         self._by_evidence = []

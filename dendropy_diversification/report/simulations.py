@@ -22,7 +22,9 @@ def tree_sections(simulated: SimulatedTree, unit: str | None) -> list[str]:
     found: dict[str, object] = {
         f"{fate.capitalize()} tips": fates[fate] for fate in ("sampled", "unsampled", "extinct")
     }
-    found["Crown age"] = markup.cell(node_ages(reconstructed)[0], 4)
+    found |= {"Fossils": fates["fossil"]} if fates["fossil"] else {}
+    crown_age = reconstructed.annotations[0].get("age", node_ages(reconstructed)[0])
+    found["Crown age"] = markup.cell(crown_age, 4)
     trees = {
         "The reconstructed tree, with the true rate at the start of each branch.": reconstructed,
         "The complete tree, with the true rate of every lineage.": complete,

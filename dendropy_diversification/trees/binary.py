@@ -1,6 +1,6 @@
 """The strictly bifurcating tree that the models see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +21,14 @@ class BinaryTree:
     left, right, parent : ndarray of int32
         Each node's neighbours; -1 for none.
     age : ndarray of float64
-        Each node's age; 0 at the tips.
+        Each node's age; 0 at the living tips.
     fraction : ndarray of float64
         The sampling fraction of the branch above each node.
     node_of : ndarray of int32
         For each node of the user's tree, the node here whose branch stands for the branch above
         it. A zero-length branch gets the branch that leads into its polytomy; the stem gets 0.
+    ancestor_node, ancestor_branch, ancestor_age : ndarray
+        Each sampled ancestor's node in the user's tree, and its place here, in order of branch.
     """
 
     left: NDArray[np.int32]
@@ -35,12 +37,18 @@ class BinaryTree:
     age: NDArray[np.float64]
     fraction: NDArray[np.float64]
     node_of: NDArray[np.int32]
+    ancestor_node: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    ancestor_branch: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
+    ancestor_age: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
 
 
 def branch_fractions(
     parent: NDArray[np.int32], tips: NDArray[np.integer], fractions: SamplingFractions
 ) -> NDArray[np.float64]:
-    """For each branch, the sampled share of the species that its tips stand for."""
+    """For each branch, the sampled share of the species that its living `tips` stand for.
+
+    A branch with only fossils below it has its parent's.
+    """
     if fractions.backbone == 1 and np.ptp(fractions.tips) == 0:
         return np.full(len(parent), fractions.tips[0])
 
@@ -56,11 +64,11 @@ def branch_fractions(
     n_sampled = _walks.sum_over_clade(parent, on_tips(1, 0))
     n_species = _walks.sum_over_clade(parent, on_tips(1 / fractions.tips, 0))
     # Within a clade of one fraction, keep that very number: callers group branches by it.
-    result = np.where(*uniform(fractions.tips), n_sampled / n_species)
+    result = np.where(*uniform(fractions.tips), n_sampled / np.maximum(n_species, 1))
     if fractions.backbone < 1:
         clades = np.arange(len(tips)) if fractions.clades is None else fractions.clades
         result[~uniform(clades.astype(np.float64))[0]] *= fractions.backbone
-    return result
+    return result[_walks.nearest_marked(parent, n_sampled > 0)]
 
 
 class Resolver:
@@ -72,7 +80,9 @@ class Resolver:
     ages : ndarray
         From `ultrametric_ages`.
     fractions : SamplingFractions
-        From `tip_fractions`.
+        From `tip_fractions`, for the tips of age 0.
+    joins : ndarray, optional
+        By node, an age on its branch below which no resolved split may fall.
 
     Attributes
     ----------
@@ -83,7 +93,11 @@ class Resolver:
     """
 
     def __init__(
-        self, flat: FlatTree, ages: NDArray[np.float64], fractions: SamplingFractions
+        self,
+        flat: FlatTree,
+        ages: NDArray[np.float64],
+        fractions: SamplingFractions,
+        joins: NDArray[np.float64] | None = None,
     ) -> None:
         self._fractions = fractions
         nodes = np.arange(len(ages))
@@ -98,7 +112,7 @@ class Resolver:
         ends = np.flatnonzero(flat.n_children != 1)
         self._node_of = standing_for[ends[np.searchsorted(ends, nodes)]]
         self._parent = np.r_[-1, standing_for[flat.parent[kept[1:]]]].astype(np.int32)
-        self._tips = self._node_of[flat.tips]
+        self._tips = self._node_of[flat.tips[ages[flat.tips] == 0]]
         age = np.where(ages[kept] > zero, ages[kept], 0)
         degree = np.bincount(self._parent[1:], minlength=len(kept))
         n_undated = int(np.count_nonzero((degree > 0) & (age == 0)))
@@ -107,7 +121,11 @@ class Resolver:
         self.notes = _notes(n_wide, int(collapsed.sum()), n_undated)
         if self.n_polytomies:
             fraction = branch_fractions(self._parent, self._tips, fractions)
-            self._sampler = PolytomySampler(self._parent, age, fraction)
+            from_age = age.copy()
+            if joins is not None:
+                below_parent = age[self._parent[self._node_of]] - zero
+                np.maximum.at(from_age, self._node_of, np.minimum(joins, below_parent))
+            self._sampler = PolytomySampler(self._parent, age, fraction, from_age)
             if np.isfinite(limit := self._sampler.limit):
                 self.notes.append(
                     "The tree has too few short internal branches, so the unresolved ones were "

@@ -19,6 +19,8 @@ _DOUBTFUL = 0.02
 # The same, where no tip is shorter: a clade's only fossils are rarely all so young.
 _DOUBTFUL_WITHOUT_FOSSILS = 0.05
 
+_UNDATED = "Every branch has length 0, so the tree is not dated. Date it first."
+
 # The annotation by which `mark_fossils` settles a doubt.
 FOSSIL = "fossil"
 # Where BEAST, RevBayes and MrBayes give the interval of a tip's age.
@@ -212,6 +214,18 @@ def _neither_alive_nor_fossil(
     )
 
 
+def ages_with_fossils(flat: FlatTree, end_age: float) -> tuple[NDArray[np.float64], list[str]]:
+    """Return the node ages of a tree whose youngest tip is at `end_age`, and notes on its unit.
+
+    Above 0, every tip is a fossil. Otherwise `tip_status` decides.
+    """
+    ages = node_ages(flat) if end_age else tip_status(flat)[0]
+    if len(flat.tips) > 1 and ages[flat.crown] == 0:
+        raise InputError(_UNDATED)
+    notes = unit_notes(flat.name, flat.tree_annotations, flat.annotations.get(0, {}))
+    return ages + end_age, notes
+
+
 def ultrametric_ages(flat: FlatTree) -> tuple[NDArray[np.float64], list[str]]:
     """Return the node ages of a dated tree of living species, and notes on what was repaired.
 
@@ -225,7 +239,7 @@ def ultrametric_ages(flat: FlatTree) -> tuple[NDArray[np.float64], list[str]]:
     ages, raw = measured_ages(flat)
     height, faults = ages[flat.crown], _label_faults(flat)
     if height == 0:
-        faults.append("Every branch has length 0, so the tree is not dated. Date it first.")
+        faults.append(_UNDATED)
     if ages[flat.tips].any():
         faults.append(_not_ultrametric(flat, ages))
     _refuse(faults)
@@ -247,10 +261,10 @@ def _not_ultrametric(flat: FlatTree, ages: NDArray[np.float64]) -> str:
     early = flat.tips[ages[flat.tips] > 0]
     if len(_doubtful_tips(flat, ages)) == len(early):
         return _neither_alive_nor_fossil(flat, early, ages) + (
-            " Then remove them with prune_fossils(tree)."
+            " Then fit them with fossil_tips=True, or remove them with prune_fossils(tree)."
         )
     return _shortfalls(flat, early, ages) + (
         "If the lengths are substitutions, the tree is not dated: date it first, for example with "
-        "BEAST, treePL or MCMCTree. If these tips are fossils, remove them with "
-        "prune_fossils(tree)."
+        "BEAST, treePL or MCMCTree. If these tips are fossils, fit them with fossil_tips=True, or "
+        "remove them with prune_fossils(tree)."
     )

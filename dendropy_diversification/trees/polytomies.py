@@ -73,11 +73,18 @@ class PolytomySampler:
     parent, age, fraction : ndarray
         A tree in preorder without one-child nodes or zero-length internal branches. An internal
         node at age 0 is a clade whose splits are undated.
+    joins : ndarray, optional
+        The age from which each node can join its sisters, where that is not its own.
     """
 
     def __init__(
-        self, parent: NDArray[np.int32], age: NDArray[np.float64], fraction: NDArray[np.float64]
+        self,
+        parent: NDArray[np.int32],
+        age: NDArray[np.float64],
+        fraction: NDArray[np.float64],
+        joins: NDArray[np.float64] | None = None,
     ) -> None:
+        self._joins = joins = age if joins is None else joins
         degree = np.bincount(parent[1:], minlength=len(parent))
         self._parent, self._age = parent, age
         self._splits = np.flatnonzero(degree).astype(np.int32)
@@ -85,9 +92,9 @@ class PolytomySampler:
         self._n_uniforms = 4 * int(degree[self.nodes].sum())
         self._n_tips = len(parent) - len(self._splits)
 
-        children = (np.lexsort((age[1:], parent[1:])) + 1).astype(np.int32)
+        children = (np.lexsort((joins[1:], parent[1:])) + 1).astype(np.int32)
         first_child = np.r_[0, np.cumsum(degree)].astype(np.int32)
-        is_new = np.r_[True, (np.diff(parent[children]) != 0) | (np.diff(age[children]) != 0)]
+        is_new = np.r_[True, (np.diff(parent[children]) != 0) | (np.diff(joins[children]) != 0)]
         n_ages = np.bincount(parent[children[is_new]], minlength=len(parent))
         cells = n_ages * (degree + 1)
         if cells.max() > MAX_CELLS:
@@ -99,11 +106,11 @@ class PolytomySampler:
             )
         self._arrays = (parent, first_child, children, age, fraction, int(cells.max()))
 
-        self._binned_age = age.copy()
+        self._binned_age = joins.copy()
         for node in np.flatnonzero((cells > _MOST_CELLS_FOR_RATES) & (n_ages > _N_AGE_BINS)):
             own = children[first_child[node] : first_child[node + 1]]
-            for group in np.array_split(own[age[own] > 0], _N_AGE_BINS):
-                self._binned_age[group] = age[group].mean()
+            for group in np.array_split(own[joins[own] > 0], _N_AGE_BINS):
+                self._binned_age[group] = joins[group].mean()
 
         self._left, self._right = np.full((2, 2 * self._n_tips - 1), -1, dtype=np.int32)
         self._left[self._splits] = children[first_child[self._splits]]
@@ -122,7 +129,7 @@ class PolytomySampler:
         """The tree, with no unresolved branch longer than `limit`."""
         youngest = np.zeros(len(self._age))
         youngest[self._wide] = self._age[self._wide] - limit * self._depths
-        entry = np.maximum(self._binned_age if binned else self._age, youngest[self._parent])
+        entry = np.maximum(self._binned_age if binned else self._joins, youngest[self._parent])
         return _resolving.Polytomies(*self._arrays, entry)
 
     def _log_chance_of_gaps(self, limit: float) -> float:

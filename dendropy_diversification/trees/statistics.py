@@ -37,7 +37,12 @@ def colless(binary: BinaryTree) -> float:
 
 def gamma(binary: BinaryTree) -> float:
     """Return Pybus and Harvey's γ, which is standard normal under pure birth; NaN for two tips."""
-    ages = np.sort(binary.age[binary.left >= 0])[::-1]
+    return gamma_of(binary.age[binary.left >= 0])
+
+
+def gamma_of(split_ages: NDArray[np.float64]) -> float:
+    """Return `gamma` for a tree of living species that has these splits."""
+    ages = np.sort(split_ages)[::-1]
     n_tips = len(ages) + 1
     if n_tips < 3:
         return float("nan")

@@ -56,11 +56,17 @@ def by_augmentation(data, lambda0, sigma, alpha, epsilon):
     held = dd.ClaDSPrior(
         sigma2=sigma**2, log_alpha=math.log(alpha), epsilon=epsilon, lambda0=lambda0
     )
-    prior, tree = prepare_prior(held, "clads2", "none", 3, 1), data.resolved(0)
-    chain = start_chain(tree, prior, True, 1, np.random.default_rng(1))
+    prior, tree = prepare_prior(held, "clads2", "none", data), data.resolved(0)
+    chain = start_chain(tree, prior, True, np.random.default_rng(1))
     for _ in range(N_TREES):
         chain.sweep(40)
-        yield complete_tree_of(chain.lineages(), data, tree, "dendropy")
+        yield complete_tree_of(
+            chain.lineages(),
+            data,
+            tree,
+            Parameters.checked(lambda0, sigma, alpha, epsilon),
+            "dendropy",
+        )
 
 
 @pytest.mark.parametrize(

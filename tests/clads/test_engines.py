@@ -12,7 +12,7 @@ from scipy.special import logsumexp, softmax
 import dendropy_diversification as dd
 from dendropy_diversification.clads.augmentation import engine as augmentation
 from dendropy_diversification.clads.data import TreeData
-from dendropy_diversification.clads.parameters import PARAMETERS, Parameters
+from dendropy_diversification.clads.parameters import CORE, Parameters
 from dendropy_diversification.clads.priors import prepare_prior
 from dendropy_diversification.clads.quadrature import engine
 from dendropy_diversification.clads.quadrature.grids import Accuracy
@@ -115,7 +115,7 @@ def test_the_engines_agree_on_parameters_rates_and_curves(text, fraction, change
     settings = settings | {"prior": dd.ClaDSPrior(**MILD | changes), "n_time_slices": 7}
     fits = [fit(text, fraction, method=method, min_ess=600, **settings) for method in METHODS]
     assert all(clads.converged_ for clads in fits)
-    for name in (*PARAMETERS, "branch_rate", "tip_rate", "n_lineages", "mean_rate"):
+    for name in (*CORE, "branch_rate", "tip_rate", "n_lineages", "mean_rate"):
         draws = [clads.posterior_[name].values.astype(float) for clads in fits]
         if name != "epsilon":
             draws = [np.log(values) for values in draws]
@@ -130,7 +130,7 @@ def test_resolutions_give_the_same_posterior_without_a_proposal_tilted_for_each(
         monkeypatch.setattr(engine, "_HARMLESS_TILT", harmless)
         fits.append(fit(text, 0.7, prior=dd.ClaDSPrior(**MILD), min_ess=600))
     assert not fits[0].posterior_.equals(fits[1].posterior_)
-    for name in PARAMETERS:
+    for name in CORE:
         assert_agree(*(posterior_mean(clads.posterior_[name]) for clads in fits), name)
     assert_agree(*((clads.log_evidence_, clads.log_evidence_error_) for clads in fits))
 
@@ -160,7 +160,7 @@ def test_one_seed_gives_one_result_whatever_the_threads(method, text):
 
 def test_a_prior_that_reaches_down_to_no_variation_asks_for_no_impossible_grid():
     prior = dd.ClaDSPrior(**HELD | {"sigma2": stats.expon(scale=0.05)})
-    prepared = prepare_prior(prior, "clads2", "none", 6, 1)
+    prepared = prepare_prior(prior, "clads2", "none", TreeData.checked(newick(SIX_TIPS), 1))
     for score, least, most in ((-9, 0.002, 0.003), (-3, 0.0082, 0.0083)):
         log_variance = prepared.marginals["sigma"].from_score(score)
         assert least <= prepared.parameters([log_variance, 0, 0, 0]).sigma <= most

@@ -210,7 +210,7 @@ def test_the_three_tip_value():
 def test_augmentation_weights_count_the_lineages_that_could_continue_a_branch():
     """The mean of the weights in the acceptance ratio is the likelihood only with that count."""
     lambda0, sigma, alpha, epsilon, f = THREE_TIP_MODEL.values()
-    process = {"sigma": sigma, "drift": math.log(alpha), "epsilon": epsilon}
+    process = Parameters(sigma, math.log(alpha), epsilon, None).process
     rng = np.random.default_rng(1)
 
     def branch(parent_x, start, end):

@@ -1,6 +1,7 @@
 """Slow, plain versions of the model that share no code with the package."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -175,3 +176,59 @@ def grow(rng, age, *, lambda0, sigma, alpha, epsilon, sampling_fraction, most_sa
         return live(lambda0, age)
     except TooMany:
         return None
+
+
+def extended_log_likelihood(tree, model, end_age=0.0, breaks=()):
+    """The equations with all extensions, for a `benchmarks.clads_by_hand.Model`.
+
+    It is conditioned on survival. `breaks` are the ages at which its functions jump or bend.
+    """
+    x = np.arange(-8, 5, min(0.8 * model.sigma, 0.3))
+    parts = (1 - model.jump_probability, model.sigma), (model.jump_probability, model.jump_sigma)
+
+    def daughters(parent_x):
+        step = x - np.reshape(parent_x, (-1, 1)) - math.log(model.alpha)
+        weights = sum(share * norm.pdf(step, scale=width) for share, width in parts if share)
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    kernel = daughters(x)
+
+    def slope(age, state):
+        unsampled, density = state.reshape(2, -1)
+        birth = np.exp(x + model.log_pace(age))
+        death, doomed = model.epsilon * birth + model.mu, kernel @ unsampled
+        events = birth + death + model.fossil_rate(age)
+        return np.r_[
+            death - events * unsampled + birth * doomed**2,
+            2 * birth * doomed * (kernel @ density) - events * density,
+        ]
+
+    def advance(unsampled, density, young, old):
+        state, scale = np.r_[unsampled, density / density.max()], density.max()
+        for span in pairwise([young, *(age for age in sorted(breaks) if young < age < old), old]):
+            if span[1] > span[0]:
+                state = solve_ivp(slope, span, state, "LSODA", rtol=1e-6, atol=1e-11).y[:, -1]
+        return state[: len(x)], state[len(x) :] * scale
+
+    height = tree.max_distance_from_root()
+    at_present = np.full(len(x), 1 - model.fraction), np.full(len(x), model.fraction)
+
+    def climb(node):
+        age = round(height - node.distance_from_root() + end_age, 9)
+        going_on = [child for child in node.child_nodes() if child.edge.length]
+        if len(going_on) == 2:
+            (unsampled, left), (_, right) = map(climb, going_on)
+            density = np.exp(x + model.log_pace(age)) * (kernel @ left) * (kernel @ right)
+        elif going_on:
+            unsampled, density = climb(going_on[0])
+            density = density * model.fossil_rate(age)
+        elif age:
+            unsampled = advance(*at_present, 0, age)[0]
+            density = model.fossil_rate(age) * unsampled
+        else:
+            unsampled, density = at_present
+        return advance(unsampled, density, age, age + node.edge.length)
+
+    (root,) = daughters(math.log(model.lambda0))
+    crown = map(climb, tree.seed_node.child_nodes())
+    return sum(math.log(root @ density / (1 - root @ unsampled)) for unsampled, density in crown)

@@ -26,7 +26,7 @@ ctypedef double (*LogDensity)(Conditional*, double) noexcept nogil
 cdef Process process_at(const Point* point, const Priors* priors) noexcept nogil:
     cdef double sigma = exp(0.5 * point.log_variance)
     cdef double drift = point.trend * sigma if priors.trend_scales_with_sigma else point.trend
-    return Process(sigma, drift, exp(point.log_epsilon))
+    return Process(sigma, drift, exp(point.log_epsilon), 0, 0)
 
 
 cdef double inheritance_log_prior(const Point* point, const Priors* priors) noexcept nogil:

@@ -12,7 +12,7 @@ from dendropy_diversification.clads.histories.draws import (
     to_posterior,
 )
 from dendropy_diversification.clads.histories.estimates import estimate
-from dendropy_diversification.clads.parameters import PARAMETERS
+from dendropy_diversification.clads.parameters import CORE
 from dendropy_diversification.clads.priors import Prior
 from dendropy_diversification.inference.diagnostics import Mixing, largest_log_rhat, worst_mixing
 from dendropy_diversification.inference.estimator import Fitted
@@ -36,10 +36,10 @@ _LARGEST_MOBILE_TREND = 3
 
 
 def start_chain(
-    tree: BinaryTree, prior: Prior, survival: bool, yule_rate: float, rng: np.random.Generator
+    tree: BinaryTree, prior: Prior, survival: bool, rng: np.random.Generator
 ) -> AugmentationChain:
     """A chain at a scattered start, so that R-hat can tell if it has not been forgotten."""
-    scores = prior.typical_scores(yule_rate) + rng.uniform(-1, 1, 4) * [0.6, 0.6, 0.6, 0.2]
+    scores = prior.typical_scores() + rng.uniform(-1, 1, 4) * [0.6, 0.6, 0.6, 0.2]
     marginals = prior.marginals.values()
     start = [float(m.from_score(score)) for m, score in zip(marginals, scores, strict=True)]
     return AugmentationChain(
@@ -97,7 +97,7 @@ class Augmentation:
         if self._data.has_polytomies:
             return self._fit_resolutions()
         chains = self._start_chains(0)
-        sample = run_chains(chains, self._run, PARAMETERS, _FIRST_THINNING, _unsettled_rates)
+        sample = run_chains(chains, self._run, CORE, _FIRST_THINNING, _unsettled_rates)
         if sample is None:
             return None
         return self._finish(sample, max(chain.kernel.most_hidden for chain in chains))
@@ -105,10 +105,9 @@ class Augmentation:
     def _start_chains(self, resolution: int) -> list[_Chain]:
         tree = self._data.resolved(self._run.seed, resolution)
         observer = Observer(self._data, tree, self._n_time_slices)
-        rate = self._data.yule_rate
         streams = (stream(self._run.seed, index, resolution) for index in range(self._run.n_chains))
         return [
-            _Chain(start_chain(tree, self._prior, self._survival, rate, rng), rng, observer)
+            _Chain(start_chain(tree, self._prior, self._survival, rng), rng, observer)
             for rng in streams
         ]
 
@@ -124,7 +123,7 @@ class Augmentation:
             if len(blocks) * DRAWS_PER_RESOLUTION < run.min_ess or len(done) % run.n_chains:
                 run.report(0.5 * len(done) * DRAWS_PER_RESOLUTION / run.min_ess, "resolving")
                 continue
-            mixing = worst_mixing(arrange(blocks, run.n_chains, PARAMETERS).values(), lambda: False)
+            mixing = worst_mixing(arrange(blocks, run.n_chains, CORE).values(), lambda: False)
             run.report(mixing.ess / run.min_ess, str(mixing))
             if not mixing.short_of(run.targets) and f"done{len(done) - 1}" in journal.results:
                 problems = []
@@ -146,7 +145,7 @@ class Augmentation:
             return journal.results[finished]
         chains = self._start_chains(resolution)
         ensemble = Ensemble(
-            chains, self._run, PARAMETERS, _FIRST_THINNING, _unsettled_rates, _RESOLUTION_TARGETS
+            chains, self._run, CORE, _FIRST_THINNING, _unsettled_rates, _RESOLUTION_TARGETS
         )
         if running in journal.results:
             ensemble.set_state(journal.results.pop(running))

@@ -2,7 +2,8 @@ cimport cython
 from numpy.random cimport bitgen_t
 
 from dendropy_diversification._native._variates cimport Generators
-from dendropy_diversification.clads.histories._lineages cimport Buffer, Curves
+from dendropy_diversification.clads.histories._lineages cimport Buffer, Curves, count_alive
+from dendropy_diversification.clads.process._clock cimport Clock
 from dendropy_diversification.clads.process._inheritance cimport BulkKernel, Process
 from dendropy_diversification.clads.process._unsampled cimport Unsampled
 
@@ -47,6 +48,8 @@ cdef struct Origin:
 @cython.final
 cdef class DoomedClades:
     cdef Unsampled unsampled
+    cdef Clock clock  # or None
+    cdef bitgen_t* rng
     cdef const double[::1] fraction
     cdef double crown_age
     cdef const Process* process
@@ -57,6 +60,10 @@ cdef class DoomedClades:
     cdef double[:, ::1] discarded  # what lineages that were not kept add to the curves
     cdef Curves curves_discarded
     cdef double step_length  # of the curves, which is the unit of time for tries
+    # In warped time the curves' steps are uneven.
+    cdef bint is_warped, has_background
+    cdef double[::1] step_ages  # in the tries' unit, and then infinity
+    cdef int[::1] step_after  # by quarter of that unit, the first step that is not before it
     cdef Generators generators
     cdef Tries tries
 
@@ -67,10 +74,13 @@ cdef class DoomedClades:
 
     cdef int start(self, const Process* process, Buffer* tree, n_slices, bitgen_t* rng) except -1
     cdef void set_bands(self) noexcept nogil
+    cdef int place_steps(self, int n_slices) except -1
     cdef int make_room(self) except -1 nogil
     cdef int keep_tries(self, Origin* origins) except -1 nogil
+    cdef void cut_short(self, const Daughter* daughters) noexcept nogil
     cdef int try_batch(self) except -1 nogil
     cdef int grow_clades(self, Py_ssize_t most_waiting) except -1 nogil
+    cdef int draw_end(self, int branch, double rate, double* age) noexcept nogil
 
 
 cdef inline bint is_capped(DoomedClades clades) noexcept nogil:
@@ -79,6 +89,28 @@ cdef inline bint is_capped(DoomedClades clades) noexcept nogil:
 
 cdef inline void give_up(DoomedClades clades) noexcept nogil:
     clades.n_hidden = clades.most_hidden + 1
+
+
+cdef inline void count_warped(
+    DoomedClades clades, double start, double end, double rate
+) noexcept nogil:
+    """`count_alive` at uneven steps, for ages in the tries' unit."""
+    cdef int step = clades.step_after[<int> (4 * end)]
+    while clades.step_ages[step] <= start:
+        if clades.step_ages[step] > end or end == 0:
+            clades.curves_discarded.n_lineages[-step] += 1
+            clades.curves_discarded.rate[-step] += rate
+        step += 1
+
+
+cdef inline void count_discarded(
+    DoomedClades clades, double start, double end, double rate
+) noexcept nogil:
+    cdef double per_age = clades.curves_discarded.per_age
+    if clades.is_warped:
+        count_warped(clades, start * per_age, end * per_age, rate)
+    else:
+        count_alive(&clades.curves_discarded, start, end, rate)
 
 
 cdef inline int add_doomed(

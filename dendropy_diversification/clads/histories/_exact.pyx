@@ -9,6 +9,7 @@ from dendropy_diversification.clads.histories._doomed cimport (
     is_capped,
 )
 from dendropy_diversification.clads.histories._lineages cimport (
+    SPLIT,
     Buffer,
     CompleteTreeSampler,
     Lineage,
@@ -16,19 +17,28 @@ from dendropy_diversification.clads.histories._lineages cimport (
     storable_rate,
 )
 from dendropy_diversification.clads.histories._paths cimport Paths, Trail
+from dendropy_diversification.clads.process._clock cimport Clock
+from dendropy_diversification.clads.process._inheritance cimport chance_of_no_jump
 
 
 cdef class ExactSampler(CompleteTreeSampler):
-    """Draws `paths`, and grows a doomed clade from each of their hidden splits."""
+    """Draws `paths`, and grows a doomed clade from each of their hidden splits.
 
+    Under a `clock`, its ages are warped, and its rates are those at the mean pace.
+    """
+
+    cdef readonly Clock clock
+    cdef bint has_fossils
     cdef Paths paths
     cdef Trail trail
     cdef DoomedClades doomed
     cdef int[::1] path_end  # by branch, its last lineage, if lineages are kept
 
-    def __init__(self, tree, Paths paths):
+    def __init__(self, tree, Paths paths, Clock clock=None):
         super().__init__(tree)
-        self.paths, self.doomed = paths, DoomedClades(tree, paths.unsampled)
+        self.paths, self.doomed = paths, DoomedClades(tree, paths.unsampled, clock)
+        self.clock = clock
+        self.has_fossils = len(tree.ancestor_age) > 0 or tree.age[tree.left < 0].any()
         self.trail = Trail(tree, self.doomed)
         self.path_end = np.zeros(self.n_nodes, dtype=np.intc)
 
@@ -45,6 +55,11 @@ cdef class ExactSampler(CompleteTreeSampler):
         self.trail.rates = np.empty((2, self.n_nodes), dtype=np.float32)
         self.trail.luck = np.zeros((2, self.n_nodes), dtype=np.float32)
         self.trail.lineages.size = 0
+        self.trail.follows_lineages = self.has_fossils or self.process.jump_chance > 0
+        if self.trail.follows_lineages:
+            self.trail.log_rates = np.full((2, self.n_nodes), np.nan)
+            self.trail.no_jump = np.ones(self.n_nodes)
+            self.trail.ancestor_rates = np.full(len(self.trail.ancestor_age), np.nan, np.float32)
         with nogil:
             self.paths.draw(self.trail, self.rng)
             self.plant(&self.tree, self.trail.root_x)
@@ -59,6 +74,24 @@ cdef class ExactSampler(CompleteTreeSampler):
 
     def rates(self):
         return super().rates() if self.doomed.keeps_hidden else np.asarray(self.trail.rates)
+
+    def ancestor_rates(self):
+        """The rate of each sampled ancestor's lineage."""
+        return np.asarray(self.trail.ancestor_rates) if self.has_fossils else np.empty(0)
+
+    def jump_chances(self):
+        """By branch, the chance of a jump at its start or along it, given the rates drawn."""
+        cdef double[::1] chances = np.zeros(self.n_nodes)
+        cdef double[:, ::1] x
+        cdef int branch
+        if self.process.jump_chance > 0:
+            x = self.trail.log_rates
+            x[1, 0] = self.trail.root_x
+            for branch in range(1, self.n_nodes):
+                chances[branch] = 1 - self.trail.no_jump[branch] * chance_of_no_jump(
+                    &self.process, x[0, branch] - x[1, self.parent[branch]]
+                )
+        return np.asarray(chances)
 
     def luck(self):
         """The sum of the luck from the root to each of the two ends that `rates` gives."""
@@ -100,9 +133,14 @@ cdef class ExactSampler(CompleteTreeSampler):
 
     cdef int add_kept_daughters(self) except -1 nogil:
         cdef Lineage mother
-        cdef int i
+        cdef int i, _, n_daughters
         for i in range(1, <int> self.tree.size):
             mother = self.tree.at[i]
-            if i != self.path_end[mother.branch]:
+            n_daughters = i != self.path_end[mother.branch]
+            if not n_daughters and self.left[mother.branch] < 0 and mother.end > 0:
+                # The lineage of a fossil tip lives on.
+                mother.fate = self.doomed.draw_end(mother.branch, mother.rate, &mother.end)
+                self.tree.at[i], n_daughters = mother, 2 * (mother.fate == SPLIT)
+            for _ in range(n_daughters):
                 add_doomed(self.doomed, Origin(i, mother.branch), mother.rate, mother.end)
         return 0

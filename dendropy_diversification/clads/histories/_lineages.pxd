@@ -8,6 +8,7 @@ cpdef enum Fate:
     EXTINCT = 1
     UNSAMPLED = 2
     SAMPLED = 3
+    FOSSIL = 4  # a tip of no length, added to exported lineages
 
 cpdef enum:
     # The last resort against an exploding process: hidden lineages in one draw or proposal.

@@ -11,6 +11,7 @@ class Fate(IntEnum):
     EXTINCT = 1
     UNSAMPLED = 2
     SAMPLED = 3
+    FOSSIL = 4
 
 class CompleteTreeSampler:
     def __init__(self, tree: BinaryTree) -> None: ...

@@ -98,5 +98,5 @@ cdef class CompleteTreeSampler:
     def curves(self, int n_slices):
         """The number of lineages and their mean rate, at even steps from the crown to age 0."""
         totals = self.curve_totals(n_slices)
-        totals[1] /= totals[0]
+        totals[1] /= totals[0] if totals[0, n_slices] else np.where(totals[0], totals[0], np.nan)
         return totals

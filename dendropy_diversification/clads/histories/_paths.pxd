@@ -1,13 +1,17 @@
 cimport cython
 from numpy.random cimport bitgen_t
 
-from dendropy_diversification.clads.histories._doomed cimport DoomedClades, Origin, add_doomed
+from dendropy_diversification.clads.histories._doomed cimport (
+    DoomedClades,
+    Origin,
+    add_doomed,
+    count_discarded,
+)
 from dendropy_diversification.clads.histories._lineages cimport (
     SAMPLED,
     Buffer,
     Lineage,
     add_lineage,
-    count_alive,
     storable_rate,
 )
 from dendropy_diversification.clads.process._inheritance cimport Process
@@ -22,6 +26,18 @@ cdef class Trail:
     cdef float[:, ::1] rates  # by branch, at its start and at its end
     cdef float[:, ::1] luck  # by branch, in inheriting that first rate and along the way
     cdef Buffer lineages  # in the order drawn, if they are kept
+
+    # Where there are jumps or fossils, and lineages are not kept.
+    cdef bint follows_lineages
+    cdef double[:, ::1] log_rates  # by branch, at its start and so far
+    cdef double[::1] no_jump  # by branch, the chance of none, given its rates
+    cdef const int[::1] first_ancestor  # by branch, among the sampled ancestors
+    cdef const double[::1] ancestor_age
+    cdef float[::1] ancestor_rates
+
+    cdef int follow(
+        self, int branch, double x, double rate, double start, double end, bint is_last
+    ) except -1 nogil
 
 
 cdef class Paths:
@@ -48,7 +64,9 @@ cdef inline int add_to_path(
         if is_last and trail.left[branch] < 0:
             lineage.fate = SAMPLED
         return 0
-    count_alive(&trail.doomed.curves_discarded, start, end, rate)
+    count_discarded(trail.doomed, start, end, rate)
+    if trail.follows_lineages:
+        trail.follow(branch, x, rate, start, end, is_last)
     if is_last:
         trail.rates[1, branch] = storable_rate(rate)
         return 0

@@ -1,7 +1,13 @@
 """What joins a drawer of paths to the complete tree. A path is the lineages along one branch."""
 
+import numpy as np
+
 cimport cython
+from libc.math cimport isnan
 from libc.stdlib cimport free
+
+from dendropy_diversification.clads.histories._lineages cimport SPLIT
+from dendropy_diversification.clads.process._inheritance cimport chance_of_no_jump
 
 
 @cython.final
@@ -15,9 +21,35 @@ cdef class Trail:
 
     def __init__(self, tree, DoomedClades doomed):
         self.left, self.doomed = tree.left, doomed
+        self.first_ancestor = np.searchsorted(
+            tree.ancestor_branch, np.arange(len(tree.age) + 1)
+        ).astype(np.intc)
+        self.ancestor_age = tree.ancestor_age
 
     def __dealloc__(self):
         free(self.lineages.at)
+
+    cdef int follow(
+        self, int branch, double x, double rate, double start, double end, bint is_last
+    ) except -1 nogil:
+        """Note a lineage's step and its sampled ancestors, and go on with it after a fossil tip."""
+        cdef double last_seen = end
+        cdef int k, _
+        if isnan(self.log_rates[0, branch]):
+            self.log_rates[0, branch] = x
+        elif self.doomed.process.jump_chance > 0:
+            self.no_jump[branch] *= chance_of_no_jump(
+                self.doomed.process, x - self.log_rates[1, branch]
+            )
+        self.log_rates[1, branch] = x
+        for k in range(self.first_ancestor[branch], self.first_ancestor[branch + 1]):
+            if self.ancestor_age[k] <= start:  # a later lineage may yet take its place
+                self.ancestor_rates[k] = storable_rate(rate)
+        if is_last and self.left[branch] < 0 and end > 0:
+            for _ in range(2 * (self.doomed.draw_end(branch, rate, &end) == SPLIT)):
+                add_doomed(self.doomed, Origin(0, branch), rate, end)
+            count_discarded(self.doomed, last_seen, end, rate)
+        return 0
 
 
 cdef class Paths:

@@ -6,7 +6,7 @@ the way down, as far as the tree below holds the rates in place.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -16,23 +16,28 @@ import xarray as xr
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.inference.samplers.chains import Draws
 
-RATES = ("lambda0", "branch_rate", "tip_rate")  # the variables that have an estimate
 LUCK = "luck"  # a field of a draw: the sums down to the root, each branch's start and each tip
 _BLOCK_VALUES = 2**16  # few enough to stay in the cache
 
 
+def rate_names(variables: Container[Hashable]) -> tuple[str, str, str]:
+    """Those that have an estimate. Under covariates, the root's rate is not lambda0."""
+    return "crown_rate" if "crown_rate" in variables else "lambda0", "branch_rate", "tip_rate"
+
+
 class Estimates(NamedTuple):
-    """exp(E[log rate]): of lambda0, at each branch's start, and at each tip."""
+    """exp(E[log rate]): at the root, at each branch's start, and at each tip."""
 
     root: float
     branch: np.ndarray
     tip: np.ndarray
 
     def added_to(self, posterior: xr.Dataset) -> xr.Dataset:
-        """They are not draws, so they are coordinates, and an attribute of lambda0."""
+        """They are not draws, so they are coordinates, and an attribute of the root's rate."""
+        root = rate_names(posterior)[0]
         return posterior.assign_coords(
             branch_geometric_mean=("branch", self.branch), tip_geometric_mean=("tip", self.tip)
-        ).assign(lambda0=posterior["lambda0"].assign_attrs(geometric_mean=self.root))
+        ).assign({root: posterior[root].assign_attrs(geometric_mean=self.root)})
 
 
 def stored_estimates(posterior: xr.Dataset) -> Estimates | None:
@@ -40,7 +45,7 @@ def stored_estimates(posterior: xr.Dataset) -> Estimates | None:
     if "branch_geometric_mean" not in posterior.coords:
         return None
     return Estimates(
-        float(posterior["lambda0"].attrs["geometric_mean"]),
+        float(posterior[rate_names(posterior)[0]].attrs["geometric_mean"]),
         posterior["branch_geometric_mean"].values,
         posterior["tip_geometric_mean"].values,
     )
@@ -62,7 +67,7 @@ def estimate(
     weights
         Of the draws, summing to 1, where these give better means than equal ones.
     root
-        The estimate of lambda0, if it is known already.
+        The estimate at the root, if it is known already.
     """
     n_draws = draws["lambda0"].size
     weights = np.full(n_draws, 1 / n_draws) if weights is None else weights
@@ -88,7 +93,7 @@ def _regress(
     slope only takes out less of the error.
     """
     n_draws = len(weights)
-    parts = [draws[name].reshape(n_draws, -1) for name in RATES]
+    parts = [draws[name].reshape(n_draws, -1) for name in rate_names(draws)]
     # Centred on one draw, the sums need only single precision.
     centre = np.log(np.hstack([part[0] for part in parts], dtype=np.float32))
     means, squares, products, luck, luck_squares, luck_products = np.zeros((6, len(mothers)))

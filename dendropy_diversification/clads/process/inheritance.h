@@ -6,7 +6,7 @@
 
 /* K in single precision, for drawing many daughters at once. */
 typedef struct {
-    float sigma, drift;
+    float sigma, drift, jump_chance, jump_sigma;
 } BulkKernel;
 
 /* Each daughter's rate over her mother's. `size` is a multiple of VARIATE_BLOCK. */
@@ -14,6 +14,12 @@ INLINE void fill_growths(BulkKernel kernel, Generators *generators, float *out, 
 {
     int j;
     fill_normals(generators, out, size);
+    if (kernel.jump_chance > 0) {
+        const float stretch = kernel.jump_sigma / kernel.sigma;
+        float luck[MOST_VARIATES];
+        fill_uniforms_body(generators, luck, size);
+        for (j = 0; j < size; j++) out[j] *= luck[j] < kernel.jump_chance ? stretch : 1;
+    }
     for (j = 0; j < size; j++) out[j] = exp_single(kernel.drift + kernel.sigma * out[j]);
 }
 

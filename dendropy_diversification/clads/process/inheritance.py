@@ -12,5 +12,10 @@ def log_density(mothers: np.ndarray, daughters: np.ndarray, parameters: Paramete
     sigma, surprise = parameters.sigma, daughters - mothers - parameters.drift
     if sigma == 0:  # then the rates are certain, and have no density
         return 0.0 if np.allclose(surprise, 0, atol=1e-6) else -math.inf
-    normaliser = math.log(sigma * math.sqrt(math.tau))
-    return -float(np.sum(0.5 * (surprise / sigma) ** 2 + daughters + normaliser))
+    chance = parameters.jump_probability
+    parts = [
+        math.log(share / (width * math.sqrt(math.tau))) - 0.5 * (surprise / width) ** 2
+        for share, width in ((1 - chance, sigma), (chance, parameters.jump_sigma))
+        if share
+    ]
+    return float(np.sum(np.logaddexp.reduce(parts) - daughters))

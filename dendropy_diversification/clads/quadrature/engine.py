@@ -13,11 +13,10 @@ from scipy.special import logsumexp
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.histories.draws import (
     DRAWS_PER_RESOLUTION,
-    VARIABLES,
     to_posterior,
 )
 from dendropy_diversification.clads.histories.estimates import LUCK, Estimates, estimate
-from dendropy_diversification.clads.parameters import PARAMETERS, Parameters
+from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.priors import Prior
 from dendropy_diversification.clads.quadrature.grids import Accuracy
 from dendropy_diversification.clads.quadrature.likelihood import FINEST
@@ -82,11 +81,12 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
             journal=journal,
         )
         target = self._target_on(0)
+        self._variables = target.observer.variables
         for result in journal.results.values():
             if "draws" in result:
                 result["draws"] = target.observer.with_luck(result["draws"])
         self._proposal: Proposal | None = None  # the harvest's, unless each resolution has its own
-        super().__init__(target, Accuracy(), PARAMETERS, journal, run)
+        super().__init__(target, Accuracy(), prior.names, journal, run)
         # A spread of log weights this small biases a mean by less than its Monte Carlo error.
         # An offset cancels in the posterior, and the evidence is corrected for it.
         self._allowed = GridError(
@@ -95,7 +95,7 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
 
     def fit(self) -> Fitted | None:
         try:
-            sample = self.sample(VARIABLES)
+            sample = self.sample(self._variables)
         except Unreachable as error:
             advice = "Check that the prior of lambda0 is in the tree's unit of time."
             raise InputError(f"{error} {advice}") from None

@@ -39,6 +39,7 @@ _PROPAGATOR_STEP = _Limit(scale=1.8, power=0.25, most=0.2, per_level=0.75, least
 # Every tip reads the same table, so its errors add in full. Those of steps mostly cancel.
 _TABLE_TOLERANCE = _Limit(scale=0.003, power=1, most=1e-5, per_level=0.1)
 _STEP_TOLERANCE = _Limit(scale=1.5, power=0.5, most=0.015, per_level=0.3)
+_STIFF_TOLERANCE = _Limit(scale=6.0, power=1, most=0.02, per_level=0.2)
 _FRACTION_STEP = 1.5  # table steps: the tables are smoother in log f than in log(rate * age)
 
 # The trapezoid rule's error falls faster than any power of the spacing, so a level takes little.
@@ -77,6 +78,15 @@ _SPARE_SPLITS, _SPLITS_PER_EVENT = 20, 4  # hidden ones: a constant, and per roo
 _SMALL_STRAY = 0.5  # in log rate
 _TABLE_FALL = 0.5  # the most that log T may fall in a table step, under a known root
 _LEAST_LOG_TIP = 230  # T is not kept below exp(-230)
+
+# Jumps are rare, so less of their tails is needed than of the small steps'.
+_JUMP_REACH = -1.7  # added to the reach, in their standard deviations
+_JUMP_BELOW, _JUMP_ABOVE = 0.8, 1.2  # added to the window, in the same
+_BELOW_PARENT, _TIP_JUMP = _Margin(0.3, 2), 2.0  # a terminal branch is free to be slow
+_IDLE = 0.02  # in rate * crown age: the table of E is level below it
+_LEAST_FOSSILS = 0.1  # in the crown's age; with fewer, it is the age that limits the hidden splits
+_TABLE_ABOVE = 5  # e-folds of the rates' upper tail, by which the table of E outreaches the grid
+_TABLE_SPLITS = 8  # of a doomed clade, beyond those that its slowest window's rate leads to
 
 # Explicit steps lag behind long runs of hidden splits, and their own control cannot see it.
 _FAR_ROOT = 6.5  # in log rate above the fastest part of the tree: a cascade starts at the crown
@@ -148,14 +158,28 @@ class GridPlanner:
     def grid(self, parameters: Parameters, accuracy: Accuracy) -> dict[str, float]:
         """The kernels' ``Grid`` struct."""
         sigma, resolution, n_nodes = parameters.sigma, accuracy.resolution, self._n_nodes
+        jump_sigma = parameters.jump_sigma if parameters.jump_probability else 0
+        lift = self._hidden_lift(parameters)
+        if parameters.mu:  # the turnover of the fastest lineages stands for it
+            turnover = parameters.mu / (math.exp(self._fastest) + parameters.mu)
+            parameters = parameters._replace(epsilon=parameters.epsilon + turnover)
         kept = _fast_survival(parameters)
         # The trapezoid rule must resolve both the inheritance kernel and exp(-rate * length).
         # Where hidden splits smooth their product, the finer of the two nearly suffices.
         power = _SMOOTH_MINIMUM[0] + _SMOOTH_MINIMUM[1] * kept
-        fineness = (_WIDEST_IN_SIGMAS * sigma) ** -power + _WIDEST_IN_LOG_RATE**-power
+        narrowest = min(sigma, jump_sigma or sigma)
+        fineness = (_WIDEST_IN_SIGMAS * narrowest) ** -power + _WIDEST_IN_LOG_RATE**-power
         spacing = _SPACING_PER_LEVEL**resolution * fineness ** (-1 / power)
         decay, stretch = _tail_decay(parameters, kept), accuracy.stretch
-        low, usual_high, high = self._window(parameters, decay, stretch)
+        usual_low, usual_high, high = self._window(parameters, decay, stretch)
+        usual_low -= stretch * _JUMP_BELOW * jump_sigma
+        above = lift + stretch * _JUMP_ABOVE * jump_sigma
+        usual_high, high = usual_high + above, high + above
+        tip_margin = 0.0
+        if parameters.has_background:
+            tip_margin = _BELOW_PARENT.at(sigma) + _TIP_JUMP * jump_sigma
+            tip_margin = stretch * min(tip_margin, high - usual_low)
+        low = usual_low - tip_margin
         size = _BLOCK * math.ceil((high - low) / (_BLOCK * spacing))
         table_step, table_tolerance, propagator_step, step_tolerance = _limits(n_nodes, resolution)
         # An error at fast rates also drifts, and diffuses, off the grid's ends.
@@ -172,30 +196,64 @@ class GridPlanner:
             reach += _REACH_PER_WIDENING * accuracy.widening
             fall = _TABLE_FALL * _TABLE_STEP.per_level**resolution
             table_step = min(table_step, fall / self._steepness(parameters))
-        has_cascade = self._has_far_root(parameters, high)
+        has_cascade = self._has_far_root(parameters, high - lift)
+        implicit_beyond = self._fastest + lift + _NEAR_FASTEST if has_cascade else math.inf
+        # Two levels can share a lag, so every level that checks another is free of it.
+        shuns_lag = resolution > 0 and self._may_lag(parameters)
+        if parameters.has_background and self._may_lag(parameters):  # it has no propagators
+            implicit_beyond = -math.inf
+        core_reach = math.ceil(reach * sigma / spacing)
+        jump_reach = (reach + _JUMP_REACH + _REACH_PER_LEVEL * accuracy.widening) * jump_sigma
         return {
             "low": (low + high - size * spacing) / 2,
             "spacing": spacing,
             "size": size,
-            "reach": math.ceil(reach * sigma / spacing),
+            "reach": max(core_reach, math.ceil(jump_reach / spacing)),
+            "core_reach": core_reach,
             "subdivisions": math.ceil(spacing / table_step),
             "table_low": math.log(table_tolerance) - _EDGE_SIGMAS * sigma,
             "table_tolerance": table_tolerance,
+            "table_below": stretch * self._table_below(parameters, low),
+            "table_above": stretch * min(_TABLE_ABOVE / decay, _LONGEST_TAIL.at(sigma)),
+            "table_fast": self._fastest + lift + _NEAR_FASTEST,
+            "stiff_tolerance": _STIFF_TOLERANCE.at(n_nodes, resolution),
+            "tip_margin": tip_margin,
             "step_tolerance": strictness * step_tolerance,
             "propagator_step": propagator_step,
             "idle_below": idle_below,
             "narrowing": narrowing,
-            "usual_low": low,
+            "usual_low": usual_low,
             "usual_high": usual_high,
             "headroom": max(usual_high - self._fastest, _LEAST_HEADROOM * stretch),
-            "implicit_beyond": self._fastest + _NEAR_FASTEST if has_cascade else math.inf,
+            "implicit_beyond": implicit_beyond,
             "patience": _LEAST_PATIENCE / max(kept**_PATIENT_RUN, _RARE_RUN),
-            # Two levels can share a lag, so every level that checks another is free of it.
-            "shuns_lag": resolution > 0 and self._may_lag(parameters),
+            "shuns_lag": shuns_lag,
             "lingering": kept**_SPLITS_PER_STEP,
             "lingering_tail": min(max(_LINGERING_SHARE * decay, _SLOWEST_LINGERING), 1),
             "memory": 1 / loss,
         }
+
+    def _hidden_lift(self, parameters: Parameters) -> float:
+        """How far in log rate a background puts lineages above the rate of the splits seen.
+
+        That rate is the true one times the chance of a sample, here at its limit in old age.
+        """
+        if not parameters.has_background:
+            return 0.0
+        seen, psi = math.exp(self._fastest), min(parameters.fossil_rate, default=0)
+        least = min(1 / self._crown_age, seen, max(psi, _LEAST_FOSSILS / self._crown_age))
+        gain = max((1 - parameters.epsilon) * seen + psi, least)
+        return max(math.log((seen + parameters.mu + psi) / gain), 0)
+
+    def _table_below(self, parameters: Parameters, low: float) -> float:
+        """How far below the grid a doomed clade may still split, and can get."""
+        if not parameters.has_background:
+            return 0.0
+        events = math.exp(min(low, 100)) * self._crown_age
+        splits = _TABLE_SPLITS + 2 * events
+        spread = _EDGE_SIGMAS * max(parameters.sigma * math.sqrt(splits), parameters.jump_sigma)
+        needed = math.log(max(events / _IDLE, 1)) + _EDGE_SIGMAS * parameters.sigma
+        return min(needed, spread + abs(parameters.drift) * splits)
 
     def _steepness(self, parameters: Parameters) -> float:
         """Roughly the most that log T falls with log rate, where a known root may put a tip."""
@@ -234,12 +292,13 @@ class GridPlanner:
             reach = stretch * min(_ROOT_FOLDS / (decay / 2 + drift / sigma**2), _FARTHEST_ROOT)
             allowed = self._highest_root + _EDGE_SIGMAS * stretch * sigma
             return low, high, max(high, min(self._fastest + reach, allowed))
-        margin = stretch * (_ROOT_SIGMAS * sigma + abs(drift))
+        widest = max(sigma, parameters.jump_sigma / 2 if parameters.jump_probability else 0)
+        margin = stretch * (_ROOT_SIGMAS * widest + abs(drift))
         low, high = min(low, root - margin), max(high, root + margin)
         # No rate can stray further from a known root than this many splits allow.
         hidden = _SPLITS_PER_EVENT * math.exp(root) * self._crown_age
         splits = stretch * (self._n_nodes / 2 + _SPARE_SPLITS + hidden)
-        stray = _STRAY_SIGMAS * sigma * math.sqrt(splits) + abs(drift) * splits
+        stray = _STRAY_SIGMAS * widest * math.sqrt(splits) + abs(drift) * splits
         if stray < _SMALL_STRAY:
             low, high = root - stray, root + stray
         return low, high, high

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -15,10 +15,15 @@ from dendropy_diversification.clads.quadrature.grids import (
     GridPlanner,
     mix_fractions,
 )
-from dendropy_diversification.clads.quadrature.messages._birth_death import BirthDeath
+from dendropy_diversification.clads.quadrature.messages._birth_death import (
+    BirthDeath,
+    TimedBirthDeath,
+)
 from dendropy_diversification.clads.quadrature.messages._upward import Messages
 from dendropy_diversification.clads.quadrature.paths._constant import ConstantPaths
 from dendropy_diversification.clads.quadrature.paths._downward import DownwardPaths
+from dendropy_diversification.clads.quadrature.timing import TimedTree, Timing
+from dendropy_diversification.clads.timeline import Timeline
 from dendropy_diversification.errors import InputError
 from dendropy_diversification.inference.runtime.streams import stream
 from dendropy_diversification.trees.binary import BinaryTree
@@ -26,6 +31,7 @@ from dendropy_diversification.trees.binary import BinaryTree
 FINEST = 5  # levels of resolution or widening
 SMALLEST_SIGMA = 1e-4
 _MOST_CELLS = 2**27  # grid points times nodes, or points in a table: a gigabyte
+_MOST_REACH = 2000  # cells that a jump may span
 
 
 class GridTooLarge(InputError):
@@ -43,6 +49,10 @@ class Likelihood:
         The table that log lambda0 is averaged over where the parameters leave it out.
     root_range
         Where that prior has its mass.
+    timeline
+        Needed by parameters that have effects, mu or a fossil rate.
+    root_centres
+        The predictors' values at which that prior holds; none for 0.
     """
 
     def __init__(
@@ -51,69 +61,105 @@ class Likelihood:
         survival: bool,
         root_prior: np.ndarray | None = None,
         root_range: tuple[float, float] = ANY_ROOT,
+        timeline: Timeline | None = None,
+        root_centres: tuple[float, ...] = (),
     ) -> None:
         self.tree = tree
         self._survival = survival
         self._root_prior = root_prior
-        self._planner = GridPlanner(tree, root_range)
+        self._root_range, self._timeline, self._root_centres = root_range, timeline, root_centres
         self._mixture = cache(partial(mix_fractions, tree))
         self._local = threading.local()
 
+    @cached_property
+    def _plain(self) -> Timing:
+        return Timing(self.tree, GridPlanner(self.tree, self._root_range))
+
+    @cached_property
+    def _timed(self) -> TimedTree:
+        assert self._timeline is not None
+        return TimedTree(self.tree, self._timeline, self._root_range, self._root_centres)
+
     def evaluate(
         self, parameters: Parameters, accuracy: Accuracy, rng: np.random.Generator
-    ) -> tuple[float, ExactSampler]:
-        """The log likelihood, and a complete-tree sampler valid until this thread's next call."""
+    ) -> tuple[float, ExactSampler | None]:
+        """The log likelihood, and a complete-tree sampler valid until this thread's next call.
+
+        There is no sampler where the likelihood is 0.
+        """
         value, kernel = self.integrate(parameters, accuracy, rng)
-        if self._local.sampler is None:
+        if kernel is None or value == -math.inf:
+            return value, None
+        local = self._local
+        if local.sampler is None:
             paths: Paths
             if isinstance(kernel, Messages):
-                paths = DownwardPaths(self.tree, kernel)
+                paths = DownwardPaths(local.timing.tree, kernel)
             else:
                 paths = ConstantPaths(kernel)
-            self._local.sampler = ExactSampler(self.tree, paths)
-        self._local.sampler.draw_with(rng)
-        return value, self._local.sampler
+            local.sampler = ExactSampler(local.timing.tree, paths, local.timing.clock)
+        local.sampler.draw_with(rng)
+        return value, local.sampler
 
     def integrate(
         self, parameters: Parameters, accuracy: Accuracy, rng: np.random.Generator
-    ) -> tuple[float, Messages | BirthDeath]:
+    ) -> tuple[float, Messages | BirthDeath | None]:
         """The log likelihood alone, and the kernel that gave it."""
-        root = parameters.log_lambda0
-        kernel = self._kernel(None if parameters.is_constant else accuracy.resolution)
+        timing = self._timed.under(parameters) if parameters.is_timed else self._plain
+        if timing is None:
+            return -math.inf, None
+        root = timing.root_shift + (parameters.log_lambda0 or 0)
+        kernel = self._kernel(parameters, accuracy, timing)
         if isinstance(kernel, BirthDeath):
-            assert root is not None
-            return kernel.integrate(root, parameters.epsilon, self._survival), kernel
-        grid = self._planner.grid(parameters, accuracy)
+            value = kernel.integrate(root, parameters.epsilon, self._survival)
+        else:
+            prior = self._root_prior
+            if parameters.log_lambda0 is not None:
+                parameters, prior = parameters._replace(log_lambda0=root), None
+            grid = timing.planner.grid(parameters, accuracy)
+            self._check_size(grid, parameters)
+            if parameters.effects:
+                kernel.date(timing.tree, timing.planner.windows)
+            value = kernel.integrate(parameters.process, grid, prior, root, self._survival, rng)
+        return (-math.inf if math.isnan(value) else value + timing.log_factor), kernel
+
+    def _check_size(self, grid: dict[str, float], parameters: Parameters) -> None:
         n_rows: float = len(self.tree.age)
-        if grid["shuns_lag"] or grid["implicit_beyond"] < math.inf:
+        if grid["shuns_lag"] or grid["implicit_beyond"] < math.inf or parameters.has_background:
             # An implicit step's band runs from the diagonal out to the drift, and is set often.
             n_rows = max(n_rows, 100 * abs(parameters.drift) / grid["spacing"])
-        if max(grid["size"] * n_rows, 1000 / grid["spacing"]) > _MOST_CELLS:
+        too_wide = grid["reach"] > _MOST_REACH
+        if max(grid["size"] * n_rows, 1000 / grid["spacing"]) > _MOST_CELLS or too_wide:
+            least = min(parameters.sigma, parameters.jump_sigma or math.inf)
+            is_plain = parameters == Parameters(*parameters[:4])
+            remedy = "Use method='augmentation'" if is_plain else "Give a larger one"
             raise GridTooLarge(
-                f"sigma={parameters.sigma:.2g} is too small for a grid of rates on this tree. "
-                "Use method='augmentation', or sigma=0 with alpha=1 for constant rates."
+                f"sigma={least:.2g} is too small for a grid of rates on this tree. "
+                f"{remedy}, or sigma=0 with alpha=1 for constant rates."
             )
-        prior = self._root_prior if root is None else None
-        value = kernel.integrate(parameters.process, grid, prior, root or 0, self._survival, rng)
-        return (-math.inf if math.isnan(value) else value), kernel
 
-    def _kernel(self, resolution: int | None) -> Messages | BirthDeath:
+    def _kernel(
+        self, parameters: Parameters, accuracy: Accuracy, timing: Timing
+    ) -> Messages | BirthDeath:
         """This thread's kernel. Only the latest is kept, since each holds memory for the tree."""
-        local, tree = self._local, self.tree
-        mixture = None if resolution is None else self._mixture(resolution)
-        n_tables = 0 if mixture is None else len(mixture.fractions)
-        if getattr(local, "n_tables", None) != n_tables:
-            windows = self._planner.windows
-            local.kernel = BirthDeath(tree) if mixture is None else Messages(tree, mixture, windows)
-            local.n_tables, local.sampler = n_tables, None
+        local, tree = self._local, timing.tree
+        clock = timing.clock if parameters.has_background else None
+        mixture = None if parameters.is_constant else self._mixture(accuracy.resolution)
+        kind = (mixture and len(mixture.fractions), timing.clock is None, clock is None)
+        if getattr(local, "kind", None) != kind:
+            if mixture is not None:
+                local.kernel = Messages(tree, mixture, timing.planner.windows, clock)
+            else:
+                local.kernel = BirthDeath(tree) if clock is None else TimedBirthDeath(tree, clock)
+            local.kind, local.timing, local.sampler = kind, timing, None
         return local.kernel
 
     def refine(self, parameters: Parameters, tolerance: float) -> tuple[float, Accuracy]:
         """The log likelihood, and the accuracy from which further refining changes it little."""
         rng = stream(0)
         accuracy = Accuracy()
-        value = self.integrate(parameters, accuracy, rng)[0]
-        if parameters.is_constant:
+        value, kernel = self.integrate(parameters, accuracy, rng)
+        if parameters.is_constant or kernel is None:
             return value, accuracy
         change = 0.0
         while accuracy.resolution < FINEST or change <= tolerance:

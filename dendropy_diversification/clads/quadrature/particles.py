@@ -34,27 +34,28 @@ class TreeTarget(Target[Parameters, Accuracy]):
         seed: int,
         journal: Journal,
     ) -> None:
-        sampled = [
-            index
-            for index, (name, marginal) in enumerate(prior.marginals.items())
-            if marginal.is_free and (prior.is_constant or name != "lambda0")
-        ]
-        start = prior.typical_scores(data.yule_rate)
+        sampled = [list(prior.marginals).index(label) for label in prior.sampled]
+        start = prior.typical_scores()
         super().__init__(list(prior.marginals.values()), sampled, start, journal, seed, resolution)
         self._prior = prior
         tree = data.resolved(seed, resolution)
-        self.observer = Observer(data, tree, n_time_slices)
+        self.observer = Observer(data, tree, n_time_slices, prior.names)
         root = prior.marginals["lambda0"]
         low, high = root.from_score(np.array([-3.5, 3.5])).tolist()
         root_range = (low, high) if root.is_proper else ANY_ROOT
-        self._likelihood = Likelihood(tree, survival, root.table, root_range)
+        self._likelihood = Likelihood(
+            tree, survival, root.table, root_range, data.timeline, prior.root_centres
+        )
 
     def _parameters(self, coordinates: list[float]) -> Parameters:
         return self._prior.parameters(coordinates)
 
     def _straighten(self, coordinates: np.ndarray) -> None:
-        epsilon = list(self._prior.marginals).index("epsilon")
-        coordinates[:, epsilon] = np.log1p(np.exp(coordinates[:, epsilon]))
+        """Toward 0 these cease to matter, which their logarithms would hide."""
+        for place, label in enumerate(self._prior.marginals):
+            if label in ("epsilon", "mu", "jump_probability"):
+                unit = 0 if label == "epsilon" else self._prior.typical[label] + 1
+                coordinates[:, place] = np.log1p(np.exp(coordinates[:, place] - unit))
 
     def _evaluate(
         self, parameters: Parameters, log_prior: float, level: Accuracy, rng: np.random.Generator
@@ -65,4 +66,6 @@ class TreeTarget(Target[Parameters, Accuracy]):
             if log_prior > _NEGLIGIBLE_LOG_PRIOR:
                 raise
             return -math.inf, lambda: None
-        return log_likelihood, partial(self.observer.draw, sampler)
+        if sampler is None:
+            return log_likelihood, lambda: None
+        return log_likelihood, partial(self.observer.draw, sampler, parameters)

@@ -7,6 +7,7 @@ import xarray as xr
 
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.questions.splits import FittedTree
+from dendropy_diversification.errors import InputError
 from dendropy_diversification.inference.runtime.checkpoints import nest, unnest
 
 _MOST_TREES = 100  # of a set; more would hardly change the spread among them
@@ -36,8 +37,30 @@ def pack_trees(
     return nest(_PREFIX, {"index": kept} | dict(zip(_SHAPE, map(np.array, shapes), strict=True)))
 
 
+def _check_living(data: TreeData) -> None:
+    if data.circumstances.fossil_tips:
+        raise InputError(
+            "Trait tests and shifts() count the splits that a tree of living species shows, so "
+            "they do not apply to a fit with fossil tips. Use clade_rates(), fit with jumps=True, "
+            "or fit the tree that prune_fossils(tree) gives."
+        )
+
+
+def as_plain(tree: FittedTree, data: TreeData, posterior: xr.Dataset) -> FittedTree:
+    """The tree in the warped time of its covariates, with the turnover that mu amounts to."""
+    if "effect" in posterior:
+        clock = data.timeline.new_clock()
+        clock.set(np.median(posterior["effect"].values, axis=(0, 1)).tolist(), 0, ())
+        tree = tree._replace(age=clock.warped(tree.age))
+    if "mu" in posterior:
+        rate = np.median(posterior["branch_geometric_mean"].values)
+        tree = tree._replace(epsilon=float(np.median(posterior["mu"].values) / rate))
+    return tree
+
+
 def own_tree(data: TreeData, posterior: xr.Dataset, seed: int, index: int = 0) -> FittedTree:
     """The fitted tree or a set's summary tree, in its `index`-th resolution."""
+    _check_living(data)
     return FittedTree._make(
         [*_shape(data, seed, index, data.flat.tip_labels), *_medians(posterior)]
     )
@@ -47,6 +70,7 @@ def all_trees(
     data: TreeData, saved: dict[str, np.ndarray], posterior: xr.Dataset, seed: int
 ) -> Iterator[FittedTree]:
     """A set that was saved in format 1 has only its summary tree."""
+    _check_living(data)
     if packed := unnest(_PREFIX, saved):
         for place, index in enumerate(packed["index"]):
             medians = _medians(posterior, posterior["tree"].values == index)

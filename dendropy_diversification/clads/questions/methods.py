@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.questions.clades import BranchDraws
-from dendropy_diversification.clads.questions.fitted_trees import all_trees, own_tree
+from dendropy_diversification.clads.questions.fitted_trees import all_trees, as_plain, own_tree
 from dendropy_diversification.clads.questions.splits import Splits
 from dendropy_diversification.clads.questions.traits import trait_table
 from dendropy_diversification.errors import InputError, check_number, suggests_keywords
@@ -147,7 +147,9 @@ class Questions:
                 "model='clads2' or 'clads0', with sigma above 0."
             )
         groups = None if clades is None and rank is None else find_clades(data.flat, clades, rank)
-        splits = Splits(own_tree(data, self.posterior_, self.seed_))
+        splits = Splits(
+            as_plain(own_tree(data, self.posterior_, self.seed_), data, self.posterior_)
+        )
         return draws.shift_table(splits, data.resolved(self.seed_).node_of, min_probability, groups)
 
     def _clade_through_time(self, clade: CladeGiven) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from dendropy_diversification.clads.histories._lineages cimport (
     reserve,
 )
 from dendropy_diversification._native._random cimport bit_generator_of, exponential, uniform
+from dendropy_diversification.clads.process._clock cimport Clock
 from dendropy_diversification.clads.process._inheritance cimport Process, draw_daughter
 
 
@@ -24,10 +25,14 @@ cdef class Simulator:
 
     The living lineages wait in a heap by the time of their next event. A heap entry is a Lineage
     of which only `end` and `up`, here the index of the lineage meant, are used.
+
+    Under a `clock`, times are warped and its background is death alone. A lineage that this will
+    kill is marked as `observed`.
     """
 
     cdef Buffer tree, heap, chosen
     cdef Process process
+    cdef Clock clock
     cdef double log_lambda0
     cdef Py_ssize_t[2] n_alive
     cdef double now  # the time of the last event
@@ -35,8 +40,8 @@ cdef class Simulator:
     cdef object generator
     cdef bitgen_t* rng
 
-    def __init__(self, double log_lambda0, Process process, generator):
-        self.log_lambda0, self.process = log_lambda0, process
+    def __init__(self, double log_lambda0, Process process, generator, Clock clock=None):
+        self.log_lambda0, self.process, self.clock = log_lambda0, process, clock
         self.generator, self.rng = generator, bit_generator_of(generator)
 
     def __dealloc__(self):
@@ -67,12 +72,23 @@ cdef class Simulator:
         cdef Lineage* lineage = self.tree.at + index
         cdef Py_ssize_t place = self.heap.size
         lineage.end = self.now + exponential(self.rng) / ((1 + self.process.epsilon) * lineage.rate)
+        if self.clock is not None and self.clock.has_background:
+            self.expose(lineage)
         add_lineage(&self.heap, 0, 0, False, 0)
         while place and self.heap.at[(place - 1) // 2].end > lineage.end:
             self.heap.at[place] = self.heap.at[(place - 1) // 2]
             place = (place - 1) // 2
         self.heap.at[place].end, self.heap.at[place].up = lineage.end, <int> index
         return 0
+
+    cdef void expose(self, Lineage* lineage) noexcept nogil:
+        """Let the background kill a lineage before its own next event."""
+        cdef double crown_age = self.clock.age[self.clock.n_pieces]
+        cdef double hazard = self.clock.hazard_at(crown_age - self.now) - exponential(self.rng)
+        cdef double dying, death = INFINITY
+        if hazard > 0:
+            death = max(crown_age - self.clock.reach_hazard(hazard, &dying), self.now)
+        lineage.observed, lineage.end = death < lineage.end, min(death, lineage.end)
 
     cdef int next_event(self) except -1 nogil:
         cdef Lineage* heap = self.heap.at
@@ -89,7 +105,9 @@ cdef class Simulator:
             place, child = child, 2 * child + 1
         heap[place] = heap[self.heap.size]
         self.n_alive[side] -= 1
-        if (1 + self.process.epsilon) * uniform(self.rng) < self.process.epsilon:
+        if self.tree.at[index].observed or (
+            (1 + self.process.epsilon) * uniform(self.rng) < self.process.epsilon
+        ):
             self.tree.at[index].fate = EXTINCT
         else:
             self.tree.at[index].fate = SPLIT
@@ -100,16 +118,23 @@ cdef class Simulator:
     cdef inline bint crown_lives(self) noexcept nogil:
         return self.n_alive[0] > 0 and self.n_alive[1] > 0
 
-    def run_to_age(self, double age, Py_ssize_t most_lineages):
-        """One run. Return its lineages, None if a crown lineage dies, or False past the cap."""
+    def run_to_age(self, double age, Py_ssize_t most_lineages, bint needs_living=True):
+        """One run. Return its lineages, or False past the cap.
+
+        If it `needs_living` lineages on both sides of the crown, return None once one has none.
+        """
         with nogil:
             self.start()
-            while self.crown_lives() and self.heap.at[0].end < age:
+            while self.heap.size and self.heap.at[0].end < age:
+                if needs_living and not self.crown_lives():
+                    break
                 if self.tree.size > most_lineages:
                     with gil:
                         return False
                 self.next_event()
-        return export_lineages(self.tree.at, self.tree.size) if self.crown_lives() else None
+        if needs_living and not self.crown_lives():
+            return None
+        return export_lineages(self.tree.at, self.tree.size)
 
     def grow_to(self, Py_ssize_t n_alive, Py_ssize_t most_lineages):
         """Begin or go on with a run until so many live, and return a guess at its final weight.

@@ -1,18 +1,24 @@
 """Trees simulated under ClaDS, with their true rates."""
 
 import math
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from dendropy_diversification.clads.histories._lineages import Fate
 from dendropy_diversification.clads.histories.complete_trees import (
-    Lineages,
     build_complete_tree,
     in_preorder,
+    with_observed,
 )
+from dendropy_diversification.clads.histories.real_time import Lineages, rates_at, with_fossils
+from dendropy_diversification.clads.known import check_pace, known_model
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.simulation._simulate import Simulator
+from dendropy_diversification.clads.simulation.runs import cut_at, spans_crown
+from dendropy_diversification.clads.simulation.timed import TimedRuns
+from dendropy_diversification.clads.timeline import Timeline
 from dendropy_diversification.errors import (
     InputError,
     check_choice,
@@ -21,12 +27,14 @@ from dendropy_diversification.errors import (
     suggests_keywords,
 )
 from dendropy_diversification.inference.runtime.streams import RandomState, resolve_seed, stream
-from dendropy_diversification.trees._walks import nearest_marked, sum_over_clade
+from dendropy_diversification.io.curves import Covariates
+from dendropy_diversification.trees._walks import nearest_marked
 from dendropy_diversification.trees.building import OUTPUTS, BuiltTree, build_tree
+from dendropy_diversification.trees.dating import FOSSIL
 from dendropy_diversification.trees.flat import FlatTree
 
 MOST_LINEAGES = 4_000_000  # in one run
-_MOST_RUNS = 1_000_000
+_MOST_RUNS, _MOST_TIMED_RUNS = 1_000_000, 100_000
 _MOST_LINEAGES_IN_ALL = 200_000_000
 _EFFECTIVE_RUNS = 100  # that one tree of a given size is chosen from
 _FEWEST_EFFECTIVE_RUNS = 5
@@ -39,10 +47,12 @@ class SimulatedTree(NamedTuple):
     ----------
     complete
         Every lineage. Each node has its ``rate`` and ``hidden``, which is 1 if it has no sampled
-        descendant; each tip has a ``status`` of "sampled", "unsampled" or "extinct".
+        descendant; each tip has a ``status`` of "sampled", "unsampled", "extinct" or "fossil".
+        A fossil is a tip of no length on its lineage.
     reconstructed
         The sampled tips. Each node has ``true_rate``, the rate at its branch's start, and each
-        tip ``true_tip_rate``, its rate at the present.
+        tip ``true_tip_rate``, its rate at the present or, for a fossil, at its age. With a fossil
+        rate, tips also have ``fossil``, and nodes their ``age``, the least of which is ``end_age``.
     """
 
     complete: BuiltTree
@@ -56,6 +66,13 @@ def simulate_clads(
     sigma: float,
     alpha: float,
     epsilon: float = 0.0,
+    mu: float = 0.0,
+    fossil_rate: float | Iterable[float] = 0.0,
+    fossil_intervals: Iterable[float] | None = None,
+    covariates: Covariates | None = None,
+    effects: Mapping[str, float] | None = None,
+    jump_probability: float = 0.0,
+    jump_sigma: float = 0.0,
     sampling_fraction: float = 1.0,
     age: float | None = None,
     n_tips: int | None = None,
@@ -69,6 +86,8 @@ def simulate_clads(
     lambda0, sigma, alpha, epsilon
         The model's parameters. `lambda0` is the rate just before the crown split, per lineage and
         per unit of time; `age` and the branch lengths are in that unit.
+    mu, fossil_rate, fossil_intervals, covariates, effects, jump_probability, jump_sigma
+        As for ``tree.diversification.log_likelihood``. All but the jumps need `age`.
     sampling_fraction
         Each living species' chance of being sampled.
     age, n_tips
@@ -88,16 +107,31 @@ def simulate_clads(
     >>> len(trees.reconstructed.leaf_nodes())
     30
     """
-    parameters = Parameters.checked(lambda0, sigma, alpha, epsilon)
+    parameters, circumstances = known_model(
+        *(lambda0, sigma, alpha, epsilon),
+        mu=mu,
+        fossil_rate=fossil_rate,
+        fossil_intervals=fossil_intervals,
+        covariates=covariates,
+        effects=effects,
+        jump_probability=jump_probability,
+        jump_sigma=jump_sigma,
+    )
     check_choice("output", output, OUTPUTS)
     if check_number("sampling_fraction", sampling_fraction, strict=True) > 1:
         raise InputError(f"sampling_fraction={sampling_fraction!r} must be in (0, 1].")
     if (age is None) == (n_tips is None):
         raise InputError("Give either age or n_tips.")
     rng = stream(resolve_seed(random_state))
+    timeline = None
     if age is not None:
-        check_number("age", age, strict=True)
-        lineages = simulate_to_age(parameters, sampling_fraction, age, rng)
+        timeline = Timeline(circumstances, check_number("age", age, strict=True))
+        if parameters.is_timed:
+            lineages = simulate_timed(parameters, sampling_fraction, timeline, rng)
+        else:
+            lineages = simulate_to_age(parameters, sampling_fraction, age, rng)
+    elif parameters.is_timed:
+        raise InputError("mu, fossil_rate and effects tie the model to time: give age, not n_tips.")
     else:
         size = check_count("n_tips", n_tips, minimum=2)
         lineages = simulate_to_size(parameters, sampling_fraction, size, rng)
@@ -106,15 +140,23 @@ def simulate_clads(
             f"The clade grew past {MOST_LINEAGES:,} lineages. Its rates may be exploding: "
             "lower alpha, sigma, lambda0 or the size asked for."
         )
-    lineages = in_preorder(lineages)
-    sampled = np.flatnonzero(lineages["fate"] == Fate.SAMPLED)
-    labels = np.full(len(lineages["fate"]), None)
-    labels[sampled] = [f"sp{number}" for number in range(1, len(sampled) + 1)]
+    lineages = with_observed(in_preorder(lineages))
+    labels, at_end = np.full(len(lineages["fate"]), None), lineages["rate"]
+    for fate, word in ((Fate.SAMPLED, "sp"), (Fate.FOSSIL, "fossil")):
+        sampled = np.flatnonzero(lineages["fate"] == fate)
+        labels[sampled] = [f"{word}{number}" for number in range(1, len(sampled) + 1)]
+    if timeline is not None:
+        at_end = rates_at(lineages, "end", timeline, parameters.effects)
+        lineages["rate"] = rates_at(lineages, "start", timeline, parameters.effects)
     flat, first, last = reconstruct(lineages, labels)
+    is_tip = flat.n_children == 0
     rates = {
         "true_rate": lineages["rate"][first],
-        "true_tip_rate": np.where(flat.n_children == 0, lineages["rate"][last], np.nan),
+        "true_tip_rate": np.where(is_tip, at_end[last], np.nan),
     }
+    if circumstances.fossil_tips:
+        rates["age"] = lineages["end"][last]
+        rates[FOSSIL] = np.where(is_tip, (lineages["end"][last] > 0).astype(int), None)
     return SimulatedTree(
         build_complete_tree(lineages, labels.tolist(), output), build_tree(flat, rates, output)
     )
@@ -134,11 +176,23 @@ def simulate_to_age(
         if run is False:
             return None
         if run is not None:
-            lineages = _cut(run, age)
+            lineages = cut_at(run, age)
             living = np.flatnonzero(lineages["fate"] == Fate.UNSAMPLED)
             sampled = living[rng.random(len(living)) < fraction]
-            if _spans_crown(lineages, sampled):
+            if spans_crown(lineages, sampled):
                 return _sample(lineages, sampled)
+    raise _hopeless()
+
+
+def simulate_timed(
+    parameters: Parameters, fraction: float, timeline: Timeline, rng: np.random.Generator
+) -> Lineages | None:
+    """The same under a timeline, in real time and with its fossils."""
+    check_pace(parameters, timeline)
+    runs = TimedRuns(parameters, fraction, timeline, rng)
+    for _ in range(_MOST_TIMED_RUNS):
+        if (run := runs.run(MOST_LINEAGES)) is not None:
+            return with_fossils(*run) if run else None
     raise _hopeless()
 
 
@@ -209,9 +263,9 @@ def most_alive_for(n_tips: int, fraction: float, epsilon: float) -> int:
 
 def sampled_at(run: Lineages, moment: float, n_tips: int, rng: np.random.Generator) -> Lineages:
     """A run as it stood at a moment, with `n_tips` lineages sampled across both crown sides."""
-    lineages = _cut(run, moment)
+    lineages = cut_at(run, moment)
     living = np.flatnonzero(lineages["fate"] == Fate.UNSAMPLED)
-    while not _spans_crown(lineages, sampled := rng.choice(living, n_tips, replace=False)):
+    while not spans_crown(lineages, sampled := rng.choice(living, n_tips, replace=False)):
         pass
     return _sample(lineages, sampled)
 
@@ -223,25 +277,9 @@ def _hopeless() -> InputError:
     )
 
 
-def _cut(run: Lineages, present: float) -> Lineages:
-    """A run as it stood at a time after the crown, with times turned into ages."""
-    born = run["start"] < present  # births are in order of time, so parents keep their indices
-    lineages = {name: values[born] for name, values in run.items()}
-    lineages["fate"][lineages["end"] >= present] = Fate.UNSAMPLED
-    lineages["start"] = present - lineages["start"]
-    lineages["end"] = np.maximum(present - lineages["end"], 0)
-    return lineages
-
-
-def _spans_crown(lineages: Lineages, tips: np.ndarray) -> bool:
-    return 0 < lineages["branch"][tips].sum() < len(tips)
-
-
 def _sample(lineages: Lineages, tips: np.ndarray) -> Lineages:
     lineages["fate"][tips] = Fate.SAMPLED
-    n_sampled = sum_over_clade(lineages["parent"], lineages["fate"] == Fate.SAMPLED)
-    lineages["observed"] = (n_sampled > 0).astype(np.intc)
-    return lineages
+    return with_observed(lineages)
 
 
 def observed_nodes(lineages: Lineages) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,8 @@ weights undo that guidance, so it affects the variance and not the target.
 
 import numpy as np
 
-from dendropy_diversification.clads.histories.complete_trees import Lineages, daughters
+from dendropy_diversification.clads.histories.complete_trees import daughters
+from dendropy_diversification.clads.histories.real_time import Lineages
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.simulation._simulate import Simulator
 from dendropy_diversification.clads.simulation.forward import (

@@ -8,14 +8,19 @@ import pandas as pd
 import xarray as xr
 
 from dendropy_diversification.clads.data import TreeData
-from dendropy_diversification.clads.histories.draws import VARIABLES, to_posterior
-from dendropy_diversification.clads.histories.estimates import RATES, Estimates, stored_estimates
+from dendropy_diversification.clads.histories.draws import JUMPED, names_in, to_posterior
+from dendropy_diversification.clads.histories.estimates import (
+    Estimates,
+    rate_names,
+    stored_estimates,
+)
+from dendropy_diversification.clads.outputs import living_dr
 from dendropy_diversification.clads.parameters import PARAMETERS
 from dendropy_diversification.clads.tree_sets.selection import clade_keys, positions
 from dendropy_diversification.inference.diagnostics import worst_mixing
 from dendropy_diversification.inference.estimator import Fitted
 from dendropy_diversification.inference.runtime.checkpoints import State, as_array, from_array
-from dendropy_diversification.trees.statistics import dr
+from dendropy_diversification.inference.summaries import scalars
 
 
 class Layout(NamedTuple):
@@ -54,26 +59,30 @@ def contribution(fitted: Fitted, data: TreeData, layout: Layout) -> State:
     tips = positions(layout.tips, keys[data.flat.tips])
     n_draws = posterior.sizes["draw"]
     kept = posterior.isel(draw=_evenly(n_draws, min(n_draws, layout.n_draws)))
-    state = {name: kept[name].values for name in PARAMETERS}
-    # Before its own crown, a tree is one lineage with the rate lambda0.
+    names, root = names_in(posterior), rate_names(posterior)[0]
+    state = {name: kept[name].values for name in names}
+    # Before its own crown, a tree is one lineage with the root's rate.
     ages = np.where(np.isclose(layout.ages, data.crown_age, 1e-4, 0), data.crown_age, layout.ages)
     lineages = _at_ages(kept["n_lineages"], ages, np.ones_like(state["lambda0"]))
     state["n_lineages"] = np.rint(lineages).astype(np.int32)
-    state["mean_rate"] = _at_ages(kept["mean_rate"], ages, state["lambda0"])
+    state["mean_rate"] = _at_ages(kept["mean_rate"], ages, state[root])
     for name, at in (("branch_rate", branches), ("tip_rate", tips)):
         means = posterior[name].values.mean(axis=(0, 1), dtype=float).astype(np.float32)
         state[name] = np.where(at < 0, np.nan, kept[name].values[:, :, at])
         state[f"mean_{name}"] = np.where(at < 0, np.nan, means[at])
     estimates = stored_estimates(posterior)
     assert estimates is not None
-    state["log_lambda0"] = np.log([estimates.root])
+    state[f"log_{root}"] = np.log([estimates.root])
     state["log_branch_rate"] = np.where(branches < 0, np.nan, np.log(estimates.branch)[branches])
     state["log_tip_rate"] = np.where(tips < 0, np.nan, np.log(estimates.tip)[tips])
-    state["dr"] = dr(data.flat)[tips].astype(np.float32)
+    state["dr"] = living_dr(data)[tips].astype(np.float32)
+    if JUMPED in posterior.coords:
+        state[JUMPED] = np.where(branches < 0, np.nan, posterior[JUMPED].values[branches])
 
-    row: dict[str, Any] = {name: float(posterior[name].values.mean()) for name in PARAMETERS}
+    values = {label: draws for _, label, draws in scalars(posterior, names)}
+    row: dict[str, Any] = {label: float(draws.mean()) for label, draws in values.items()}
     row |= {"crown_age": data.crown_age, "log_evidence": fitted.info.get("log_evidence", np.nan)}
-    mixing = {name: worst_mixing([posterior[name].values], lambda: False) for name in PARAMETERS}
+    mixing = {label: worst_mixing([draws], lambda: False) for label, draws in values.items()}
     most_ess = fitted.info.get("effective_size", np.inf)
     report = {
         "row": row,
@@ -112,9 +121,10 @@ def pool(shares: Mapping[int, State], summary: TreeData) -> tuple[xr.Dataset, di
     # A tree that stopped short repeats its draws, rather than cut those of all the others.
     sound = [shares[index] for index in indices if not reports[index]["problems"]]
     n_draws = min(state["sigma"].shape[1] for state in sound or states)
-    root, branch, tip = (_geometric_mean(states, name) for name in RATES)
+    root, branch, tip = (_geometric_mean(states, name) for name in rate_names(states[0]))
     draws = {}
-    for name in VARIABLES:
+    names = [name for name in PARAMETERS if name in states[0]]
+    for name in (*names, "branch_rate", "tip_rate", "n_lineages", "mean_rate"):
         parts = [state.pop(name) for state in states]
         for place, part in enumerate(parts):
             if part.shape[1] != n_draws:
@@ -128,6 +138,8 @@ def pool(shares: Mapping[int, State], summary: TreeData) -> tuple[xr.Dataset, di
         tip_between_tree_sd=("tip", _mean_and_sd([state["mean_tip_rate"] for state in states])[2]),
         dr=("tip", _mean_and_sd([state["dr"] for state in states])[1]),
     )
+    if JUMPED in states[0]:
+        posterior.coords[JUMPED] = "branch", _mean_and_sd([state[JUMPED] for state in states])[1]
     return posterior, reports
 
 
@@ -154,5 +166,5 @@ def with_spread(table: pd.DataFrame, reports: Mapping[str, Any], n_draws: int) -
     return table.assign(
         ess=ess.min().clip(upper=n_draws).where(is_free),
         r_hat=rhat.max().where(is_free),
-        between_tree_sd=tree_table(reports)[list(PARAMETERS)].std(),
+        between_tree_sd=tree_table(reports)[table.index].std(),
     )

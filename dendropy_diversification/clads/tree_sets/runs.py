@@ -113,7 +113,9 @@ class SetRun:
             "trees": reports,
             "failed_trees": dict(sorted(trees.failures.items())),
         }
-        kept = pack_trees(trees.__getitem__, list(reports), trees.summary.flat.tip_labels, run.seed)
+        kept, tips = None, trees.summary.flat.tip_labels
+        if not trees.summary.circumstances.fossil_tips:  # they are kept for tests of traits
+            kept = pack_trees(trees.__getitem__, list(reports), tips, run.seed)
         return Fitted(posterior, problems, [self._overview(len(reports)), *notes], info, kept)
 
     def _resume(self) -> None:

@@ -11,11 +11,13 @@ from typing import TypeAlias
 import dendropy
 import numpy as np
 
-from dendropy_diversification.clads.data import TreeData
+from dendropy_diversification.clads.data import PLAIN, TreeData
+from dendropy_diversification.clads.timeline import Circumstances
 from dendropy_diversification.errors import InputError, name_some
 from dendropy_diversification.inference.runtime.checkpoints import digest
 from dendropy_diversification.trees._walks import max_over_clade
 from dendropy_diversification.trees.flat import FlatTree
+from dendropy_diversification.trees.fossil_tips import ancestors_as_tips
 from dendropy_diversification.trees.io.reading import TreeFile, TreeOrPath, as_flat
 from dendropy_diversification.trees.io.sampling_tables import FractionsGiven, as_table
 
@@ -135,8 +137,9 @@ class TreeSet:
         burn_in: float,
         thin: int,
         summary_tree: "int | TreeOrPath | None",
+        circumstances: Circumstances = PLAIN,
     ) -> None:
-        self._trees = trees
+        self._trees, self._circumstances = trees, circumstances
         self._fractions = _read_once(sampling_fraction)
         self.failures: dict[int, str] = {}
         indices = trees.after(burn_in, thin)
@@ -147,10 +150,10 @@ class TreeSet:
         first: tuple[int, set[str]] | None = None
         for index in indices:
             try:
-                flat = trees[index]
+                flat = self._read(trees[index])
                 first = first or (index, set(flat.tip_labels))
                 _check_same_clade(index, flat, *first)
-                data = TreeData.checked(flat, self._fractions)
+                data = TreeData.checked(flat, self._fractions, self._circumstances)
             except _SeveralClades:
                 raise
             except InputError as error:
@@ -174,11 +177,13 @@ class TreeSet:
         self.usable = [index for index, tips in tip_sets.items() if tips == usual]
         tips = set(self[self.usable[0]].flat.tip_labels)
         for index in sorted(tip_sets.keys() - set(self.usable)):
-            self.failures[index] = _difference(trees[index], tips)
+            self.failures[index] = _difference(self._read(trees[index]), tips)
         if chosen is None:
             self.summary_index = max(
                 self.usable,
-                key=lambda index: counts.log_credibility(clade_keys(trees[index]), len(tip_sets)),
+                key=lambda index: counts.log_credibility(
+                    clade_keys(self._read(trees[index])), len(tip_sets)
+                ),
             )
             chosen = self[self.summary_index]
         elif set(chosen.flat.tip_labels) != tips:
@@ -186,7 +191,13 @@ class TreeSet:
         self.summary: TreeData = chosen
 
     def __getitem__(self, index: int) -> TreeData:
-        return TreeData.checked(self._trees[index], self._fractions)
+        return TreeData.checked(
+            self._read(self._trees[index]), self._fractions, self._circumstances
+        )
+
+    def _read(self, flat: FlatTree) -> FlatTree:
+        """A fossil that is a node in one tree and a tip in another must be a tip in both."""
+        return ancestors_as_tips(flat) if self._circumstances.fossil_tips else flat
 
     def nothing_left(self) -> InputError:
         index = min(self.failures)
@@ -207,7 +218,7 @@ class TreeSet:
                 self.summary_index = int(summary_tree) % len(self._trees)
             else:
                 flat = as_flat(summary_tree)
-            return TreeData.checked(flat, self._fractions)
+            return TreeData.checked(self._read(flat), self._fractions, self._circumstances)
         except InputError as error:
             raise InputError(f"The summary tree cannot be used: {error}") from None
 

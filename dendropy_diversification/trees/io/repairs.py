@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from dendropy_diversification.errors import InputError, check_number, suggests_keywords
-from dendropy_diversification.trees import _walks
-from dendropy_diversification.trees.belongings import WHOLE_TREE
 from dendropy_diversification.trees.building import build_tree
 from dendropy_diversification.trees.dating import FOSSIL, measured_ages, tip_status
 from dendropy_diversification.trees.flat import FlatTree, Tree, is_skbio_tree
+from dendropy_diversification.trees.fossil_tips import tree_of_tips
 from dendropy_diversification.trees.io.reading import TreeOrPath, as_flat
 
 
@@ -56,27 +55,7 @@ def prune_fossils(tree: TreeOrPath) -> Tree:
             "without the other tips. If they are not all fossils, the tree is not dated: "
             "date it first."
         )
-    survives = _walks.sum_over_clade(flat.parent, living) > 0
-    n_surviving = np.bincount(flat.parent[1:][survives[1:]], minlength=len(ages))
-    keep = living | (n_surviving > 1)
-    kept = np.flatnonzero(keep)
-    above = _walks.nearest_marked(flat.parent, keep)[flat.parent[kept[1:]]]
-    index = np.cumsum(keep) - 1
-    pruned = FlatTree(
-        np.r_[-1, index[above]],
-        np.r_[np.nan, ages[above] - ages[kept[1:]]],
-        [flat.labels[node] for node in kept.tolist()],
-        {int(index[node]): found for node, found in flat.annotations.items() if keep[node]},
-        flat.tree_annotations,
-        flat.name,
-        {
-            node if node == WHOLE_TREE else int(index[node]): found
-            for node, found in flat.remarks.items()
-            if node == WHOLE_TREE or keep[node]
-        },
-        flat.taxa,
-    )
-    return _like(tree, pruned)
+    return _like(tree, tree_of_tips(flat, ages, living))
 
 
 @suggests_keywords

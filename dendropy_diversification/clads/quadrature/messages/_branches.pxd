@@ -14,7 +14,7 @@ cdef enum:
     STEP_ROWS = 5
     STEP_EXTRAS = 8
 
-# The part of the grid on which an internal branch keeps D.
+# The part of the grid on which a branch keeps D.
 cdef struct Window:
     int first
     int size  # a multiple of BLOCK
@@ -27,10 +27,11 @@ cdef class Branches:
     cdef Process process
     cdef Grid grid
     cdef Unsampled unsampled
-    cdef const int[::1] parent
+    cdef const int[::1] left, parent
     cdef const double[::1] age
     cdef const double[::1] slack_below, slack_above, crown_rate, log_age
-    cdef const int[::1] postorder  # the internal branches, each after those below it
+    cdef const int[::1] postorder  # the branches that have windows, each after those below it
+    cdef bint crosses_tips
     cdef double typical_length
     cdef long long n_steps
     cdef long long n_cells  # in all windows
@@ -39,6 +40,11 @@ cdef class Branches:
     cdef double* messages
     cdef double* message_memory
     cdef double* steps
+    # Stiff steps are too dear to take twice, so the upward pass keeps them, up to a limit.
+    cdef double* kept_steps
+    cdef Py_ssize_t n_kept_values, kept_capacity
+    cdef Py_ssize_t[::1] first_kept  # by branch, where its steps start
+    cdef int[::1] n_kept_steps  # 0 if they were not kept
     cdef double* scratch
     cdef double* implicit_scratch
     cdef Py_ssize_t message_capacity, steps_capacity, scratch_capacity, implicit_capacity
@@ -55,9 +61,12 @@ cdef class Branches:
     cdef double usual_high(self, int node) noexcept nogil
     cdef int open_windows(self, bitgen_t* rng) except -1 nogil
     cdef int cross_branch(self, int node, bint record) except -1 nogil
+    cdef int cross_and_keep(self, int node) except -1 nogil
+    cdef const double* steps_of(self, int node, int* n_steps) except NULL nogil
     cdef int cross_explicitly(self, int node, bint record) except -1 nogil
     cdef void find_source(self, int node, double age, const double* now, double* out) noexcept nogil
     cdef int cross_implicitly(self, int node, bint record) except -1 nogil
+    cdef int cross_stiffly(self, int node, bint record) except -1 nogil
 
 
 cdef inline double* bottom_of(Branches branches, int node) noexcept nogil:

@@ -1,4 +1,4 @@
-"""Each internal branch's window of log rates, and the steps that carry D up the branch.
+"""Each branch's window of log rates, and the steps that carry D up the branch.
 
 D(x) is the density of everything below a point of the tree, given log rate x there. Each window is
 shifted at random, which makes the trapezoid rule unbiased and lets drawn rates take any value.
@@ -26,9 +26,24 @@ from dendropy_diversification.clads.quadrature.messages._implicit cimport (
     start_implicit,
     take_implicit_step,
 )
+from dendropy_diversification.clads.quadrature.messages._rosenbrock cimport (
+    N_TIMES,
+    Rosenbrock,
+    find_sources,
+    next_length,
+    rosenbrock_memory,
+    stage_time,
+    start_rosenbrock,
+    step_density,
+)
 
 cdef enum:
     N_ROWS = 15  # of scratch: three of hiding, one message and a step's work
+    MOST_STIFF_STEPS = 400
+    MOST_KEPT = 12000000  # values: 100 MB a thread
+
+cdef double FIRST_STEPS = 2  # across a branch; a single one seldom stands
+cdef double LOOSEST = 0.5  # relative error at the fastest rates
 
 
 cdef inline void find_hiding(
@@ -43,15 +58,17 @@ cdef inline void find_hiding(
 
 @cython.final
 cdef class Branches:
-    """Holds the messages at both ends of each internal branch. It takes any K and source of E."""
+    """Holds the messages at both ends of each branch. It takes any K and source of E.
 
-    def __init__(self, tree, windows, Unsampled unsampled):
-        self.parent, self.age, self.unsampled = tree.parent, tree.age, unsampled
-        self.slack_below, self.slack_above = windows.slack_below, windows.slack_above
-        self.crown_rate = windows.crown_rate
-        self.log_age = np.log(np.where(tree.left >= 0, tree.age, 1))
-        self.postorder = np.flatnonzero(tree.left >= 0)[:0:-1].astype(np.intc)
-        self.typical_length = np.mean(tree.age[tree.parent[1:]] - tree.age[1:])
+    Terminal branches are left out, unless it `crosses_tips`.
+    """
+
+    def __init__(self, tree, Unsampled unsampled, bint crosses_tips):
+        self.left, self.parent = tree.left, tree.parent
+        self.unsampled, self.crosses_tips = unsampled, crosses_tips
+        self.postorder = np.flatnonzero((tree.left >= 0) | crosses_tips)[:0:-1].astype(np.intc)
+        self.first_kept = np.zeros(len(tree.age) if crosses_tips else 0, np.intp)
+        self.n_kept_steps = np.zeros(len(self.first_kept), np.intc)
         self.windows = <Window*> calloc(len(tree.age), sizeof(Window))
         if self.windows == NULL:
             raise MemoryError()
@@ -60,8 +77,16 @@ cdef class Branches:
         free(self.windows)
         free(self.message_memory)
         free(self.steps)
+        free(self.kept_steps)
         free(self.scratch)
         free(self.implicit_scratch)
+
+    def date(self, tree, windows):
+        """Take the tree's ages, and the windows that suit them."""
+        self.age, self.crown_rate = tree.age, windows.crown_rate
+        self.slack_below, self.slack_above = windows.slack_below, windows.slack_above
+        self.log_age = np.log(np.maximum(tree.age, 1e-300))
+        self.typical_length = np.mean(tree.age[tree.parent[1:]] - tree.age[1:])
 
     cdef int lay_out(self, bitgen_t* rng) except -1 nogil:
         """Make ready for `process` on `grid`."""
@@ -96,7 +121,7 @@ cdef class Branches:
         first = own_taps(&self.process, self.grid.spacing, self.grid.reach, weights)
         for j in range(n_taps):
             shifts[j], self.tap_shifts[j] = first + j, j
-        self.n_steps = self.n_padded = 0
+        self.n_steps = self.n_padded = self.n_kept_values = 0
         return self.open_windows(rng)
 
     cdef double usual_high(self, int node) noexcept nogil:
@@ -114,6 +139,8 @@ cdef class Branches:
             high = max(self.usual_high(node), self.crown_rate[node] + self.grid.headroom)
             high = min((high - self.grid.low) * per_cell, <double> self.grid.size)
             low = self.grid.usual_low + self.grid.narrowing * self.slack_below[node]
+            if self.crosses_tips and self.left[node] < 0:
+                low -= self.grid.tip_margin
             low = (low - self.grid.low) * per_cell
             window.size = min(BLOCK * <int> ceil((high - low) / BLOCK), self.grid.size)
             window.first = <int> ((low + high - window.size + 1) / 2)
@@ -127,9 +154,33 @@ cdef class Branches:
 
     cdef int cross_branch(self, int node, bint record) except -1 nogil:
         """Carry D from the branch's bottom to its top. With `record`, keep and count the steps."""
-        if needs_implicit_steps(self, node):
-            return self.cross_implicitly(node, record)
-        return self.cross_explicitly(node, record)
+        if not needs_implicit_steps(self, node):
+            return self.cross_explicitly(node, record)
+        if self.crosses_tips:
+            return self.cross_stiffly(node, record)
+        return self.cross_implicitly(node, record)
+
+    cdef int cross_and_keep(self, int node) except -1 nogil:
+        """`cross_branch` on the way up, where terminal branches are crossed too."""
+        cdef bint keeps = needs_implicit_steps(self, node) and self.n_kept_values < MOST_KEPT
+        cdef Py_ssize_t n_values
+        self.n_kept_steps[node] = self.cross_branch(node, keeps)
+        self.first_kept[node] = self.n_kept_values
+        n_values = self.n_kept_steps[node] * (STEP_ROWS * self.windows[node].size + STEP_EXTRAS)
+        if n_values:
+            claim(&self.kept_steps, &self.kept_capacity, self.n_kept_values + n_values)
+            memcpy(self.kept_steps + self.n_kept_values, self.steps, n_values * sizeof(double))
+            self.n_kept_values += n_values
+        return 0
+
+    cdef const double* steps_of(self, int node, int* n_steps) except NULL nogil:
+        """The branch's recorded steps, from its bottom up. They last until the next call."""
+        if self.crosses_tips and self.n_kept_steps[node]:
+            n_steps[0] = self.n_kept_steps[node]
+            return self.kept_steps + self.first_kept[node]
+        claim(&self.steps, &self.steps_capacity, 1)
+        n_steps[0] = self.cross_branch(node, True)
+        return self.steps
 
     cdef int cross_explicitly(self, int node, bint record) except -1 nogil:
         cdef Window window = self.windows[node]
@@ -149,6 +200,9 @@ cdef class Branches:
         cdef double n_left
         cdef int k, n_kept = 0
         cdef Step step
+        if self.left[node] < 0:
+            # A tip's D is level at all slow rates, which would dilute an error relative to its sum.
+            tolerance /= size * self.grid.spacing
         step.size, step.rate, step.rate_scale = size, self.rates, exp(window.shift)
         step.events, step.kernel = 1 + self.process.epsilon, &self.kernel
         step.lingering, step.memory = self.lingering + window.first, self.grid.memory
@@ -242,3 +296,50 @@ cdef class Branches:
             elapsed, reached = reached, min(reached * exp(growth), duration)
         memcpy(top_of(self, node), system.solution, size * sizeof(double))
         return n_kept
+
+    cdef int cross_stiffly(self, int node, bint record) except -1 nogil:
+        """Implicit steps of adaptive length. Without propagators, every branch may need them."""
+        cdef int size = self.windows[node].size
+        cdef Py_ssize_t record_size = STEP_ROWS * size + STEP_EXTRAS
+        cdef double age = self.age[node], top = self.age[self.parent[node]]
+        cdef double scale = exp(self.windows[node].shift), per_fast = exp(-self.grid.table_fast)
+        cdef double length, error, ratio, wanted = (top - age) / FIRST_STEPS
+        cdef double* now = top_of(self, node)
+        cdef double* kept
+        cdef double* end = self.rows
+        cdef int j, _, n_kept = 0
+        cdef Rosenbrock solver
+        solver.size, solver.kernel, solver.events = size, self.kernel, 1 + self.process.epsilon
+        solver.margin = tap_margin(&self.process, self.grid.spacing, self.grid.reach)
+        claim(&self.implicit_scratch, &self.implicit_capacity, rosenbrock_memory(&solver))
+        start_rosenbrock(&solver, self.implicit_scratch)
+        for j in range(size):
+            solver.rate[j] = scale * self.rates[j]
+            ratio = solver.rate[j] * per_fast
+            solver.tolerance[j] = min(self.grid.stiff_tolerance * (1 + ratio * ratio), LOOSEST)
+        memcpy(now, bottom_of(self, node), size * sizeof(double))
+        find_hiding(self, node, self.log_age[node], solver.hiding)
+        for _ in range(<int> MOST_STIFF_STEPS):
+            if not age < top:
+                return n_kept
+            # E leaves its value at the present as quickly as the rate, and a step must see that.
+            wanted = min(wanted, 3 * age + 1 / solver.rate[size - 1])
+            length = (top - age) / max(floor((top - age) / wanted + 0.9), 1.0)
+            for j in range(1, <int> N_TIMES):
+                find_hiding(self, node, log(age + stage_time(j) * length), solver.hiding + j * size)
+            error = step_density(&solver, now, length, end)
+            self.n_steps += 1
+            wanted = next_length(length, error)
+            if error > 1:
+                continue
+            if record:
+                claim(&self.steps, &self.steps_capacity, (n_kept + 1) * record_size)
+                kept, n_kept = self.steps + n_kept * record_size, n_kept + 1
+                kept[STEP_ROWS * size], kept[STEP_ROWS * size + 1] = age, length
+                memcpy(kept + STEP_START * size, now, size * sizeof(double))
+                find_sources(&solver, now, end, kept + STEP_SOURCES * size)
+            memcpy(now, end, size * sizeof(double))
+            memcpy(solver.hiding, solver.hiding + (N_TIMES - 1) * size, size * sizeof(double))
+            age = top if length == top - age else age + length
+        memset(now, 0, size * sizeof(double))  # D has died away, or the parameters are absurd
+        return 0

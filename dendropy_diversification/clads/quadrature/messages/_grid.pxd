@@ -4,9 +4,15 @@ cdef struct Grid:
     double spacing
     int size  # a multiple of BLOCK
     int reach  # of the inheritance kernel, in cells on each side
+    int core_reach  # the same without its jumps
     int subdivisions  # table points a cell
     double table_low  # the least log(rate * age) in the tables
     double table_tolerance
+    # Only for a table in log rate and age.
+    double table_below, table_above  # how far it goes past the grid
+    double table_fast  # the log rate above which its errors, and those of stiff steps, count less
+    double stiff_tolerance  # of the steps that then take the place of implicit ones
+    double tip_margin  # how far a terminal branch's window goes below an internal one's
     double step_tolerance
     double propagator_step
     double idle_below  # log(rate * length) under which propagators take a lineage to have no event

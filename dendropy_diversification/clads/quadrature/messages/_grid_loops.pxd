@@ -37,6 +37,25 @@ cdef inline int whole_blocks(double size) noexcept nogil:
     return BLOCK * (<int> (size / BLOCK) + 1)
 
 
+cdef inline void solve_banded(
+    const double* matrix, int size, int stride, int below, int above, double* unknown
+) noexcept nogil:
+    """In place, with the factors that `factorise` left."""
+    cdef const double* factors
+    cdef double total
+    cdef int row, k
+    for row in range(1, size):
+        factors, total = matrix + row * stride, unknown[row]
+        for k in range(max(row - below, 0), row):
+            total -= factors[k] * unknown[k]
+        unknown[row] = total
+    for row in range(size - 1, -1, -1):
+        factors, total = matrix + row * stride, unknown[row]
+        for k in range(min(row + above, size - 1), row, -1):
+            total -= factors[k] * unknown[k]
+        unknown[row] = total * factors[row]
+
+
 cdef inline void phi_functions(double z, double* phi) noexcept nogil:
     """phi[k] = sum over j of (-z)^j / (j + k)!, for k up to 4 and z >= 0."""
     if z < 0.1:

@@ -7,6 +7,7 @@ from dendropy_diversification.clads.quadrature.messages._grid_loops cimport (
     BLOCK,
     apply_stencil,
     factorise,
+    solve_banded,
 )
 
 cdef enum:
@@ -89,22 +90,6 @@ cdef void set_stage(
         u *= ratio
 
 
-cdef void solve_one(const Implicit* system, double* unknown) noexcept nogil:
-    cdef const double* factors
-    cdef double total
-    cdef int row, k, size = system.size
-    for row in range(1, size):
-        factors, total = system.matrix + row * system.stride, unknown[row]
-        for k in range(max(row - system.below, 0), row):
-            total -= factors[k] * unknown[k]
-        unknown[row] = total
-    for row in range(size - 1, -1, -1):
-        factors, total = system.matrix + row * system.stride, unknown[row]
-        for k in range(min(row + system.above, size - 1), row, -1):
-            total -= factors[k] * unknown[k]
-        unknown[row] = total * factors[row]
-
-
 cdef void solve_many(const Implicit* system, double* unknown) noexcept nogil:
     """Solve for every column of `unknown` at once, in place."""
     cdef int size = system.size
@@ -146,7 +131,9 @@ cdef void take_implicit_step(
         result += area
         apply_stencil(result, &mix, <int> area)
         if system.n_columns == 1:
-            solve_one(system, result)
+            solve_banded(
+                system.matrix, system.size, system.stride, system.below, system.above, result
+            )
         else:
             solve_many(system, result)
     memcpy(system.solution, result, area * sizeof(double))

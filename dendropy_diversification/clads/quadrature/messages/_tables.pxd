@@ -9,7 +9,8 @@ cdef enum Quantity:
     DAUGHTER_TIP = 1  # K T / f
     TIP = 2  # T / f, where T is the chance of leaving exactly one sample
     DAUGHTER_SAMPLED = 3  # K (1 - E)
-    N_QUANTITIES = 4
+    JUMPING_TIP = 4  # the part of K T / f that comes by a jump
+    N_QUANTITIES = 5
     N_TRANSPOSED = 3  # the first three are also stored for reading across a grid
 
 cdef struct Tables:
@@ -38,6 +39,7 @@ cdef class ScaledTables(Unsampled):
 
     cdef int solve(self, const Grid* grid, const Process* process, double crown_age) except -1 nogil
     cdef double daughter_tip(self, int branch, double x, double log_age) noexcept nogil
+    cdef double value(self, Quantity quantity, int branch, double s) noexcept nogil
     cdef void daughter_tip_across(
         self, int branch, double low, double log_age, double* out, int size
     ) noexcept nogil

@@ -15,7 +15,7 @@ from libc.stdlib cimport free
 
 from dendropy_diversification._native._memory cimport claim
 from dendropy_diversification.clads.process._constant_rate cimport growth
-from dendropy_diversification.clads.process._inheritance cimport mean_step, own_taps
+from dendropy_diversification.clads.process._inheritance cimport jump_taps, mean_step, own_taps
 from dendropy_diversification.clads.quadrature.messages._grid_loops cimport (
     Stencil,
     apply_stencil,
@@ -129,6 +129,7 @@ cdef int solve_tables(
     cdef int overhang = grid.reach + <int> fabs(centre)
     cdef double high = grid.low + (grid.size + overhang + 1) * grid.spacing + log(crown_age)
     cdef Solver solver
+    cdef Stencil jumps
     cdef double* taps
     cdef Py_ssize_t* shifts
     cdef Py_ssize_t n_values, n_transposed
@@ -145,7 +146,7 @@ cdef int solve_tables(
     n_transposed = tables.n_fractions * N_TRANSPOSED * transposed_size(tables)
     claim(
         &tables.memory, &tables.capacity,
-        n_values + n_transposed + 9 * size + 2 * solver.margin + 3 + 2 * n_taps,
+        n_values + n_transposed + 9 * size + 2 * solver.margin + 3 + 3 * n_taps,
     )
     tables.values = tables.memory
     tables.transposed = tables.values + n_values
@@ -162,9 +163,14 @@ cdef int solve_tables(
     for k in range(n_taps):
         shifts[k] = (first + k) * stride
     solver.kernel = Stencil(solver.unknown, shifts, taps, n_taps)
+    jumps = Stencil(solver.unknown, shifts, taps + 2 * n_taps, n_taps)
+    if process.jump_chance > 0:
+        jump_taps(process, first, grid.spacing, grid.reach, taps + 2 * n_taps)
     weigh_intervals(&solver, tables, 1 + process.epsilon)
     for table in range(tables.n_fractions):
         solve_fraction(&solver, tables, table, process.epsilon)
+        if process.jump_chance > 0:
+            apply_stencil(values_of(tables, JUMPING_TIP, table), &jumps, size)
         for k in range(<int> N_TRANSPOSED):
             transpose(tables, table, k)
     return 0
@@ -281,6 +287,9 @@ cdef class ScaledTables(Unsampled):
     cdef double daughter_tip(self, int branch, double x, double log_age) noexcept nogil:
         """K T / f: the message of a terminal branch."""
         return table_value(&self.tables, DAUGHTER_TIP, branch, x + log_age)
+
+    cdef double value(self, Quantity quantity, int branch, double s) noexcept nogil:
+        return table_value(&self.tables, quantity, branch, s)
 
     cdef void daughter_tip_across(
         self, int branch, double low, double log_age, double* out, int size

@@ -13,18 +13,20 @@ from dendropy_diversification.clads.quadrature.messages._tables cimport (
     ScaledTables,
     Tables,
 )
+from dendropy_diversification.clads.quadrature.messages._timed_tables cimport TimedTables
 
 
 @cython.final
 cdef class Messages:
     cdef ScaledTables source
+    cdef TimedTables timed  # the source in its place, if not None
     cdef ByTable by_table
     cdef Branches branches
     cdef const Tables* tables  # the source's
     cdef Grid* grid  # the branches'
     cdef const int[::1] left, right, parent
     cdef int n_nodes
-    cdef double log_fractions  # summed over the tips
+    cdef double log_fractions  # summed over the living tips
 
     cdef Propagators propagators
     cdef readonly bint uses_propagators
@@ -41,6 +43,7 @@ cdef class Messages:
     cdef double plan_switch(self, bitgen_t* rng) noexcept nogil
     cdef int switch_to_propagators(self) except -1 nogil
     cdef void propagate(self, int node) noexcept nogil
+    cdef double start_branch(self, int node) noexcept nogil
     cdef double climb(self, double allowed_steps) except? -1 nogil
     cdef double crown_message(self, int child, double x) noexcept nogil
     cdef double close_root(

@@ -43,18 +43,30 @@ cdef double IMPLICIT_COST = 700  # of crossing a branch, in explicit steps
 
 @cython.final
 cdef class Messages:
-    """One pass from the tips. It leaves D at both ends of each branch, for paths to be drawn."""
+    """One pass from the tips. It leaves D at both ends of each branch, for paths to be drawn.
 
-    def __init__(self, tree, mixture, windows):
+    Given a `clock` with a background, E comes from a table in rate and age, and terminal branches
+    are crossed like the others. D then leaves out the background's hazard and the fossil rates,
+    which are the same at every log rate.
+    """
+
+    def __init__(self, tree, mixture, windows, clock=None):
         self.source = ScaledTables(mixture)
-        self.by_table, self.branches = ByTable(self.source), Branches(tree, windows, self.source)
+        self.timed = None if clock is None else TimedTables(mixture, clock)
+        self.by_table = ByTable(self.source)
+        self.branches = Branches(tree, self.timed or self.source, clock is not None)
         self.tables, self.grid = &self.source.tables, &self.branches.grid
         self.left, self.right, self.parent = tree.left, tree.right, tree.parent
         self.n_nodes = len(tree.age)
         self.first_cell = np.zeros(self.n_nodes, dtype=np.intc)
+        self.log_fractions = np.log(tree.fraction[(tree.left < 0) & (tree.age == 0)]).sum()
+        self.date(tree, windows)
+
+    def date(self, tree, windows):
+        """Take new ages for the same tree."""
+        self.branches.date(tree, windows)
         lengths = np.maximum(tree.age[tree.parent] - tree.age, 1e-16 * tree.age[0])
         self.span = np.log(lengths) - self.branches.log_age
-        self.log_fractions = np.log(tree.fraction[tree.left < 0]).sum()
 
     def __dealloc__(self):
         free(self.propagators.memory)
@@ -65,20 +77,28 @@ cdef class Messages:
         """In all windows."""
         return self.branches.n_cells
 
+    @property
+    def n_steps(self):
+        """Along all branches, rejected ones too."""
+        return self.branches.n_steps
+
     def integrate(
         self, Process process, Grid grid, const double[::1] root_prior, double log_lambda0,
         bint survival, generator,
     ):
-        """The log likelihood, averaged over `root_prior`, or at `log_lambda0` if that is None."""
+        """The log likelihood at `log_lambda0`, or averaged over a `root_prior` shifted by it."""
         cdef const double* prior = &root_prior[0] if root_prior is not None else NULL
         cdef bitgen_t* rng = bit_generator_of(generator)
-        cdef double total
+        cdef double total = -INFINITY
         self.branches.process, self.branches.grid = process, grid
         self.uses_propagators = False
         with nogil:
             self.branches.lay_out(rng)
-            self.source.solve(self.grid, &process, self.branches.age[0])
-            total = self.climb(self.plan_switch(rng))
+            if self.timed is None:
+                self.source.solve(self.grid, &process, self.branches.age[0])
+                total = self.climb(self.plan_switch(rng))
+            elif self.timed.solve(self.grid, &self.branches.process):
+                total = self.climb(INFINITY)
             if total > -INFINITY:
                 total += self.close_root(prior, log_lambda0, survival, rng)
         return total
@@ -89,7 +109,7 @@ cdef class Messages:
         cdef Window* window = self.branches.windows + parent
         cdef Window* below = self.branches.windows + child
         cdef Stencil stencil
-        if self.left[child] < 0:
+        if self.left[child] < 0 and not self.branches.crosses_tips:
             self.source.daughter_tip_across(
                 child, self.grid.low + window.shift, self.branches.log_age[parent], out, window.size
             )
@@ -165,25 +185,42 @@ cdef class Messages:
             self.branches.windows[node].size,
         )
 
+    cdef double start_branch(self, int node) noexcept nogil:
+        """Fill D at the bottom of a branch, and return the log of what was scaled out of it."""
+        cdef double* right = self.branches.rows + 3 * self.grid.size
+        cdef double* bottom = bottom_of(self.branches, node)
+        cdef Window* window = self.branches.windows + node
+        cdef double scale
+        cdef int cell
+        if self.left[node] >= 0:
+            self.message(self.left[node], bottom)
+            self.message(self.right[node], right)
+            join(bottom, right, self.branches.rates, window.size, &scale)
+            return log(scale) + window.shift if 1e-300 < scale < INFINITY else -INFINITY
+        if self.branches.age[node] > 0:
+            self.timed.unsampled_across(
+                node, self.grid.low + window.shift, self.branches.age[node], bottom, window.size
+            )
+        else:
+            for cell in range(window.size):
+                bottom[cell] = 1
+        return 0
+
     cdef double climb(self, double allowed_steps) except? -1 nogil:
         """Fill the messages, and return the log of all that was scaled out of them."""
-        cdef double* right = self.branches.rows + 3 * self.grid.size
         cdef double total = self.log_fractions
-        cdef double* bottom
-        cdef double scale
         cdef int place, node
         for place in range(self.branches.postorder.shape[0]):
             node = self.branches.postorder[place]
-            bottom = bottom_of(self.branches, node)
-            self.message(self.left[node], bottom)
-            self.message(self.right[node], right)
-            join(bottom, right, self.branches.rates, self.branches.windows[node].size, &scale)
-            if not 1e-300 < scale < INFINITY:
-                return -INFINITY
-            total += log(scale) + self.branches.windows[node].shift
+            total += self.start_branch(node)
+            if total == -INFINITY:
+                return total
             if is_propagated(self, node):
                 fetch_ahead(self, node - 16)
                 self.propagate(node)
+                continue
+            if self.branches.crosses_tips:
+                self.branches.cross_and_keep(node)
                 continue
             self.branches.cross_branch(node, False)
             # Going by the branches so far, with a margin while they are few.
@@ -198,7 +235,7 @@ cdef class Messages:
         cdef Window* window = self.branches.windows + child
         cdef double total = 0
         cdef int first, cell
-        if self.left[child] < 0:
+        if self.left[child] < 0 and not self.branches.crosses_tips:
             return self.source.daughter_tip(child, x, self.branches.log_age[0])
         first = aim_at(self.branches, x, self.grid.low + window.shift)
         for cell in range(max(first, 0), min(first + self.branches.kernel.n_terms, window.size)):
@@ -208,33 +245,35 @@ cdef class Messages:
     cdef double close_root(
         self, const double* prior, double x, bint survival, bitgen_t* rng
     ) except? -1 nogil:
-        """Join the crown lineages, at x or across the prior, and condition on their survival."""
+        """Join the crown lineages, at x or across the prior moved by x, given their survival."""
         cdef const Process* process = &self.branches.process
         cdef double overhang = 2 * step_spread(process)
         cdef double low = self.grid.low - mean_step(process) - overhang
         cdef double high = low + self.grid.size * self.grid.spacing + 2 * overhang
         cdef double total = 0
-        cdef double weight, sampled
+        cdef double weight, sampled, shift = x
         cdef int i, side, child
-        cdef int margin = tap_margin(process, self.grid.spacing, self.grid.reach)
+        cdef int margin = tap_margin(process, self.grid.spacing, self.grid.core_reach)
         self.n_root = max(96, 2 * (self.grid.size + 2 * margin))
         claim(&self.root_weights, &self.root_capacity, self.n_root)
         if prior == NULL:
             self.n_root, self.root_low, self.root_spacing = 1, x, 1
         else:
-            low, high = max(low, table_low(prior)), min(high, table_high(prior))
+            low, high = max(low, table_low(prior) + shift), min(high, table_high(prior) + shift)
             if low >= high:
                 return -INFINITY
             self.root_spacing = (high - low) / self.n_root
             self.root_low = low + self.root_spacing * uniform(rng)
         for i in range(self.n_root):
             x = self.root_low + i * self.root_spacing
-            weight = 1 if prior == NULL else exp(log_density(prior, x))
+            weight = 1 if prior == NULL else exp(log_density(prior, x - shift))
             for side in range(2):
                 child = self.right[0] if side else self.left[0]
                 weight *= self.crown_message(child, x)
                 if survival:
-                    sampled = self.source.daughter_sampled(child, x, self.branches.log_age[0])
+                    sampled = self.branches.unsampled.daughter_sampled(
+                        child, x, self.branches.log_age[0]
+                    )
                     # Below this the table has no relative accuracy.
                     weight *= 1 / sampled if sampled > 1e-3 * self.grid.table_tolerance else 0
             total += weight

@@ -6,10 +6,6 @@ from dendropy_diversification._native._random cimport exponential, uniform
 from dendropy_diversification.clads.histories._doomed cimport give_up, is_capped
 from dendropy_diversification.clads.histories._lineages cimport MOST_HIDDEN
 from dendropy_diversification.clads.histories._paths cimport Paths, Trail, add_to_path, start_path
-from dendropy_diversification.clads.process._constant_rate cimport (
-    most_unsampled_chance,
-    unsampled_chance,
-)
 from dendropy_diversification.clads.quadrature.messages._birth_death cimport BirthDeath
 
 
@@ -23,15 +19,14 @@ cdef class ConstantPaths(Paths):
         self.process = &model.process
 
     cdef int draw(self, Trail trail, bitgen_t* rng) except -1 nogil:
-        cdef double x = self.model.x, rate = self.model.rate, epsilon = self.process.epsilon
-        cdef double start, bottom, age, f, ceiling
+        cdef double x = self.model.x, rate = self.model.rate
+        cdef double start, bottom, age, ceiling
         cdef int branch
         trail.root_x = x
         if rate * self.model.age[0] > MOST_HIDDEN:
             give_up(trail.doomed)
         for branch in range(1, self.model.age.shape[0]):
-            f, bottom = self.model.fraction[branch], self.model.age[branch]
-            ceiling = most_unsampled_chance(epsilon, f)
+            bottom, ceiling = self.model.age[branch], self.model.ceiling(branch)
             start = age = self.model.age[self.model.parent[branch]]
             start_path(trail, branch, rate)
             while not is_capped(trail.doomed):
@@ -39,7 +34,7 @@ cdef class ConstantPaths(Paths):
                 if not age > bottom:
                     add_to_path(trail, branch, x, rate, start, bottom, True)
                     break
-                if ceiling * uniform(rng) < unsampled_chance(rate * age, epsilon, f):
+                if ceiling * uniform(rng) < self.model.of_daughter(branch, rate, age):
                     add_to_path(trail, branch, x, rate, start, age, False)
                     start = age
         return 0

@@ -93,7 +93,9 @@ cdef class DownwardPaths(Paths):
             for block in range(2 * self.branches.windows[later].size // BLOCK):
                 prefetch(bottom_of(self.branches, later) + block * BLOCK)
             fetch_ahead(self.messages, later + 16)
-            self.draw_internal(trail, self.branches.postorder[place])
+            self.draw_branch(trail, self.branches.postorder[place])
+        if self.branches.crosses_tips:
+            return 0
         if self.messages.uses_propagators:
             self.walks.walk(trail, self.branches.postorder, False)
         return self.walks.walk(trail, self.tips, True)
@@ -109,6 +111,8 @@ cdef class DownwardPaths(Paths):
                 # In preorder, the right child's path follows that of the left clade's last tip.
                 daughters[1] = tree.at[path_end[self.messages.right[branch] - 1] + 1].x
                 self.leave_grid(tree.at + i, daughters, 2 if i == path_end[branch] else 1, rng)
+            elif self.branches.crosses_tips and i != path_end[branch]:
+                self.leave_grid(tree.at + i, &tree.at[i + 1].x, 1, rng)
 
     cdef double draw_root(self, float* luck) noexcept nogil:
         cdef const double* weights = self.messages.root_weights
@@ -142,7 +146,7 @@ cdef class DownwardPaths(Paths):
     cdef inline int in_window(self, int branch, int cell) noexcept nogil:
         return min(max(cell, 0), self.branches.windows[branch].size - 1)
 
-    cdef int draw_internal(self, Trail trail, int branch) except -1 nogil:
+    cdef int draw_branch(self, Trail trail, int branch) except -1 nogil:
         cdef const Window* window = self.branches.windows + branch
         cdef double low = self.grid.low + window.shift
         cdef const double* top = top_of(self.branches, branch)
@@ -207,18 +211,20 @@ cdef class DownwardPaths(Paths):
         cdef double end, exposure
         cdef double unsplit = exp(-events * rate * (start - self.branches.age[branch]))
         cdef double* taps = self.branches.taps
+        cdef const double* steps = NULL
         cdef const double* step
         cdef int k, index = -1
         start_path(trail, branch, rate)
         unsplit *= bottom_of(self.branches, branch)[cell]
         if level * value > unsplit:
-            index = self.branches.cross_branch(branch, True) - 1
+            steps = self.branches.steps_of(branch, &index)
+            index -= 1
         if value > unsplit:  # the luck of having any split, each of which moves the rate
             trail.luck[1, branch] = <float> (
                 (unsplit / value - (index < 0)) * mean_step(self.process)
             )
         while index >= 0 and not is_capped(trail.doomed):
-            step = self.branches.steps + <Py_ssize_t> index * (STEP_ROWS * size + STEP_EXTRAS)
+            step = steps + <Py_ssize_t> index * (STEP_ROWS * size + STEP_EXTRAS)
             exposure = events * rate * step[STEP_ROWS * size + 1]
             unsplit = exp(-exposure * share) * step[STEP_START * size + cell]
             if level * value <= unsplit:
@@ -280,7 +286,9 @@ cdef class DownwardPaths(Paths):
         cdef double x, rate, log_ratio
         cdef int _
         for _ in range(3):
-            x = draw_between(self.process, (lineage - 1).x, daughters, n_daughters, rng)
+            x = draw_between(
+                self.process, lineage.x, (lineage - lineage.up).x, daughters, n_daughters, rng
+            )
             rate = exp(x)
             log_ratio = (lineage.rate - rate) * exposure
             if n_daughters == 1:  # the other is doomed

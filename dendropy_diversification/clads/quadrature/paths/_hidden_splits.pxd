@@ -1,4 +1,5 @@
 cimport cython
+from numpy.random cimport bitgen_t
 
 from dendropy_diversification._native._variates cimport Generators
 from dendropy_diversification.clads.histories._paths cimport Trail
@@ -83,6 +84,7 @@ cdef class Walks:
     cdef int[::1] top_cell, bottom_cell  # by branch, in the propagators' grid
 
     cdef Generators* generators
+    cdef bitgen_t* rng
     cdef bint is_terminal  # the kind of branch being walked
     cdef double earliest  # the least `log_time` at which h can be read
     cdef double tip_leeway
@@ -98,5 +100,6 @@ cdef class Walks:
     cdef void set_out(self, int lane, int branch) noexcept nogil
     cdef int split(self, Trail trail, const int* lanes, int size) except -1 nogil
     cdef void inherit_toward_tip(self, const int* lanes, int size) noexcept nogil
+    cdef bint try_jump(self, Walk* walk) noexcept nogil
     cdef void inherit_toward_node(self, const int* lanes, int size) noexcept nogil
     cdef void start_searches(self, Trail trail, const int* lanes, int size) noexcept nogil

@@ -15,6 +15,7 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
 from dendropy_diversification._native._memory cimport claim
+from dendropy_diversification._native._random cimport uniform
 from dendropy_diversification._native._variates cimport fill_uniforms, whole_variates
 from dendropy_diversification.clads.histories._doomed cimport give_up, is_capped
 from dendropy_diversification.clads.histories._paths cimport add_to_path, start_path
@@ -25,6 +26,8 @@ from dendropy_diversification.clads.quadrature.messages._propagators cimport (
     matrix_before,
 )
 from dendropy_diversification.clads.quadrature.messages._tables cimport (
+    DAUGHTER_TIP,
+    JUMPING_TIP,
     N_QUANTITIES,
     N_TRANSPOSED,
     TIP,
@@ -56,7 +59,7 @@ cdef class Walks:
         cdef Walk* walk
         cdef int j, lane, n_fresh, n_started = 0, n_under_way = 0
         self.is_terminal, self.walks = terminal, walks
-        self.generators = &trail.doomed.generators
+        self.generators, self.rng = &trail.doomed.generators, trail.doomed.rng
         self.prepare_walks()
         searches.size = searches.n_ending = N_WALKS
         for lane in range(searches.size):
@@ -104,14 +107,15 @@ cdef class Walks:
     cdef int prepare_walks(self) except -1 nogil:
         cdef Searches* searches = &self.searches
         cdef Py_ssize_t area = self.propagators.size * self.propagators.size
-        cdef int k, n_read = whole_blocks(self.kernel.n_terms)
+        cdef int reach = self.grid.core_reach if self.is_terminal else self.grid.reach
+        cdef int k, n_read = whole_blocks(2 * reach + 1)
         cdef const void* any_source
         claim(&self.walk_scratch, &self.walk_capacity, (N_WALKS + 3) * n_read)
         self.n_cells_read, self.weights = n_read, self.walk_scratch + (N_WALKS + 1) * n_read
         memset(self.weights - n_read, 0, 3 * n_read * sizeof(double))
         memset(searches, 0, sizeof(Searches))
         if self.is_terminal:
-            centred_taps(self.process, self.grid.spacing, self.grid.reach, self.weights)
+            centred_taps(self.process, self.grid.spacing, reach, self.weights)
             any_source, self.earliest = self.tables.values, self.grid.table_low + self.tables.step
             # T is tabulated as 1 at its first point, and so overstates the chance of a split.
             self.tip_leeway = (1 + self.process.epsilon) * exp(self.grid.table_low)
@@ -191,7 +195,7 @@ cdef class Walks:
     cdef void inherit_toward_tip(self, const int* lanes, int size) noexcept nogil:
         """Each daughter has a grid of her own, shifted at random."""
         cdef double spacing = self.grid.spacing
-        cdef double first_step = mean_step(self.process) - (self.grid.reach + 0.5) * spacing
+        cdef double first_step = mean_step(self.process) - (self.grid.core_reach + 0.5) * spacing
         cdef Layout layout = Layout(
             False, self.tables.n_mixed, self.tables.row_length,
             N_TRANSPOSED * transposed_size(self.tables),
@@ -215,12 +219,35 @@ cdef class Walks:
         make_choices(choices, size, &layout, self.n_cells_read, self.walk_scratch, self.generators)
         for j in range(size):
             walk = self.walks + lanes[j]
-            step = self.grid.reach
+            if self.process.jump_chance > 0 and self.try_jump(walk):
+                continue
+            step = self.grid.core_reach
             if choices[j].chosen >= 0:
                 step = choices[j].chosen
                 walk.luck += (step - choices[j].mean) * spacing
             step = first_step + (step + shifts[j]) * spacing
             walk.x, walk.log_time = walk.x + step, walk.log_time + step
+
+    cdef bint try_jump(self, Walk* walk) noexcept nogil:
+        """Let a daughter on a terminal branch jump, with the chance that she does."""
+        cdef double spacing = self.grid.spacing, width = self.process.jump_sigma
+        cdef double z, chance, total = 0, chosen = 0
+        cdef int _
+        chance = self.messages.source.value(JUMPING_TIP, walk.branch, walk.log_time)
+        z = self.messages.source.value(DAUGHTER_TIP, walk.branch, walk.log_time)
+        if not uniform(self.rng) * z < chance:
+            return False
+        z = (uniform(self.rng) - self.grid.reach - 0.5) * spacing
+        for _ in range(self.kernel.n_terms):
+            chance = exp(-0.5 * z * z / (width * width)) * self.messages.source.value(
+                TIP, walk.branch, walk.log_time + mean_step(self.process) + z
+            )
+            total += chance
+            chosen = z if uniform(self.rng) * total < chance else chosen
+            z += spacing
+        chosen += mean_step(self.process)
+        walk.x, walk.log_time = walk.x + chosen, walk.log_time + chosen
+        return True
 
     cdef void inherit_toward_node(self, const int* lanes, int size) noexcept nogil:
         cdef int n_cells = self.propagators.size
