@@ -173,12 +173,12 @@ class Parameters(NamedTuple):
 
     def __repr__(self) -> str:
         """Without the parts that are absent. It names a task, and so seeds its draws."""
-        shown = [
-            f"{name}={value!r}"
-            for name, value in self._asdict().items()
-            if value or name not in self._field_defaults
-        ]
-        return f"Parameters({', '.join(shown)})"
+        sigma, drift, epsilon, log_lambda0, *rest = self
+        core = f"Parameters({sigma=}, {drift=}, {epsilon=}, {log_lambda0=}"
+        if not any(rest):
+            return f"{core})"
+        named = zip(self._field_defaults, rest, strict=True)
+        return core + "".join(f", {name}={value!r}" for name, value in named if value) + ")"
 
     @classmethod
     def checked(

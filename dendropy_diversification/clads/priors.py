@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -305,9 +306,11 @@ def prepare_prior(
     marginals, typical = {}, {}
     for label, choice in choices.items():
         setting = PRIOR_SETTINGS[name_of(label)]
-        assert setting.default is not None and setting.typical is not None
+        assert setting.typical is not None
         rate = data.fossil_density if setting.name == "fossil_rate" else data.yule_rate
-        marginals[label] = Marginal.of(setting, setting.default(rate) if choice is None else choice)
+        marginals[label] = (
+            _default(name_of(label), rate) if choice is None else Marginal.of(setting, choice)
+        )
         usual = setting.typical(1 if label == "mu" and is_mu_scaled else rate)
         typical[label] = math.log(usual) if setting.is_log else usual
     if is_flat:
@@ -327,6 +330,14 @@ def prepare_prior(
     is_alpha_scaled = bool(prior.scale_log_alpha_by_sigma) or prior.log_alpha is None
     centres = tuple(means) if prior.lambda0 is None else ()
     return Prior(marginals, typical, is_alpha_scaled, is_mu_scaled, scales, centres)
+
+
+@lru_cache(16)
+def _default(name: str, rate: float) -> Marginal:
+    """A fit and its tables each ask for it, and tabulating takes as long as many passes."""
+    setting = PRIOR_SETTINGS[name]
+    assert setting.default is not None
+    return Marginal.of(setting, setting.default(rate))
 
 
 def _fields(model: str, data: TreeData, jumps: bool) -> dict[str, str]:

@@ -16,6 +16,9 @@ from dendropy_diversification.clads.quadrature.windows import Windows
 from dendropy_diversification.trees.binary import BinaryTree
 
 ANY_ROOT = (-math.inf, math.inf)
+_UNTIMED = dict.fromkeys(
+    ("table_below", "table_above", "table_fast", "stiff_tolerance", "tip_margin"), 0.0
+)
 _BLOCK = 8  # cells that the kernels' loops take at once
 
 
@@ -159,7 +162,8 @@ class GridPlanner:
         """The kernels' ``Grid`` struct."""
         sigma, resolution, n_nodes = parameters.sigma, accuracy.resolution, self._n_nodes
         jump_sigma = parameters.jump_sigma if parameters.jump_probability else 0
-        lift = self._hidden_lift(parameters)
+        has_background = parameters.has_background
+        lift = self._hidden_lift(parameters) if has_background else 0.0
         if parameters.mu:  # the turnover of the fastest lineages stands for it
             turnover = parameters.mu / (math.exp(self._fastest) + parameters.mu)
             parameters = parameters._replace(epsilon=parameters.epsilon + turnover)
@@ -176,7 +180,7 @@ class GridPlanner:
         above = lift + stretch * _JUMP_ABOVE * jump_sigma
         usual_high, high = usual_high + above, high + above
         tip_margin = 0.0
-        if parameters.has_background:
+        if has_background:
             tip_margin = _BELOW_PARENT.at(sigma) + _TIP_JUMP * jump_sigma
             tip_margin = stretch * min(tip_margin, high - usual_low)
         low = usual_low - tip_margin
@@ -197,14 +201,9 @@ class GridPlanner:
             fall = _TABLE_FALL * _TABLE_STEP.per_level**resolution
             table_step = min(table_step, fall / self._steepness(parameters))
         has_cascade = self._has_far_root(parameters, high - lift)
-        implicit_beyond = self._fastest + lift + _NEAR_FASTEST if has_cascade else math.inf
-        # Two levels can share a lag, so every level that checks another is free of it.
-        shuns_lag = resolution > 0 and self._may_lag(parameters)
-        if parameters.has_background and self._may_lag(parameters):  # it has no propagators
-            implicit_beyond = -math.inf
         core_reach = math.ceil(reach * sigma / spacing)
         jump_reach = (reach + _JUMP_REACH + _REACH_PER_LEVEL * accuracy.widening) * jump_sigma
-        return {
+        grid = _UNTIMED | {
             "low": (low + high - size * spacing) / 2,
             "spacing": spacing,
             "size": size,
@@ -213,11 +212,6 @@ class GridPlanner:
             "subdivisions": math.ceil(spacing / table_step),
             "table_low": math.log(table_tolerance) - _EDGE_SIGMAS * sigma,
             "table_tolerance": table_tolerance,
-            "table_below": stretch * self._table_below(parameters, low),
-            "table_above": stretch * min(_TABLE_ABOVE / decay, _LONGEST_TAIL.at(sigma)),
-            "table_fast": self._fastest + lift + _NEAR_FASTEST,
-            "stiff_tolerance": _STIFF_TOLERANCE.at(n_nodes, resolution),
-            "tip_margin": tip_margin,
             "step_tolerance": strictness * step_tolerance,
             "propagator_step": propagator_step,
             "idle_below": idle_below,
@@ -225,21 +219,31 @@ class GridPlanner:
             "usual_low": usual_low,
             "usual_high": usual_high,
             "headroom": max(usual_high - self._fastest, _LEAST_HEADROOM * stretch),
-            "implicit_beyond": implicit_beyond,
+            "implicit_beyond": self._fastest + lift + _NEAR_FASTEST if has_cascade else math.inf,
             "patience": _LEAST_PATIENCE / max(kept**_PATIENT_RUN, _RARE_RUN),
-            "shuns_lag": shuns_lag,
+            # Two levels can share a lag, so every level that checks another is free of it.
+            "shuns_lag": resolution > 0 and self._may_lag(parameters),
             "lingering": kept**_SPLITS_PER_STEP,
             "lingering_tail": min(max(_LINGERING_SHARE * decay, _SLOWEST_LINGERING), 1),
             "memory": 1 / loss,
         }
+        if has_background:
+            grid |= {
+                "table_below": stretch * self._table_below(parameters, low),
+                "table_above": stretch * min(_TABLE_ABOVE / decay, _LONGEST_TAIL.at(sigma)),
+                "table_fast": self._fastest + lift + _NEAR_FASTEST,
+                "stiff_tolerance": _STIFF_TOLERANCE.at(n_nodes, resolution),
+                "tip_margin": tip_margin,
+            }
+            if self._may_lag(parameters):  # and there are no propagators to turn to
+                grid["implicit_beyond"] = -math.inf
+        return grid
 
     def _hidden_lift(self, parameters: Parameters) -> float:
         """How far in log rate a background puts lineages above the rate of the splits seen.
 
         That rate is the true one times the chance of a sample, here at its limit in old age.
         """
-        if not parameters.has_background:
-            return 0.0
         seen, psi = math.exp(self._fastest), min(parameters.fossil_rate, default=0)
         least = min(1 / self._crown_age, seen, max(psi, _LEAST_FOSSILS / self._crown_age))
         gain = max((1 - parameters.epsilon) * seen + psi, least)
@@ -247,8 +251,6 @@ class GridPlanner:
 
     def _table_below(self, parameters: Parameters, low: float) -> float:
         """How far below the grid a doomed clade may still split, and can get."""
-        if not parameters.has_background:
-            return 0.0
         events = math.exp(min(low, 100)) * self._crown_age
         splits = _TABLE_SPLITS + 2 * events
         spread = _EDGE_SIGMAS * max(parameters.sigma * math.sqrt(splits), parameters.jump_sigma)

@@ -128,8 +128,8 @@ class Likelihood:
         if grid["shuns_lag"] or grid["implicit_beyond"] < math.inf or parameters.has_background:
             # An implicit step's band runs from the diagonal out to the drift, and is set often.
             n_rows = max(n_rows, 100 * abs(parameters.drift) / grid["spacing"])
-        too_wide = grid["reach"] > _MOST_REACH
-        if max(grid["size"] * n_rows, 1000 / grid["spacing"]) > _MOST_CELLS or too_wide:
+        n_cells = max(grid["size"] * n_rows, 1000 / grid["spacing"])
+        if n_cells > _MOST_CELLS or grid["reach"] > _MOST_REACH:
             least = min(parameters.sigma, parameters.jump_sigma or math.inf)
             is_plain = parameters == Parameters(*parameters[:4])
             remedy = "Use method='augmentation'" if is_plain else "Give a larger one"

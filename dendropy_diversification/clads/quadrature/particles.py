@@ -54,8 +54,8 @@ class TreeTarget(Target[Parameters, Accuracy]):
         """Toward 0 these cease to matter, which their logarithms would hide."""
         for place, label in enumerate(self._prior.marginals):
             if label in ("epsilon", "mu", "jump_probability"):
-                unit = 0 if label == "epsilon" else self._prior.typical[label] + 1
-                coordinates[:, place] = np.log1p(np.exp(coordinates[:, place] - unit))
+                log_unit = 0 if label == "epsilon" else self._prior.typical[label] + 1
+                coordinates[:, place] = np.log1p(np.exp(coordinates[:, place] - log_unit))
 
     def _evaluate(
         self, parameters: Parameters, log_prior: float, level: Accuracy, rng: np.random.Generator
