@@ -38,7 +38,7 @@ INTERFACES = ("estimator", "accessor", "scikit-bio", "command")
 SETTINGS = {"random_state": 1, "n_jobs": 1, "progress": False}
 KNOWN = {"lambda0": 0.2, "sigma": 0.2, "alpha": 0.9, "epsilon": 0.1}
 RUN = "{path} -f {fraction} --seed 1 --jobs 1 --out {out}"
-_ENOUGH_SECONDS, _MOST_REPEATS = 1.0, 5
+_ENOUGH_SECONDS, _MOST_REPEATS = 0.5, 3
 
 Way = Callable[..., object] | str | None
 
@@ -281,7 +281,9 @@ def run(data: Path, against: Path | None, only: str, sizes: list[str]) -> pd.Dat
                     print(size, feature, interface, text, file=sys.stderr)
                     cells.setdefault(feature, {}).setdefault(interface, []).append(text)
     table = pd.DataFrame.from_dict(cells, orient="index").reindex(cells, columns=INTERFACES)
-    return table.map(" / ".join, na_action="ignore").fillna("").rename_axis("feature")
+    return (
+        table.map(" / ".join, na_action="ignore").astype(object).fillna("").rename_axis("feature")
+    )
 
 
 if __name__ == "__main__":

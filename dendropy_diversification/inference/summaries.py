@@ -10,7 +10,7 @@ import xarray as xr
 from dendropy_diversification.inference.diagnostics import bulk_ess, rank_rhat, varies
 
 HPD_MASS = 0.95
-_BLOCK_VALUES = 2**19
+_BLOCK_VALUES = 2**17
 _N_BINS = 96
 _BINS_PER_SD = 12
 
@@ -38,7 +38,10 @@ def describe(draws: np.ndarray, *, log_mode: bool = False) -> Description:
     for first in range(0, n_variables, block):
         ordered = np.array(pooled[:, first : first + block].T, order="C")
         ordered.sort(axis=1)
-        counts = n_draws - np.isnan(ordered).sum(axis=1)  # NaN sorts last
+        if not np.isnan(ordered[:, -1]).any():  # NaN sorts last
+            columns[:, first : first + block] = _describe_rows(ordered.astype(float), log_mode)
+            continue
+        counts = n_draws - np.isnan(ordered).sum(axis=1)
         for count in np.unique(counts[counts > 0]):
             rows = np.flatnonzero(counts == count)
             columns[:, first + rows] = _describe_rows(ordered[rows, :count].astype(float), log_mode)
@@ -48,7 +51,9 @@ def describe(draws: np.ndarray, *, log_mode: bool = False) -> Description:
 def _describe_rows(ordered: np.ndarray, log_mode: bool) -> Description:
     n_draws = ordered.shape[1]
     if log_mode:
-        mode = np.exp(_density_peak(np.log(np.maximum(ordered, np.finfo(float).tiny))))
+        tiny = np.finfo(float).tiny
+        positive = ordered if ordered[:, 0].min() >= tiny else np.maximum(ordered, tiny)
+        mode = np.exp(_density_peak(np.log(positive)))
     else:
         mode = _density_peak(ordered)
     return Description(
@@ -72,10 +77,14 @@ def _density_peak(ordered: np.ndarray) -> np.ndarray:
     n_rows, n_draws = ordered.shape
     low, high = _shortest_interval(ordered, 0.5)
     quartile_range = ordered[:, 3 * n_draws // 4] - ordered[:, n_draws // 4]
-    width = np.minimum(ordered.std(axis=1), quartile_range / 1.34) / _BINS_PER_SD
+    position = ordered - ordered.mean(axis=1, keepdims=True)
+    spread = np.sqrt(np.einsum("ij,ij->i", position, position) / n_draws)
+    width = np.minimum(spread, quartile_range / 1.34) / _BINS_PER_SD
     left = (low + high) / 2 - width * _N_BINS / 2
-    position = (ordered - left[:, None]) / np.where(width > 0, width, 1)[:, None]
-    bins = np.clip(position + 1, 0, _N_BINS + 1).astype(np.intp)
+    np.subtract(ordered, left[:, None], out=position)
+    position /= np.where(width > 0, width, 1)[:, None]
+    position += 1
+    bins = np.clip(position, 0, _N_BINS + 1, out=position).astype(np.intp)
     bins += (_N_BINS + 2) * np.arange(n_rows)[:, None]
     counts = np.bincount(bins.ravel(), minlength=n_rows * (_N_BINS + 2)).reshape(n_rows, -1)
 

@@ -208,16 +208,21 @@ class CladeArcs:
 
     def draw(self, ax: Axes, inner: float, point: float) -> None:
         radius, inks = inner + 1.8 * _GAP * point, cycle(_ARC_COLORS)
+        strokes: dict[str, list[np.ndarray]] = {}
         for arc in self._arcs:
             color = next(inks) if arc in self._is_along else "#D0D0D0"
             n_points = 2 + int(50 * (arc.end - arc.start))
             turn = np.linspace(arc.start + self._trim, arc.end - self._trim, n_points)
-            line = radius * np.cos(turn), radius * np.sin(turn)
-            ax.plot(*line, color=color, lw=2.2, solid_capstyle="butt")
+            strokes.setdefault(color, []).append(np.append(turn, np.nan))
             if arc in self._is_along:
                 write = _write_along if self._is_along[arc] else _write_outward
                 place = radius + 1.2 * _GAP * point, arc.middle
                 write(ax, *place, arc.name, fontproperties=self._font, color=color)
+        # One broken line of each colour, since there may be thousands of arcs.
+        for color, turns in strokes.items():
+            turn = np.concatenate(turns)
+            line = radius * np.cos(turn), radius * np.sin(turn)
+            ax.plot(*line, color=color, lw=2.2, solid_capstyle="butt")
 
 
 Band = TipNames | TraitRing | CladeArcs

@@ -36,8 +36,8 @@ class Taxa:
         of_tips: dict[str, dendropy.Taxon] = {}
         of_clades: dict[str, dendropy.Taxon] = {}
         for node in nodes:
-            if node.taxon is not None and node.taxon.label:
-                (of_tips if node.is_leaf() else of_clades)[str(node.taxon.label)] = node.taxon
+            if node.taxon is not None and (label := node.taxon.label):
+                (of_clades if node._child_nodes else of_tips)[str(label)] = node.taxon
         return cls(tree.taxon_namespace, of_tips, of_clades)
 
     def namespace_for(self, tips: Iterable[str | None]) -> dendropy.TaxonNamespace:

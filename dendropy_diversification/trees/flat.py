@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import dendropy
@@ -198,11 +199,14 @@ def preorder(
     while stack:
         node, above = stack.pop()
         children = children_of(node)
-        stack.extend([(child, len(nodes)) for child in reversed(children)])
+        if children:
+            stack.extend(zip(reversed(children), repeat(len(nodes))))
+        else:
+            n_tips += 1
         nodes.append(node)
         parent.append(above)
-        n_tips += not children
-        check_size(n_tips, len(nodes))
+        if n_tips > MAX_TIPS or len(nodes) > MAX_NODES:
+            check_size(n_tips, len(nodes))
     return nodes, parent
 
 
