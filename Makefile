@@ -7,7 +7,7 @@ LOWEST := build/lowest
 SOURCES := dendropy_diversification tests tutorials benchmarks setup.py pyproject.toml README.md LICENSE
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint docs test-lowest test-sanitized clean
+.PHONY: demo test lint docs test-lowest test-lanes test-sanitized clean
 
 demo: $(INSTALLED)
 	$(BIN)/dendropy-diversification clads --example --out demo/clads --seed 1 --overwrite
@@ -43,6 +43,14 @@ test-sanitized: $(INSTALLED) .venv/extra-test
 	cd $(SANITIZED) && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 		$(CURDIR)/$(BIN)/python $(PYTEST)
+
+# The suite on the loops of Arm (LANES=2) or of compilers without vector types (LANES=1).
+LANES ?= 2
+test-lanes: $(INSTALLED) .venv/extra-test
+	rm -rf build/lanes && mkdir -p build/lanes
+	cp -r $(SOURCES) build/lanes
+	cd build/lanes && CPPFLAGS=-DDD_LANES=$(LANES) $(CURDIR)/$(BIN)/python setup.py -q build_ext --inplace --force
+	cd build/lanes && PYTHONPATH=$$PWD $(CURDIR)/$(BIN)/python $(PYTEST)
 
 clean:
 	rm -rf .venv build dist demo docs/_build *.egg-info

@@ -2,7 +2,18 @@
 #ifndef DD_DISPATCH_H
 #define DD_DISPATCH_H
 
-#if defined(__GNUC__) && defined(__x86_64__) && !defined(_MSC_VER) && !defined(DD_SCALAR)
+/* Doubles in a vector. Setting it by hand builds another processor's loops on this one. */
+#ifndef DD_LANES
+#if !defined(__GNUC__) || defined(_MSC_VER)
+#define DD_LANES 1
+#elif defined(__x86_64__)
+#define DD_LANES 4
+#else
+#define DD_LANES 2 /* NEON's width. GCC would compare wider vectors lane by lane, in memory */
+#endif
+#endif
+
+#if DD_LANES == 4 && defined(__x86_64__)
 
 /* Set as each kernel is loaded. It is exported so that tests can reach the portable loops. */
 __attribute__((visibility("default"))) int dd_use_avx2;

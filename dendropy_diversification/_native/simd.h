@@ -1,4 +1,4 @@
-/* Four doubles at a time where the compiler has vector types, and one at a time elsewhere. */
+/* Four doubles at a time on x86-64, two on Arm, and one where the compiler has no vector types. */
 #ifndef DD_SIMD_H
 #define DD_SIMD_H
 
@@ -11,24 +11,31 @@
 
 #define RESTRICT __restrict
 
-#if defined(__GNUC__) && !defined(DD_SCALAR)
+#define LANES DD_LANES
+
+#if LANES > 1
 
 /* Vectors cross no real call: every function that takes one is inlined. */
 #pragma GCC diagnostic ignored "-Wpsabi"
-#define LANES 4
-#define SINGLE_LANES 8
+#define SINGLE_LANES (2 * LANES)
 #define INLINE static inline __attribute__((always_inline))
-typedef double vec __attribute__((vector_size(32), aligned(8), may_alias));
-typedef float singles __attribute__((vector_size(32), aligned(4), may_alias));
-typedef long long vec_bits __attribute__((vector_size(32)));
-typedef unsigned long long words __attribute__((vector_size(32), aligned(8), may_alias));
+typedef double vec __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
+typedef float singles __attribute__((vector_size(8 * LANES), aligned(4), may_alias));
+typedef long long vec_bits __attribute__((vector_size(8 * LANES)));
+typedef unsigned long long words __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
 
+#if LANES == 4
 #define SPLAT(x) ((vec){(x), (x), (x), (x)})
+#define TOTAL(a) (((a)[0] + (a)[1]) + ((a)[2] + (a)[3]))
+#define WIDENED(floats) ((vec){(floats)[0], (floats)[1], (floats)[2], (floats)[3]})
+#else
+#define SPLAT(x) ((vec){(x), (x)})
+#define TOTAL(a) ((a)[0] + (a)[1])
+#define WIDENED(floats) ((vec){(floats)[0], (floats)[1]})
+#endif
 #define IF_LESS(a, b, yes, no) \
     ((vec)(((vec_bits)((a) < (b)) & (vec_bits)(yes)) | (~(vec_bits)((a) < (b)) & (vec_bits)(no))))
 #define ABS(a) ((vec)((vec_bits)(a) & ~(vec_bits)SPLAT(-0.0)))
-#define TOTAL(a) (((a)[0] + (a)[1]) + ((a)[2] + (a)[3]))
-#define WIDENED(floats) ((vec){(floats)[0], (floats)[1], (floats)[2], (floats)[3]})
 #define UNROLLED _Pragma("GCC unroll 8")
 /* For loops over registers, which would otherwise become a slow memset or memcpy. */
 #define IN_FULL _Pragma("GCC unroll 16")
@@ -63,7 +70,6 @@ INLINE vec exp_minus(vec y)
 
 #else
 
-#define LANES 1
 #define SINGLE_LANES 1
 #define INLINE static inline
 typedef double vec;
