@@ -18,7 +18,7 @@ _MODULE_OF = {
     "FBDPrior": "fbd.priors",
     "FBDRangeEstimator": "fbd.estimator",
     "fbd_range_log_likelihood": "fbd.likelihood",
-    "simulate_fossils": "fbd.simulation",
+    "simulate_fossils": "fbd.simulation.forward",
     "FossilRecord": "fossils.record",
     "compare": "analysis.comparison",
     "load": "inference.runtime.saving",

@@ -1,6 +1,6 @@
 """The recipe of the bundled example, ``datasets/data/simulated_fossils.csv``."""
 
-from dendropy_diversification.fbd.simulation import SimulatedFossils, simulate_fossils
+from dendropy_diversification.fbd.simulation.forward import SimulatedFossils, simulate_fossils
 
 
 def simulate_example() -> SimulatedFossils:

@@ -11,7 +11,7 @@ from dendropy_diversification import __version__
 from dendropy_diversification.clads.estimator import ClaDSEstimator
 from dendropy_diversification.clads.simulation.forward import SimulatedTree
 from dendropy_diversification.errors import InputError, suggests_keywords
-from dendropy_diversification.fbd.simulation import SimulatedFossils
+from dendropy_diversification.fbd.simulation.forward import SimulatedFossils
 from dendropy_diversification.inference.runtime.checkpoints import replacing
 from dendropy_diversification.plot.style import unit_of
 from dendropy_diversification.report import clads, fits, fossils, markup, simulations

@@ -5,7 +5,7 @@ from functools import partial
 
 from dendropy_diversification import plot
 from dendropy_diversification.clads.simulation.forward import SimulatedTree
-from dendropy_diversification.fbd.simulation import SimulatedFossils
+from dendropy_diversification.fbd.simulation.forward import SimulatedFossils
 from dendropy_diversification.plot.fossils import ranges_size
 from dendropy_diversification.plot.trees import tree_size
 from dendropy_diversification.report import markup, methods, methods_fbd

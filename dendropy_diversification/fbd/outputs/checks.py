@@ -14,7 +14,7 @@ import xarray as xr
 from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.parameters import RATE_NAMES
 from dendropy_diversification.fbd.piecewise import Clock
-from dendropy_diversification.fbd.simulation import draw_multipliers
+from dendropy_diversification.fbd.simulation.finds import draw_multipliers
 from dendropy_diversification.inference.estimator import PredictiveCheck
 
 _N_REPLICATES = 200

@@ -1,7 +1,6 @@
-"""Fossil records simulated under the model, with the histories behind them."""
+"""`simulate_fossils`: from its arguments to a record and its history."""
 
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +15,20 @@ from dendropy_diversification.errors import (
     suggests_keywords,
 )
 from dendropy_diversification.fbd.intervals import boundary_ages
-from dendropy_diversification.fbd.piecewise import Clock, given_rates
-from dendropy_diversification.fbd.window import sampling_chances
-from dendropy_diversification.fossils.record import (
-    SAMPLING_SCHEMES,
-    FossilRecord,
-    check_length,
+from dendropy_diversification.fbd.piecewise import given_rates
+from dendropy_diversification.fbd.simulation.effects import (
+    DIVERSITY,
+    Effects,
+    check_pulses,
+    check_share,
+    check_traits,
+    effect_table,
+    effort_curve,
 )
+from dendropy_diversification.fbd.simulation.finds import Preservation, draw_multipliers
+from dendropy_diversification.fbd.simulation.lives import Process, attachments
+from dendropy_diversification.fbd.window import sampling_chances
+from dendropy_diversification.fossils.record import SAMPLING_SCHEMES, FossilRecord
 from dendropy_diversification.fossils.timescale import ics_intervals
 from dendropy_diversification.inference.distributions import (
     Distribution,
@@ -30,6 +36,15 @@ from dendropy_diversification.inference.distributions import (
     is_distribution,
 )
 from dendropy_diversification.inference.runtime.streams import RandomState, resolve_seed, stream
+from dendropy_diversification.io.curves import Covariates, Source, read_curves
+
+_CURVE_CELLS = 200
+_PATCHES = 10
+_MOST_PATCHES = 10_000
+_HISTORY = (
+    *("parent", "birth_age", "extinction_age", "relative_fossil_rate", "n_fossils", "sampled"),
+    "attachment_age",
+)
 
 
 class SimulatedFossils(NamedTuple):
@@ -41,7 +56,8 @@ class SimulatedFossils(NamedTuple):
     history : pandas.DataFrame
         Every species, sampled or not, by name: ``parent``, ``birth_age``, ``extinction_age``
         (`end_age` if it is alive then), ``relative_fossil_rate``, ``n_fossils``, ``sampled`` and,
-        if it is sampled, ``attachment_age``. Ages are in Ma.
+        if it is sampled, ``attachment_age``. Then each trait, and with strays ``n_strays``, which
+        ``n_fossils`` includes. Ages are in Ma.
 
     Examples
     --------
@@ -52,15 +68,6 @@ class SimulatedFossils(NamedTuple):
 
     record: FossilRecord
     history: pd.DataFrame
-
-
-class _Clade(NamedTuple):
-    """Species in order of generation; `generations` holds where each begins."""
-
-    parent: np.ndarray
-    birth: np.ndarray
-    death: np.ndarray
-    generations: list[int]
 
 
 @suggests_keywords
@@ -77,6 +84,18 @@ def simulate_fossils(
     fossil_variation: Distribution | float = 0.0,
     bins: str | Iterable[float] | None = None,
     sampling: str = "occurrences",
+    effort: Source | ArrayLike | None = None,
+    patchiness: float = 0.0,
+    patch_length: float | None = None,
+    hat: float = 0.0,
+    stray_share: float = 0.0,
+    pulses: Mapping[float, float] | None = None,
+    lifetime_shape: float = 1.0,
+    covariates: Covariates | None = None,
+    traits: Mapping[str, Distribution] | None = None,
+    speciation_effects: Effects | None = None,
+    extinction_effects: Effects | None = None,
+    fossil_effects: Effects | None = None,
     min_taxa: int = 1,
     max_species: int = 1_000_000,
     max_tries: int = 1000,
@@ -104,6 +123,34 @@ def simulate_fossils(
         Date fossils only to the bins between these ages. By default ages are exact.
     sampling : {"occurrences", "ranges", "presence"}
         What the record keeps. Presences need `bins`.
+    effort : sequence of float, Series or path, optional
+        A factor on the fossil rate: one for each bin, oldest first, or a curve by age.
+    patchiness : float
+        The standard deviation of a gamma factor of mean 1 on the finds of each species in each
+        bin, which makes their number negative binomial.
+    patch_length : float, optional
+        With exact ages, the length of the blocks that stand for bins in `patchiness`, counted
+        from `end_age`. By default there are ten.
+    hat : float
+        The weight, from 0 to 1, of a Beta(3, 3) density of finds over a life; the rest is flat.
+        A life goes on past `end_age`, and with `kappa` those alive at `start_age` have already
+        lived an Exponential(`speciation`) time.
+    stray_share : float
+        The share of a species' finds that fall at any age, alive or not, in proportion to the
+        finds expected of the whole clade there.
+    pulses : mapping, optional
+        From an age to the chance that a species dies at it, on top of `extinction`.
+    lifetime_shape : float
+        Lives are Weibull with this shape and mean 1 / `extinction`. Below 1 the young are most at
+        risk, and above 1 the old. Those alive at `start_age` are as old as under `hat`.
+    covariates : mapping, Series, DataFrame or path, optional
+        Curves through time, as in `FBDRangeEstimator.fit`, averaged over 200 steps.
+    traits : mapping, optional
+        From a name to the frozen SciPy distribution from which each species draws that trait.
+    speciation_effects, extinction_effects, fossil_effects : mapping, optional
+        The change in the log rate per unit of a covariate, of a trait (not on speciation), or of
+        "diversity", which is log(1 + the number alive) (not on fossilisation). The rates given
+        hold at each covariate's mean over time, at traits of 0, and with `kappa` species or one.
     min_taxa : int
         Start again until the record has a fossil and this many taxa, at most `max_tries` times.
     max_species : int
@@ -121,6 +168,9 @@ def simulate_fossils(
     >>> record, history = dd.simulate_fossils(0.3, 0.1, 1, start_age=10, min_taxa=5, random_state=1)
     >>> record.occurrences["taxon"].nunique() == int(history["sampled"].sum())
     True
+    >>> _, history = dd.simulate_fossils(0, 0, 1, start_age=9, kappa=20, pulses={5: 1})
+    >>> set(history["extinction_age"])
+    {5.0}
     """
     check_choice("sampling", sampling, SAMPLING_SCHEMES)
     if sampling == "presence" and bins is None:
@@ -141,21 +191,50 @@ def simulate_fossils(
         )
     rho_fossil *= end == 0
     given = given_rates((speciation, extinction, fossil), intervals, end)
-    bounds = np.r_[np.minimum(given.starts, start), start]
-    births, deaths, finds = (Clock(bounds, rates) for rates in given.rates)
+    edges = _bin_edges(bins, start, end, kappa)
+    inner = None if edges is None else np.r_[edges[edges < start], start]
+    curves = read_curves(covariates, "Ma")
+    traits = check_traits(traits, (*_HISTORY, "n_strays"))
+    effects = effect_table((speciation_effects, extinction_effects, fossil_effects), curves, traits)
+    patches = _patch_edges(check_number("patchiness", patchiness), patch_length, inner, start, end)
+
+    bounds = np.union1d(np.r_[np.minimum(given.starts, start), start], patches)
+    if curves or effort is not None:
+        steps = np.linspace(end, start, _CURVE_CELLS + 1)
+        bounds = np.union1d(bounds, steps if inner is None else np.r_[steps, inner])
+    rates = given.at(bounds[:-1])
+    for name, curve in curves.items():
+        curve.check_covers(start, end)
+        excess = curve.averages(bounds) - curve.mean_and_sd(start, end)[0]
+        rates *= np.exp(np.outer(effects.loc[name], excess))
+    if effort is not None:
+        rates[2] *= np.maximum(effort_curve(effort, inner, start, end).averages(bounds), 0)
+    of_traits = effects.loc[list(traits)]
+    process = Process(
+        bounds,
+        speciation=rates[0],
+        extinction=rates[1],
+        pulses=check_pulses(pulses, start, end),
+        lifetime_shape=check_number("lifetime_shape", lifetime_shape, minimum=0.05),
+        traits=traits,
+        trait_effects=of_traits["extinction"].to_numpy(),
+        crowding=tuple(effects.loc[DIVERSITY, ["speciation", "extinction"]]),
+        usual_diversity=kappa or 1,
+        max_species=check_count("max_species", max_species),
+    )
+    shares = check_share("hat", hat), check_share("stray_share", stray_share)
+    preservation = Preservation(bounds, rates[2], *shares, patchiness, patches)
+    aged = kappa is not None and (hat > 0 or lifetime_shape != 1)
     rng = stream(resolve_seed(random_state))
 
     for _ in range(check_count("max_tries", max_tries)):
-        n_founders = 1 if kappa is None else int(rng.poisson(kappa))
-        clade = _grow(
-            n_founders, start, births, deaths, check_count("max_species", max_species), rng
-        )
-        multiplier = draw_multipliers(fossil_variation, len(clade.birth), rng)
-        expected = multiplier * (finds(clade.birth) - finds(clade.death))
-        check_length(expected.sum())
-        n_fossils = rng.poisson(expected)
+        clade = process.grow(1 if kappa is None else int(rng.poisson(kappa)), aged, rng)
+        lives = clade.lives
+        multiplier = draw_multipliers(fossil_variation, len(lives.birth), rng)
+        multiplier = multiplier * np.exp(clade.traits @ of_traits["fossil"].to_numpy())
+        n_fossils, finds = preservation.count(lives, multiplier, rng)
         seen_alive = rng.random(len(n_fossils)) < np.where(n_fossils > 0, rho_fossil, rho)
-        seen_alive &= clade.death == end
+        seen_alive &= lives.death == end
         sampled = seen_alive | (n_fossils > 0)
         if n_fossils.any() and sampled.sum() >= check_count("min_taxa", min_taxa):
             break
@@ -166,9 +245,8 @@ def simulate_fossils(
         )
 
     names = np.array([f"sp{number}" for number in range(1, len(sampled) + 1)], dtype=object)
-    owner = np.repeat(np.arange(len(names)), n_fossils)
-    ages = finds.age_at(rng.uniform(finds(clade.death[owner]), finds(clade.birth[owner])))
-    rows = _rows(owner, ages, seen_alive, _bin_edges(bins, start, end, kappa), sampling)
+    finds = finds or preservation.scatter(lives, n_fossils, rng)
+    rows = _rows(finds.owner, finds.age, seen_alive, edges, sampling)
     rows["taxon"] = names[rows["taxon"]]
     record = FossilRecord(
         rows if rho_fossil > 0 else rows.drop(columns="extant"),
@@ -176,61 +254,28 @@ def simulate_fossils(
         start_age=None if kappa is None else start,
         end_age=end,
     )
-    history = {
-        "parent": np.where(clade.parent >= 0, names[clade.parent], None),
-        "birth_age": clade.birth,
-        "extinction_age": clade.death,
-        "relative_fossil_rate": multiplier,
-        "n_fossils": n_fossils,
-        "sampled": sampled,
-        "attachment_age": _attachments(clade, sampled),
-    }
+    parents = np.where(clade.parent >= 0, names[clade.parent], None)
+    columns = parents, lives.birth, lives.death, multiplier, n_fossils, sampled
+    history = dict(zip(_HISTORY, (*columns, attachments(clade, sampled)), strict=True))
+    history |= dict(zip(traits, clade.traits.T, strict=True))
+    if stray_share:
+        history["n_strays"] = np.bincount(finds.owner[finds.stray], minlength=len(names))
     return SimulatedFossils(record, pd.DataFrame(history, pd.Index(names, name="taxon")))
 
 
-def draw_multipliers(
-    variation: Distribution | float, size: int, rng: np.random.Generator
+def _patch_edges(
+    patchiness: float, length: float | None, bins: np.ndarray | None, start: float, end: float
 ) -> np.ndarray:
-    if is_distribution(variation):
-        return variation.rvs(size, random_state=rng)  # type: ignore[union-attr]
-    return rng.lognormal(-(variation**2) / 2, variation, size)
-
-
-def _grow(
-    n_founders: int, start: float, births: Clock, deaths: Clock, most: int, rng: np.random.Generator
-) -> _Clade:
-    too_many = f"The clade grew past max_species={most:,}. Lower the rates, or raise the limit."
-    if n_founders > most:
-        raise InputError(too_many)
-    parent, birth = np.full(n_founders, -1), np.full(n_founders, start)
-    found, generations = [], [0]
-    while True:
-        death = deaths.age_at(deaths(birth) - rng.standard_exponential(len(birth)))
-        found.append((parent, birth, death))
-        generations.append(generations[-1] + len(birth))
-        young, old = births(death), births(birth)
-        n_children = rng.poisson(np.clip(old - young, 0, 1e12))
-        if generations[-1] + n_children.sum() > most:
-            raise InputError(too_many)
-        if not n_children.any():
-            parent, birth, death = map(np.concatenate, zip(*found, strict=True))
-            return _Clade(parent, birth, death, generations)
-        mother = np.repeat(np.arange(len(birth)), n_children)
-        birth = births.age_at(young[mother] + (old - young)[mother] * rng.random(len(mother)))
-        parent = generations[-2] + mother
-
-
-def _attachments(clade: _Clade, sampled: np.ndarray) -> np.ndarray:
-    """An unsampled species joins the lineage of the last sampled clade that it buds."""
-    heir = np.where(sampled, np.arange(len(sampled)), -1)
-    for first, after in reversed(list(pairwise(clade.generations[1:]))):
-        children = first + np.argsort(clade.birth[first:after])
-        children = children[(heir[children] >= 0) & ~sampled[clade.parent[children]]]
-        parents, youngest = np.unique(clade.parent[children], return_index=True)
-        heir[parents] = heir[children[youngest]]
-    attachment = np.full(len(sampled), np.nan)
-    np.fmax.at(attachment, heir[heir >= 0], clade.birth[heir >= 0])
-    return attachment
+    if length is not None and (bins is not None or not patchiness):
+        raise InputError("patch_length is for patchiness with exact ages; bins are the patches.")
+    if not patchiness:
+        return np.empty(0)
+    if bins is not None:
+        return bins
+    if length is None:
+        return np.linspace(end, start, _PATCHES + 1)
+    step = check_number("patch_length", length, minimum=(start - end) / _MOST_PATCHES)
+    return np.minimum(np.arange(end, start, step), start)
 
 
 def _bin_edges(

@@ -1,0 +1,1 @@
+"""Fossil records simulated under the model, with the histories behind them."""
