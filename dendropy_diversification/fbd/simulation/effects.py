@@ -91,7 +91,7 @@ def effort_curve(
             )
         values = [check_number("effort", value) for value in effort]
         return Curve("effort", np.repeat(edges, 2)[1:-1], np.repeat(values[::-1], 2))
-    curve = read_curves({"effort": effort}, "Ma")["effort"]  # type: ignore[dict-item]
+    curve = read_curves({"effort": effort}, "Ma")["effort"]
     curve.check_covers(start, end)
     check_number("effort", float(curve.values.min()))
     return curve
