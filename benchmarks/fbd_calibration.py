@@ -36,7 +36,6 @@ SMOOTHED = dd.FBDPrior(
     typical_rate=0.5,
     typical_fossil_rate=1,
     spread=0.5,
-    fossil_clumps=False,
     **_SHARED,
 )
 

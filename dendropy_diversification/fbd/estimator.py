@@ -9,7 +9,8 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from dendropy_diversification.errors import InputError, check_number
-from dendropy_diversification.fbd import engines, format_1, priors
+from dendropy_diversification.fbd import engines, priors
+from dendropy_diversification.fbd.format_1 import models as format_1
 from dendropy_diversification.fbd.intervals import IntervalSetting, named_spans
 from dendropy_diversification.fbd.model import RangeModel, TreeModel, range_model, tree_model
 from dendropy_diversification.fbd.outputs import checks, tables
@@ -383,7 +384,7 @@ class FBDRangeEstimator(BayesianEstimator):
         source, facts = _source(data), from_array(data["facts"])
         settings = self.get_params(deep=False)
         if run.checkpoint is not None and run.checkpoint.is_of_first_format:
-            model = format_1.resumed_model(source, settings, facts)
+            model = format_1.resumed_model(source, settings, facts, run.saved or {})
             return model, model.notes
         if isinstance(source, FlatTree):
             model = tree_model(source, settings, **facts)
@@ -409,8 +410,7 @@ class FBDRangeEstimator(BayesianEstimator):
 
     @classmethod
     def _upgrade_settings(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        is_default = settings.get("method", "auto") == "auto"
-        return settings | {"method": "augmentation"} if is_default else settings
+        return format_1.upgraded_settings(settings)
 
     @classmethod
     def _upgrade(cls, saved: SavedFit) -> SavedFit:
@@ -437,7 +437,7 @@ class FBDRangeEstimator(BayesianEstimator):
         self.method_: str = self.info_.get("method", "augmentation")
 
     def _parameter_table(self) -> pd.DataFrame:
-        table = self._summarize(self._model.parameters)
+        table = self._summarize([n for n in self._model.parameters if n in self.posterior_])
         table["note"] = ""
         for name, notes in self._uninformed().items():
             table.loc[table.index.str.startswith(name), "note"] = notes

@@ -1,6 +1,6 @@
 """A record or a tree and the settings, resolved into all that a sampler needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +9,8 @@ import pandas as pd
 
 from dendropy_diversification.errors import InputError, check_choice, check_number
 from dendropy_diversification.fbd import priors
-from dendropy_diversification.fbd.clumps import split_ages
 from dendropy_diversification.fbd.dated_trees import DatedTree, Events, date_tree
+from dendropy_diversification.fbd.hypotheses import Hypotheses
 from dendropy_diversification.fbd.intervals import (
     Intervals,
     IntervalSetting,
@@ -29,6 +29,7 @@ from dendropy_diversification.fbd.window import (
     unknown_status,
 )
 from dendropy_diversification.fossils.record import SAMPLING_SCHEMES, FossilRecord
+from dendropy_diversification.io.curves import Curve
 from dendropy_diversification.io.units import convert_ages
 from dendropy_diversification.trees.flat import FlatTree
 
@@ -45,7 +46,7 @@ class Model:
     """What records and trees share. It is saved with a fit: see `saving`.
 
     `prior` is complete, and `pace` a rough λ + μ + ψ. `splits` are the further ages at which the
-    fossil rate may change. `unit` is that of all ages, or None if it is not known.
+    fossil rate changes in a fit of format 1. `unit` is that of all ages, or None if it is unknown.
     """
 
     window: Window
@@ -110,13 +111,18 @@ class Model:
     @property
     def parameters(self) -> list[str]:
         """The rows of the table of parameters that this model has, in its order."""
+        return [name for name in PARAMETERS if self._has().get(name, True)]
+
+    @property
+    def is_published(self) -> bool:
+        """Whether it has nothing that the published model lacks, so that the chain can fit it."""
+        return not priors.remedies_on(self.prior)
+
+    def _has(self) -> dict[str, bool]:
         windowed = self.window.start is not None
-        has = {
-            "fossil_variation": self.prior.fossil_variation != 0,
-            "origin": not windowed,
-            "kappa": windowed,
-        }
-        return [name for name in PARAMETERS if has.get(name, True)]
+        optional = ("fossil_variation", "patchiness", "hat", "stray_share")
+        has = {name: getattr(self.prior, name) != 0 for name in optional}
+        return has | {"origin": not windowed, "kappa": windowed, "lifetime_shape": False}
 
 
 @dataclass(frozen=True)
@@ -126,12 +132,28 @@ class RangeModel(Model):
     `rows` are the record's within the window, under their numbers in it, and `taxa` their
     `terms.appearances`. In both, ``extant`` means seen alive: such a taxon cannot have died.
     `unknown` marks the taxa whose status is left open while that of others is used.
+
+    `pulse_ages` descend, and an interval holds at most one: at its young end, or within it where
+    the finds stop. `effort` is a factor on the fossil rate. `n_unlisted` counts the living species
+    that are in no row.
     """
 
     sampling: str
     rows: pd.DataFrame
     taxa: pd.DataFrame
     unknown: np.ndarray
+    pulse_ages: np.ndarray = field(default_factory=lambda: np.empty(0))
+    effort: Curve | None = None
+    n_unlisted: int = 0
+    hypotheses: Hypotheses = field(default_factory=Hypotheses)
+
+    @property
+    def is_published(self) -> bool:
+        has_more = self.effort is not None or self.n_unlisted > 0 or bool(self.hypotheses)
+        return super().is_published and not has_more
+
+    def _has(self) -> dict[str, bool]:
+        return super()._has() | {"lifetime_shape": self.hypotheses.age_dependence}
 
     def observations(self) -> tuple:
         """What the likelihood is the probability of, whatever the order of the rows."""
@@ -205,7 +227,10 @@ def range_model(
     if oldest <= window.end:
         raise InputError(f"Every fossil is of age {oldest:g}. Set end_age to a younger age.")
     rate, fossil_rate = _rough_rates(taxa, oldest - window.end)
-    prior = priors.complete(priors.FBDPrior.of(settings["prior"]), rate, fossil_rate, oldest)
+    given = priors.FBDPrior.of(settings["prior"])
+    if settings["method"] == "augmentation":
+        given = priors.without_remedies(given)
+    prior = priors.complete(given, rate, fossil_rate, oldest, sampling)
     top = _top(window, prior)
     if window.start is None:
         _check_max_origin(top, float(rows["min_age"].max()))
@@ -215,19 +240,10 @@ def range_model(
     intervals, notes = choose_intervals(
         settings["intervals"], span, top, rows, sampling == "presence"
     )
-    splits = np.empty(0)
-    smoothed = all(getattr(prior, name) is None for name in RATES)
-    if prior.fossil_clumps and smoothed and len(intervals.boundaries) and sampling == "occurrences":
-        splits = split_ages(rows, np.unique(np.r_[window.end, intervals.boundaries, oldest]))
     if unit is None:
         notes.append(
             f"In {record.unit} the record would be older than the Earth, so its unit of time "
             "counts as unknown. Name it with time_unit."
-        )
-    if len(splits):
-        notes.append(
-            f"Finds are clumped in time, so the fossil rate may also change at {len(splits)} ages "
-            "within the intervals. fossil_rate is each interval's average."
         )
     if intervals.borrowing_below and (prior.speciation is None or prior.extinction is None):
         notes.append(
@@ -241,7 +257,7 @@ def range_model(
         is_conditioned(settings["condition"]),
         oldest,
         2 * rate + fossil_rate,
-        splits,
+        np.empty(0),
         priors.SMOOTHING,
         unit,
         [*record.notes, *window_notes, *status_notes, *cut_notes, *notes],
@@ -249,6 +265,7 @@ def range_model(
         rows,
         taxa,
         unknown,
+        intervals.boundaries if prior.pulse_chance else np.empty(0),
     )
 
 
@@ -283,10 +300,11 @@ def dated_tree_model(dated: DatedTree, settings: dict[str, Any], unit: str | Non
     given = priors.FBDPrior.of(settings["prior"])
     if given.fossil_variation is not None and given.fossil_variation != 0:
         raise InputError("A tree does not tell species apart: leave fossil_variation out.")
-    prior = priors.complete(priors.without_variation(given), rate, fossil_rate, events.root)
+    given = priors.without_remedies(priors.without_variation(given))
+    prior = priors.complete(given, rate, fossil_rate, events.root)
     top = _top(window, prior)
     _check_max_origin(top, events.root)
-    intervals, notes = _tree_intervals(settings["intervals"], dated, top, unit)
+    intervals, notes = tree_intervals(settings["intervals"], dated, top, unit)
     return TreeModel(
         window,
         intervals,
@@ -303,7 +321,7 @@ def dated_tree_model(dated: DatedTree, settings: dict[str, Any], unit: str | Non
     )
 
 
-def _tree_intervals(
+def tree_intervals(
     setting: IntervalSetting, dated: DatedTree, top: float, unit: str | None
 ) -> tuple[Intervals, list[str]]:
     """The chart divides the time that the tree spans. All later time is one more interval."""

@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # the command reads the table for its help, which loads nothi
 
 LARGEST_VARIATION = 3.0  # beyond it twelve classes no longer resolve the lognormal
 _BY_INTERVAL = ("interval",)
+_SIGNED = (-math.inf, math.inf)
 
 _RATES = (
     Parameter(
@@ -50,7 +51,7 @@ _TABLE = (
         "λ − μ",
         "speciation less extinction",
         unit="rate",
-        support=(-math.inf, math.inf),
+        support=_SIGNED,
         dims=_BY_INTERVAL,
     ),
     Parameter("turnover", "Turnover μ/λ", "μ/λ", "extinction over speciation", dims=_BY_INTERVAL),
@@ -66,6 +67,42 @@ _TABLE = (
             high=LARGEST_VARIATION,
             default=lambda _: scipy.stats.expon(scale=0.5),
         ),
+    ),
+    Parameter(
+        "patchiness",
+        "Patchiness of finds",
+        "c",
+        "the coefficient of variation, from bin to bin, of the finds expected of a species",
+        support=(0, 5),
+        prior=PriorSetting(
+            "patchiness", is_log=False, high=5, default=lambda _: scipy.stats.expon(scale=1)
+        ),
+    ),
+    Parameter(
+        "hat",
+        "Hat-shaped share of finds",
+        "h",
+        "the share of a species' finds that peak in the middle of its life",
+        support=(0, 1),
+        prior=PriorSetting(
+            "hat", is_log=False, high=1, default=lambda _: scipy.stats.uniform(0, 1)
+        ),
+    ),
+    Parameter(
+        "stray_share",
+        "Share of stray finds",
+        "ε",
+        "the share of finds whose name or age is wrong",
+        support=(0, 0.5),
+        prior=PriorSetting(
+            "stray_share", is_log=False, high=0.5, default=lambda _: scipy.stats.beta(1, 60)
+        ),
+    ),
+    Parameter(
+        "lifetime_shape",
+        "Weibull shape of lives",
+        "k",
+        "above 1 if old species are the likelier to die, and below 1 if young ones are",
     ),
     # Its prior is uniform, and the setting is the upper limit.
     Parameter(
@@ -98,6 +135,15 @@ _LATENT = (
     Parameter("origination_age", "Origination", unit="age", dims=("taxon",)),
     Parameter("extinction_age", "Extinction", unit="age", dims=("taxon",)),
     Parameter("n_lineages", "Number of lineages", dims=("age",)),
+    Parameter("bin_effort", "Finds per species", dims=("bin",)),
+    Parameter("killed", "Share killed", support=(0, 1), dims=("pulse",)),
+    Parameter("speciation_jump", "Jump in speciation", support=(0, 1), dims=("boundary",)),
+    Parameter("extinction_jump", "Jump in extinction", support=(0, 1), dims=("boundary",)),
+    Parameter("speciation_effect", "Effect on speciation", support=_SIGNED, dims=("predictor",)),
+    Parameter("extinction_effect", "Effect on extinction", support=_SIGNED, dims=("predictor",)),
+    Parameter("fossil_effect", "Effect on fossilisation", support=_SIGNED, dims=("predictor",)),
+    # Already a mean over the draws, so it has no chain or draw.
+    Parameter("stray_chance", "Chance of being a stray", support=(0, 1), dims=("row",)),
 )
 VARIABLES = PARAMETERS | {variable.name: variable for variable in _LATENT}
 

@@ -33,6 +33,9 @@ class Smoothing(NamedTuple):
 SMOOTHING = Smoothing()
 # The settings that take no distribution.
 _NUMBERS = ("max_origin", "typical_rate", "typical_fossil_rate")
+#: The settings that allow for what real records do and the published model does not.
+REMEDIES = ("patchiness", "hat", "stray_share", "pulse_chance", "bin_effort")
+_PULSE_CHANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,28 @@ class FBDPrior(PriorChoices):
         fossilisation. By default they are rough figures from the record's ranges and finds.
     spread : float, default 1.5
         The standard deviation of an average log rate about its centre.
-    fossil_clumps : bool, default True
-        Let the fossilisation rate also change within intervals, at those edges of the record's
-        bins where the density of finds changes sharply. It applies when there are several
-        intervals and the three rates have their default priors.
+    patchiness : frozen SciPy distribution or float, optional
+        How far the finds expected of a species vary from bin to bin, as a coefficient of
+        variation; at most 5. With 0 counts are Poisson. By default it is exponential with mean 1,
+        but 0 for ranges and presences, which cannot show it.
+    hat : frozen SciPy distribution or float, optional
+        The share of a species' finds that peak in the middle of its life. By default uniform.
+    stray_share : frozen SciPy distribution or float, optional
+        The share of finds whose name or age is wrong; at most 0.5. By default it is Beta(1, 60),
+        but 0 for ranges.
+    pulse_chance : float, optional
+        The chance of a pulse of extinction at each interval boundary. By default it is 0.05, but
+        0 if `extinction` is given.
+    bin_effort : bool, optional
+        Whether each dating bin has its own effort of collecting, as it does by default.
 
     Notes
     -----
     Rates are per species and unit of time, and ages are in the record's unit.
+
+    The last five are off (0 or False) in the published model. Giving `fossil` asks for that, and
+    turns off each that is not given too. They are off for a tree and for
+    ``method="augmentation"``.
 
     Examples
     --------
@@ -86,7 +103,11 @@ class FBDPrior(PriorChoices):
     typical_rate: float | None = None
     typical_fossil_rate: float | None = None
     spread: float = 1.5
-    fossil_clumps: bool = True
+    patchiness: Distribution | float | None = None
+    hat: Distribution | float | None = None
+    stray_share: Distribution | float | None = None
+    pulse_chance: float | None = None
+    bin_effort: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,23 +120,50 @@ class FBDPrior(PriorChoices):
         for name in _NUMBERS:
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), strict=True)
-        if not isinstance(self.fossil_clumps, bool | np.bool_):
-            raise InputError(f"fossil_clumps={self.fossil_clumps!r} must be True or False.")
+        if not isinstance(self.bin_effort, bool | np.bool_ | None):
+            raise InputError(f"bin_effort={self.bin_effort!r} must be True or False.")
         check_number("spread", self.spread, strict=True)
-        if self.fossil_variation is not None and (
-            central_value(self.fossil_variation) > LARGEST_VARIATION
-        ):
-            raise InputError(f"fossil_variation must lie below {LARGEST_VARIATION:g}.")
+        if self.pulse_chance is not None and check_number("pulse_chance", self.pulse_chance) >= 1:
+            raise InputError(f"pulse_chance={self.pulse_chance:g} must be a chance below 1.")
+        for setting in (one for one in PRIOR_SETTINGS.values() if not one.is_log):
+            value = getattr(self, setting.name)
+            if value is not None and central_value(value) > setting.high:
+                raise InputError(f"{setting.name} must lie below {setting.high:g}.")
 
 
-def complete(prior: FBDPrior, rate: float, fossil_rate: float, oldest: float) -> FBDPrior:
+def remedies_on(prior: FBDPrior) -> list[str]:
+    """Those of `REMEDIES` that a prior has, and does not turn off."""
+    return [name for name in REMEDIES if getattr(prior, name) not in (None, 0)]
+
+
+def without_remedies(prior: FBDPrior) -> FBDPrior:
+    return replace(
+        prior, patchiness=0.0, hat=0.0, stray_share=0.0, pulse_chance=0.0, bin_effort=False
+    )
+
+
+def complete(
+    prior: FBDPrior, rate: float, fossil_rate: float, oldest: float, sampling: str = "occurrences"
+) -> FBDPrior:
     """Fill in all but the three rates' priors, given rough figures from the data."""
+    if sampling == "ranges" and "stray_share" in remedies_on(prior):
+        raise InputError(
+            "First and last appearances cannot tell a stray find from a long life: leave "
+            "stray_share out, or give every occurrence."
+        )
     defaults: dict[str, Distribution | float] = {
         one.name: one.default(rate) for one in PRIOR_SETTINGS.values() if one.default
     }
     defaults |= dict(zip(_NUMBERS, (2 * oldest, rate, fossil_rate), strict=True))
-    if prior.fossil is not None:
-        defaults["fossil_variation"] = 0.0
+    defaults |= {"pulse_chance": _PULSE_CHANCE, "bin_effort": prior.fossil is None}
+    is_off = {
+        "fossil_variation": False,
+        "hat": False,
+        "patchiness": sampling != "occurrences",
+        "stray_share": sampling == "ranges",
+        "pulse_chance": prior.extinction is not None,
+    }
+    defaults |= {name: 0.0 for name, off in is_off.items() if off or prior.fossil is not None}
     missing: dict[str, Any] = {k: v for k, v in defaults.items() if getattr(prior, k) is None}
     return replace(prior, **missing)
 

@@ -39,6 +39,7 @@ def pack_model(model: RangeModel | TreeModel) -> State:
     if isinstance(model, RangeModel):
         text |= {"sampling": model.sampling, "taxon_columns": list(model.taxa)}
         arrays = {"row": model.rows.index.to_numpy(np.int32), "unknown": model.unknown}
+        arrays["pulse_ages"] = model.pulse_ages
         arrays |= nest("rows", {name: model.rows[name].to_numpy() for name in _ROW_COLUMNS})
         arrays |= nest("taxa", {name: model.taxa[name].to_numpy() for name in model.taxa})
     else:
@@ -69,5 +70,10 @@ def unpack_model(
     names = pd.Index(rows["taxon"].unique().tolist(), name="taxon")
     taxa = pd.DataFrame(unnest("taxa", arrays), names)[text["taxon_columns"]]
     return RangeModel(
-        **shared, sampling=text["sampling"], rows=rows, taxa=taxa, unknown=arrays["unknown"]
+        **shared,
+        sampling=text["sampling"],
+        rows=rows,
+        taxa=taxa,
+        unknown=arrays["unknown"],
+        pulse_ages=arrays["pulse_ages"],
     )

@@ -15,7 +15,6 @@ from dendropy_diversification.fbd.example import simulate_example
 from dendropy_diversification.fbd.model import range_model
 from dendropy_diversification.fbd.outputs.cautions import cautions
 from dendropy_diversification.fbd.outputs.classical import classical_rates
-from dendropy_diversification.fbd.parameters import RATE_NAMES
 from dendropy_diversification.trees.dating import node_ages
 from dendropy_diversification.trees.flat import flatten
 from tests.fbd.helpers import estimator, record
@@ -128,29 +127,6 @@ def test_checks_of_other_schemes_pass_on_their_own_model(sampling):
     checks = fit.predictive_checks().values()
     assert len(checks) == 2
     assert all(0.01 < check.p_value < 0.99 for check in checks)
-
-
-def test_finds_clumped_within_an_interval_do_not_pass_for_turnover():
-    fossils, _ = dd.simulate_fossils(
-        0.2,
-        0.2,
-        [0.1, 3, 0.1, 3, 0.1],
-        intervals=[16, 14, 6, 4],
-        start_age=20,
-        kappa=60,
-        bins=range(0, 20, 2),
-        random_state=1,
-    )
-    largest_errors = []
-    for clumps in (False, True):
-        prior = dd.FBDPrior(fossil_clumps=clumps)
-        posterior = estimator(intervals=[10], prior=prior, **QUICK).fit(fossils).posterior_
-        rates = np.dstack([posterior[name] for name in RATE_NAMES]).reshape(-1, 6)
-        errors = (rates.mean(axis=0) - np.repeat([0.2, 0.2, 0.68], 2)) / rates.std(axis=0)
-        largest_errors.append(np.abs(errors).max())
-    assert {16, 14, 6, 4} <= set(posterior["subinterval_min_age"].to_numpy())
-    assert largest_errors[0] > 4
-    assert largest_errors[1] < 3.3
 
 
 def test_predict_gives_one_drawn_history_as_a_budding_tree(fit, tmp_path):

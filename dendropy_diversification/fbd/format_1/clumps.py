@@ -1,8 +1,4 @@
-"""Where to let the fossilisation rate change within an interval.
-
-Finds often crowd into a few of a stage's faunas or formations. With one rate for the whole stage,
-the model could explain that only by a clade that collapses and explodes again.
-"""
+"""Where release 0.1 let the fossilisation rate change within an interval."""
 
 from itertools import pairwise
 
