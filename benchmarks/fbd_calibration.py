@@ -75,7 +75,9 @@ def simulate(study, rng):
         ]
         truth = dict(zip(RATE_NAMES, rates, strict=True))
         if study.prior.fossil_variation != 0:
-            truth["fossil_variation"] = priors.draw_variation(study.prior, 1, rng)[0]
+            truth["fossil_variation"] = priors.draw_bounded(
+                study.prior, "fossil_variation", 1, rng
+            )[0]
         if study.window:
             truth["kappa"] = study.prior.kappa.rvs(random_state=rng)
         else:

@@ -11,7 +11,12 @@ from dendropy_diversification.cli.folder import Folder
 from dendropy_diversification.cli.messages import Command
 from dendropy_diversification.cli.options import FILE, choice, number_or_word, take
 from dendropy_diversification.cli.priors import prior_options, take_priors
-from dendropy_diversification.cli.results import COMMON_FILES, publish
+from dendropy_diversification.cli.results import (
+    COMMON_FILES,
+    FOSSIL_ANSWERS,
+    fossil_answers,
+    publish,
+)
 from dendropy_diversification.fbd.parameters import PRIOR_SETTINGS
 
 if TYPE_CHECKING:
@@ -20,6 +25,7 @@ if TYPE_CHECKING:
 
 _FILES = (
     *COMMON_FILES,
+    *FOSSIL_ANSWERS,
     "ranges.nex",
     "rates.nex",
     "rates.csv",
@@ -147,7 +153,11 @@ def fbd(file: Path | None, out: Path, overwrite: bool, example: bool, **given: A
     Writes into DIR:
       rates.csv      the rates by interval, beside the classical estimates
       taxa.csv       each taxon's attachment, origination and extinction age
-      diversity.csv  the number of species through time
+      diversity.csv  the number of species through time, all and sampled
+      pulses.csv     the chance and size of a pulse of extinction at each boundary
+      shifts.csv     the ages at which a rate changed
+      effects.csv    the effects of covariates, traits, diversity and age, if asked for
+      strays.csv     each fossil's chance of having a wrong name or age
       dropped.csv    the rows that were dropped or merged, and why
       ranges.nex     the ranges as an annotated tree (rates.nex for a dated tree)
       summary.csv, report.html, fit.nc, checkpoint
@@ -176,7 +186,7 @@ def fbd(file: Path | None, out: Path, overwrite: bool, example: bool, **given: A
             record, **given
         )
     )
-    tables = {"rates.csv": fit.rates(), "diversity.csv": fit.diversity()}
+    tables = {"rates.csv": fit.rates(), "diversity.csv": fit.diversity(), **fossil_answers(fit)}
     if not is_tree:
         tables["taxa.csv"] = fit.taxa()
     if fit.unit_:

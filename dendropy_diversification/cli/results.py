@@ -12,10 +12,12 @@ from dendropy_diversification.cli.messages import Exit, as_options, print_notes,
 if TYPE_CHECKING:
     import pandas as pd
 
+    from dendropy_diversification.fbd.estimator import FBDRangeEstimator
     from dendropy_diversification.inference.estimator import BayesianEstimator
     from dendropy_diversification.trees.flat import Tree
 
 COMMON_FILES = ("fit.nc", "summary.csv", "report.html")
+FOSSIL_ANSWERS = ("pulses.csv", "shifts.csv", "effects.csv", "strays.csv")
 
 
 def write_report(
@@ -34,6 +36,14 @@ def write_report(
         details["Data"] = "the bundled simulated example"
     details |= facts or {}
     report.write_report(subject, path, time_unit=given.get("time_unit"), details=details, **asked)
+
+
+def fossil_answers(fit: "FBDRangeEstimator") -> dict[str, "pd.DataFrame"]:
+    """Those of `FOSSIL_ANSWERS` that the fitted model has."""
+    return {
+        f"{name}.csv": fit.pulses(0) if name == "pulses" else getattr(fit, name)()
+        for name in fit.questions_
+    }
 
 
 def publish(
@@ -55,6 +65,10 @@ def publish(
         summary = summary.assign(unit=unit)
     print_table(summary.drop(columns="advice"))
     print_notes(f"{name}: {advice}" for name, advice in summary["advice"].items() if advice)
+    if (effects := tables.get("effects.csv")) is not None:
+        print_table(
+            effects.set_index("predictor").filter(regex="^(rate|effect(_low|_high)?|bayes.*)$")
+        )
     folder.write(
         {
             "fit.nc": fit.save,

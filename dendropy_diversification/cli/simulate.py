@@ -16,7 +16,7 @@ from dendropy_diversification.cli.results import write_report
 
 
 def _report(simulated: Any, given: dict[str, Any]) -> Writers:
-    facts = {name: value for name, value in given.items() if value is not None}
+    facts = {name: value for name, value in given.items() if not isinstance(value, Path | None)}
     return {"report.html": partial(write_report, simulated, facts=facts)}
 
 
@@ -27,6 +27,11 @@ def _with_seed(given: dict[str, Any]) -> dict[str, Any]:
 
 
 _SIMULATED = {"lambda0": 0.2, "sigma": 0.2, "alpha": 0.9, "epsilon": 0.1}
+_CAUSES = {
+    "speciation": "a covariate or of diversity",
+    "extinction": "a covariate, a trait or diversity",
+    "fossil": "a covariate or a trait",
+}
 
 
 def _rates(text: str) -> float | list[float]:
@@ -36,6 +41,21 @@ def _rates(text: str) -> float | list[float]:
 
 def _bins(text: str) -> str | list[float]:
     return text.lower() if text.isalpha() else numbers(text)
+
+
+def _pairs(text: str) -> dict[str, float]:
+    try:
+        pairs = (part.rsplit("=", 1) for part in text.split(","))
+        return {name.strip(): float(value) for name, value in pairs}
+    except ValueError:
+        raise ValueError(f"{text!r} is not NAME=NUMBER, or several between commas.") from None
+
+
+def _pulses(text: str) -> dict[float, float]:
+    try:
+        return {float(age): killed for age, killed in _pairs(text).items()}
+    except ValueError:
+        raise ValueError(f"{text!r} is not AGE=SHARE, such as 66=0.75.") from None
 
 
 @click.group(short_help="Simulate a tree or a fossil record with known rates.")
@@ -124,6 +144,25 @@ def clads(out: Path, overwrite: bool, **given: Any) -> None:
     default="occurrences",
     help="What the record keeps. Give the same to the fbd command.",
 )
+@click.option("--effort", type=numbers, metavar="FACTORS", help="One for each bin, oldest first.")
+@click.option("--patchiness", default=0.0, help="Spread of a species' finds from bin to bin.")
+@click.option("--hat", default=0.0, help="The share of finds that peak in the middle of a life.")
+@click.option("--stray-share", default=0.0, help="The share of finds with a wrong name or age.")
+@click.option("--pulses", type=_pulses, metavar="AGE=SHARE,...", help="The shares killed at once.")
+@click.option("--lifetime-shape", default=1.0, help="Weibull; above 1 the old are most at risk.")
+@click.option("--covariates", type=options.FILE, help="A table of ages and curves.")
+@click.option("--trait", "traits", multiple=True, metavar="NAME", help="A standard normal trait.")
+@options.options(
+    *(
+        click.option(
+            f"--{rate}-effects",
+            type=_pairs,
+            metavar="NAME=EFFECT,...",
+            help=f"Change in the log rate per unit of {causes}.",
+        )
+        for rate, causes in _CAUSES.items()
+    )
+)
 @click.option("--min-taxa", default=10, help="Start again until the record has this many taxa.")
 @options.seed
 def fbd(out: Path, overwrite: bool, **given: Any) -> None:
@@ -135,6 +174,7 @@ def fbd(out: Path, overwrite: bool, **given: Any) -> None:
     Writes into DIR:
       fossils.csv  the record, one row a fossil
       history.csv  every species, sampled or not, with its true ages
+      traits.csv   with --trait, those of the sampled species
       report.html
 
     \b
@@ -143,11 +183,20 @@ def fbd(out: Path, overwrite: bool, **given: Any) -> None:
           --extinction 0.1,0.5,0.1 --intervals 38,34 --bins stages --seed 1 --out sim
       dendropy-diversification fbd sim/fossils.csv --start-age 56 --out sim/fit
     """
-    folder = Folder(out, ("fossils.csv", "history.csv", "report.html"), overwrite)
-    given = _with_seed(given)
-    record, history = simulated = dd.simulate_fossils(**given)
-    tables = table_writers({"fossils.csv": record.occurrences, "history.csv": history})
-    folder.write({**tables, **_report(simulated, given)})
+    from scipy.stats import norm
+
+    folder = Folder(out, ("fossils.csv", "history.csv", "traits.csv", "report.html"), overwrite)
+    given, traits = _with_seed(given), dict.fromkeys(given["traits"], norm())
+    record, history = simulated = dd.simulate_fossils(**given | {"traits": traits})
+    tables = {"fossils.csv": record.occurrences, "history.csv": history}
+    if traits:
+        tables["traits.csv"] = history.loc[history["sampled"], list(traits)]
+    folder.write(
+        {
+            **table_writers(tables),
+            **_report(simulated, given | {"traits": ", ".join(traits) or None}),
+        }
+    )
     click.echo(
         f"Simulated {len(history):,} species, of which {history['sampled'].sum():,} are in the "
         f"record, with --seed {given['random_state']}."

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from dendropy_diversification.errors import InputError, check_number
@@ -16,6 +17,8 @@ from dendropy_diversification.fbd.model import RangeModel, TreeModel, range_mode
 from dendropy_diversification.fbd.outputs import checks, tables
 from dendropy_diversification.fbd.outputs.annotated_trees import Annotations, paint, range_tree
 from dendropy_diversification.fbd.outputs.cautions import cautions
+from dendropy_diversification.fbd.outputs.diversity import diversity_table
+from dendropy_diversification.fbd.outputs.methods import Questions
 from dendropy_diversification.fbd.outputs.posterior import with_unit
 from dendropy_diversification.fbd.parameters import PARAMETERS
 from dendropy_diversification.fbd.priors import FBDPrior
@@ -50,7 +53,7 @@ _PRIOR_DRAWS = 4000
 _GIVEN_STATUS = f"{KEPT}.extant"
 
 
-class FBDRangeEstimator(BayesianEstimator):
+class FBDRangeEstimator(Questions, BayesianEstimator):
     """The skyline fossilized birth–death model, fitted to stratigraphic ranges or a dated tree.
 
     Parameters
@@ -322,10 +325,16 @@ class FBDRangeEstimator(BayesianEstimator):
         table = tables.taxon_table(model, self.posterior_, taxon_status(self.record_))
         return self._with_unit(table)
 
-    def diversity(self) -> pd.DataFrame:
-        """The number of species by age, unsampled ones included: median and 95% HPD interval.
+    def diversity(self, ages: ArrayLike | None = None) -> pd.DataFrame:
+        """The number of species alive, by age: median and 95% HPD interval.
 
-        Ages are in `unit_`.
+        ``n_lineages`` counts all of them. ``n_sampled`` counts only the record's taxa, over their
+        inferred lives, and rests far less on the model; a fit to a tree lacks it.
+
+        Parameters
+        ----------
+        ages : float or sequence of float, optional
+            In `unit_`, within the window. By default 101 even steps.
 
         Examples
         --------
@@ -335,7 +344,7 @@ class FBDRangeEstimator(BayesianEstimator):
         [6.0, 0.0]
         """
         check_is_fitted(self)
-        return self._with_unit(tables.diversity_table(self.posterior_))
+        return self._with_unit(diversity_table(self.posterior_, ages))
 
     def finds_per_taxon(self) -> pd.DataFrame:
         """The share of taxa with 1, 2, 3 to 4, 5 to 8, ... finds, beside the model's prediction.
@@ -356,11 +365,8 @@ class FBDRangeEstimator(BayesianEstimator):
 
     def _draw_prior(self, n: int, rng: np.random.Generator) -> pd.DataFrame:
         draws = tables.prior_draws(self._model, n, rng)
-        return self._with_unit(tables.as_columns(draws, self._model.parameters))
-
-    def _with_unit(self, table: pd.DataFrame) -> pd.DataFrame:
-        table.attrs["unit"] = self.unit_
-        return table
+        names = [name for name in self._model.parameters if name in self.posterior_]
+        return self._with_unit(tables.as_columns(draws, names))
 
     def _ages_to_paint(self, flat: FlatTree, end_age: float | None) -> np.ndarray:
         if end_age is not None:

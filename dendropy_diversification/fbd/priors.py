@@ -235,11 +235,12 @@ def draw_scalar(prior: Distribution | float, size: int, rng: np.random.Generator
     return np.full(size, float(prior))
 
 
-def draw_variation(prior: FBDPrior, size: int, rng: np.random.Generator) -> np.ndarray:
-    given: Distribution = prior.fossil_variation
+def draw_bounded(prior: FBDPrior, name: str, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws of a parameter whose prior is cut off at the highest value that it may take."""
+    given: Distribution = getattr(prior, name)
     if not is_distribution(given):
         return np.full(size, float(given))
-    return given.ppf(rng.uniform(0, given.cdf(LARGEST_VARIATION), size))
+    return given.ppf(rng.uniform(0, given.cdf(PRIOR_SETTINGS[name].high), size))
 
 
 def draw_rates(

@@ -8,6 +8,7 @@ state its unit, so pass ``time_unit="Myr"`` where that is right. Fossil ages are
 millions of years.
 """
 
+from dendropy_diversification.plot.causes import effects, shifts
 from dendropy_diversification.plot.comparisons import clade_curves, clade_rates, rate_by_trait
 from dendropy_diversification.plot.curves import diversity_through_time, rate_through_time
 from dendropy_diversification.plot.distributions import (
@@ -26,6 +27,7 @@ __all__ = [
     "clade_rates",
     "complete_tree",
     "diversity_through_time",
+    "effects",
     "finds_per_taxon",
     "geological_axis",
     "model_comparison",
@@ -37,6 +39,7 @@ __all__ = [
     "ranges",
     "rate_by_trait",
     "rate_through_time",
+    "shifts",
     "skyline",
     "skylines",
     "tip_rates",

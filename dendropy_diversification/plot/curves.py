@@ -53,8 +53,8 @@ def diversity_through_time(
 ) -> Axes:
     """Draw the number of lineages, hidden ones included, over the number that the data show.
 
-    That is the lineages-through-time curve of a tree, or the taxa whose ranges span each age
-    (as drawn by `ranges`).
+    That is the lineages-through-time curve of a tree. For a record it is the sampled taxa over
+    their inferred lives, and those of them whose fossils lie on both sides of an age.
 
     Parameters
     ----------
@@ -75,8 +75,11 @@ def diversity_through_time(
     ax, unit = style.new_axes(ax), style.unit_of(fit, time_unit)
     is_clads = isinstance(fit, ClaDSEstimator)
     _curve(ax, fit.posterior_["n_lineages"], "mean" if is_clads else "median", n_draws, unit)
-    ages, counts, label = _observed(fit)
-    ax.plot(ages, counts, color=style.INK, lw=1.1, drawstyle="steps-post", label=label)
+    if isinstance(fit, FBDRangeEstimator) and fit.tree_ is None:
+        _draw_sampled(ax, fit)
+    else:
+        ages, counts, label = _on_the_tree(fit)
+        ax.plot(ages, counts, color=style.INK, lw=1.1, drawstyle="steps-post", label=label)
     if is_clads if log is None else log:
         ax.set_yscale("log", nonpositive="mask")
         style.plain_log_ticks(ax.yaxis)
@@ -100,18 +103,30 @@ def _curve(ax: Axes, draws: xr.DataArray, centre: str, n_draws: int, unit: str |
     age_axis(ax, ages.max(), ages.min(), unit)
 
 
-def _observed(fit: ClaDSEstimator | FBDRangeEstimator) -> tuple[np.ndarray, np.ndarray, str]:
+def _draw_sampled(ax: Axes, fit: FBDRangeEstimator) -> None:
+    table, taxa = fit.diversity(), range_table(fit)
+    ages = table.index.to_numpy()
+    if "n_sampled" in table:
+        ax.plot(ages, table["n_sampled"], color=style.ORANGE, lw=1.5, label="Sampled taxa")
+        band = table["n_sampled_low"], table["n_sampled_high"]
+        ax.fill_between(ages, *band, color=style.ORANGE, alpha=0.25, lw=0)
+    # Only the certain part of a range counts, and not where a stray takes it beyond the life.
+    old = np.minimum(taxa["first_min_age"], taxa["attachment_age"])
+    young = np.maximum(taxa["last_max_age"].mask(taxa["last"] == 0, 0), taxa["extinction_age"])
+    old, young = (np.sort(ends[old >= young]) for ends in (old, young))
+    counts = np.searchsorted(young, ages, side="right") - np.searchsorted(old, ages, side="right")
+    counts = np.minimum(counts, table.get("n_sampled", table["n_lineages"]))
+    ax.plot(ages, counts, color=style.INK, lw=1.1, label="Observed ranges")
+
+
+def _on_the_tree(fit: ClaDSEstimator | FBDRangeEstimator) -> tuple[np.ndarray, np.ndarray, str]:
     """Ages, oldest first, the count from each of them on, and what is counted."""
+    flat, ages, label = fit.tree_, fit.node_ages_, "Sampled tree"
+    assert flat is not None
+    assert ages is not None
     if isinstance(fit, ClaDSEstimator):
-        flat, ages = fit.tree_, fit.node_ages_
-        old, young = ages[flat.parent[1:]], ages[1:]
         label = "Reconstructed tree" if fit.trees_ is None else "Summary tree"
-    elif fit.tree_ is not None and fit.node_ages_ is not None:
-        flat, ages = fit.tree_, fit.node_ages_
-        old, young, label = ages[flat.parent[1:]], ages[1:], "Sampled tree"
-    else:
-        old, young = range_table(fit)[["first", "last"]].to_numpy().T
-        label = "Observed ranges"
+    old, young = ages[flat.parent[1:]], ages[1:]
     steps = np.unique(np.r_[old, young])[::-1]
     counts = np.searchsorted(np.sort(young), steps) - np.searchsorted(np.sort(old), steps)
     return steps, np.r_[counts[:-1], counts[:-1][-1:]] if len(steps) > 1 else counts, label

@@ -16,7 +16,7 @@ from dendropy_diversification.fossils.record import FossilRecord
 from dendropy_diversification.plot import style
 from dendropy_diversification.plot.timescale import age_axis
 
-_COLORS = {
+SKYLINE_COLORS = {
     "speciation_rate": style.BLUE,
     "extinction_rate": style.VERMILION,
     "fossil_rate": style.GREEN,
@@ -39,7 +39,8 @@ def skyline(
 ) -> Axes:
     """Draw one rate by interval, as its median and 95% HPD band, over the geological time scale.
 
-    Intervals in which the data say next to nothing about the rate are hatched.
+    Intervals in which the data say next to nothing about the rate are hatched, and may run off the
+    scale. On extinction, a triangle marks each probable pulse with the share that it killed.
 
     Parameters
     ----------
@@ -66,7 +67,11 @@ def skyline(
     is_signed = fit.parameters[rate].support[0] < 0
     if log and is_signed:
         raise InputError(f"{rate} can be negative, so it has no logarithmic scale.")
-    table, unit, color = fit.rates(), style.unit_of(fit, time_unit), _COLORS.get(rate, style.INK)
+    table, unit, color = (
+        fit.rates(),
+        style.unit_of(fit, time_unit),
+        SKYLINE_COLORS.get(rate, style.INK),
+    )
     ax = style.new_axes(ax, 7, 3.2)
     edges = np.r_[table["max_age"].iloc[0], table["min_age"]]
     # An interval too short to see, such as the Holocene, must not set the scale.
@@ -89,26 +94,50 @@ def skyline(
             hatch="////",
             edgecolor=style.GREY,
         )
+    if rate == "extinction_rate":
+        mark_pulses(ax, fit)
+    shown = visible & ~weak if (visible & ~weak).any() else visible
+    heights = [low[shown], high[shown]]
     for method, (marker, label) in _CLASSICAL.items() if classical else ():
         column = f"{method}_{rate.removesuffix('_rate')}"
         if column in table and table[column].notna().any():
             middles = (edges[1:] + edges[:-1]) / 2
             points = middles[visible], table[column][visible]
             ax.plot(*points, marker, color=style.INK, mfc="w", ms=3.5, label=label)
+            heights.append(table[column][shown].dropna().to_numpy())
 
-    ax.use_sticky_edges = False
+    _scale_to(ax, np.concatenate(heights), log, is_signed)
+    ax.set_ylabel(style.label_of(rate, unit).replace(" (", "\n("))
+    age_axis(ax, edges[0], edges[-1], unit)
+    if legend:
+        style.legend_above(ax, 6)
+    return ax
+
+
+def _scale_to(ax: Axes, heights: np.ndarray, log: bool, is_signed: bool) -> None:
     if log:
         ax.set_yscale("log", nonpositive="mask")
         style.plain_log_ticks(ax.yaxis)
     elif is_signed:
         ax.axhline(0, color=style.GREY, lw=0.7)
-    elif ax.dataLim.y0 >= 0:
-        ax.set_ylim(0, 1.05 * ax.dataLim.y1)
-    ax.set_ylabel(style.label_of(rate, unit).replace(" (", "\n("))
-    age_axis(ax, edges[0], edges[-1], unit)
-    if legend:
-        style.legend_above(ax, 5)
-    return ax
+    heights = np.log(heights[heights > 0]) if log else np.r_[heights, 0]
+    low, high = heights.min(), heights.max()
+    margin = 0.08 * (high - low) or 0.5
+    limits = low - margin * (log or is_signed or low < 0), high + margin
+    ax.set_ylim(*np.exp(limits) if log else limits)
+
+
+def mark_pulses(ax: Axes, fit: FBDRangeEstimator) -> None:
+    """Triangles along the top of a panel whose x is age."""
+    if "pulses" not in fit.questions_ or (pulses := fit.pulses()).empty:
+        return
+    along_top = ax.get_xaxis_transform()
+    points = pulses["age"], np.full(len(pulses), 0.97)
+    ax.plot(*points, "v", color=style.INK, ms=5, transform=along_top, clip_on=False, label="Pulse")
+    for age, killed in pulses[["age", "killed"]].to_numpy():
+        ax.annotate(
+            f"{killed:.0%}", (age, 0.97), (5, 0), along_top, "offset points", size=7, va="center"
+        )
 
 
 @suggests_keywords

@@ -10,7 +10,7 @@ from dendropy_diversification.fbd.parameters import RATE_NAMES
 from dendropy_diversification.plot.fossils import ranges_size
 from dendropy_diversification.plot.style import age_unit
 from dendropy_diversification.plot.trees import tree_size
-from dendropy_diversification.report import fits, markup, methods, methods_fbd
+from dendropy_diversification.report import fits, fossil_questions, markup, methods, methods_fbd
 from dendropy_diversification.report.figures import figure, panel
 from dendropy_diversification.trees.flat import FlatTree
 
@@ -71,16 +71,21 @@ def fit_sections(fit: FBDRangeEstimator, unit: str | None) -> list[str]:
             ),
             rate_table(fit),
         ),
+        fossil_questions.pulses(fit),
+        fossil_questions.shifts(fit, unit),
+        fossil_questions.effects(fit),
         markup.section(
             "Diversity",
             panel(
                 partial(plot.diversity_through_time, fit, time_unit=unit),
                 (8, 3.8),
-                "Number of lineages, those never sampled included.",
+                "Number of lineages, those never sampled included. The further it lies above what "
+                "was sampled, the more it rests on the model of fossilisation.",
             ),
             markup.folded("Table of diversity", markup.table(fits.titled(fit.diversity()))),
         ),
         _ranges(fit, unit) if fit.tree_ is None else _tree(fit, fit.tree_, unit),
+        fossil_questions.strays(fit),
         markup.section(
             "Parameters",
             fits.posteriors(fit, unit),

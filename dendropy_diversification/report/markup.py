@@ -81,3 +81,10 @@ def with_interval(frame: pd.DataFrame, name: str, digits: int = 3) -> list[str]:
     """A column with its ``..._low`` and ``..._high`` columns, as "0.2 (0.1 to 0.3)"."""
     rows = frame[[name, f"{name}_low", f"{name}_high"]].to_numpy()
     return [_INTERVAL.format(*(cell(value, digits) for value in row)) for row in rows]
+
+
+def with_intervals(frame: pd.DataFrame, *names: str, digits: int = 3) -> pd.DataFrame:
+    """The table, with each named column joined to its bounds by `with_interval`."""
+    bounds = [f"{name}_{end}" for name in names for end in ("low", "high")]
+    joined = {name: with_interval(frame, name, digits) for name in names}
+    return frame.assign(**joined).drop(columns=bounds)

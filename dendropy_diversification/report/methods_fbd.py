@@ -1,9 +1,10 @@
 """The methods paragraphs of the fossilized birth–death model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from dendropy_diversification import __version__
 from dendropy_diversification.fbd.estimator import FBDRangeEstimator
+from dendropy_diversification.fbd.hypotheses import EFFECT_SD, LIFETIME_SHAPE_SD
 from dendropy_diversification.fbd.parameters import PRIOR_SETTINGS, RATE_NAMES, RATES
 from dendropy_diversification.inference.distributions import is_distribution
 from dendropy_diversification.report.fits import as_code
@@ -47,10 +48,13 @@ def fbd(fit: FBDRangeEstimator, unit: str | None) -> str:
         _living(fit),
         f"The likelihood was {conditioned}conditioned on at least one sample.",
         _fbd_priors(fit),
+        *_remedies(fit),
+        *_hypotheses(fit),
         _sampler(fit),
         convergence(fit),
         f"Rates are per lineage and per {unit or 'unit of time'}, and are posterior medians with "
         "95% highest posterior density intervals.",
+        _shifts(fit),
     ]
     return " ".join(filter(None, sentences))
 
@@ -95,7 +99,9 @@ def _living(fit: FBDRangeEstimator) -> str:
         return "Any taxon could outlive that time."
     known = "" if fit.open_status_ else ", each known to be living or extinct"
     text = f"Only taxa with fossils were used{known}."
-    if window.rho > 0:
+    if fit.n_unlisted_:
+        text = f"All living species were counted, {fit.n_unlisted_:,} of them outside the record."
+    elif window.rho > 0:
         text = f"Living species were sampled with probability {window.rho:g}."
     if fit.node_ages_ is not None and (youngest := fit.node_ages_.min()) > 0:
         return f"{text} The tree has none, and its youngest fossil is of age {youngest:g}."
@@ -127,6 +133,79 @@ def _fbd_priors(fit: FBDRangeEstimator) -> str:
             "their logarithms."
         )
     return f"We used {', and '.join(clauses)}. {variation}"
+
+
+def _remedies(fit: FBDRangeEstimator) -> Iterator[str]:
+    """What the model allows for that the published one does not."""
+    prior = fit.prior_
+    if prior.bin_effort:
+        yield "Each dating bin had its own effort of collecting, under a shared prior."
+    if fit.effort_ is not None:
+        yield "The fossilisation rate was multiplied by a given curve of effort."
+    if prior.patchiness != 0:
+        yield (
+            "A species' count in a bin was negative binomial, with "
+            f"{_given_prior(prior.patchiness)} for the coefficient of variation of its mean."
+        )
+    if prior.hat != 0:
+        yield (
+            "Finds over a life followed a mixture of a flat and a Beta(3, 3) density, with "
+            f"{_given_prior(prior.hat)} for the weight of the latter."
+        )
+    if prior.stray_share != 0:
+        yield (
+            "A share of finds could have a wrong name or age, and fall outside the species' life, "
+            f"with {_given_prior(prior.stray_share)} for that share."
+        )
+    if n_pulses := fit.posterior_.sizes.get("pulse"):
+        ages = "one age" if n_pulses == 1 else f"each of {n_pulses} ages"
+        yield (
+            f"At {ages} a pulse of extinction could occur, with prior probability "
+            f"{prior.pulse_chance:g}; extinction rates include the pulses."
+        )
+
+
+def _hypotheses(fit: FBDRangeEstimator) -> Iterator[str]:
+    asked = fit.hypotheses_
+    if asked.curves:
+        yield f"The logarithms of the three rates depended linearly on {_listed(asked.curves)}."
+    rivals = [f"{name} (over the draws of its own fit)" for name in asked.rivals]
+    if clades := rivals + ["the clade itself"] * asked.diversity_dependence:
+        yield (
+            "Log speciation and extinction rates depended linearly on log(1 + N), where N is the "
+            f"number of species, sampled or not, of {_listed(clades)}."
+        )
+    if asked.trait_names:
+        yield (
+            "A species' log extinction and fossilisation rates depended linearly on "
+            f"{_listed(asked.trait_names)}."
+        )
+    if asked.predictors:
+        yield (
+            f"Each effect had a normal prior with mean 0 and standard deviation {EFFECT_SD:g} per "
+            "standard deviation of its predictor, and was added to the rates' own variation."
+        )
+    if asked.age_dependence:
+        yield (
+            "Lives were Weibull, with a lognormal prior for the shape (median 1, log standard "
+            f"deviation {LIFETIME_SHAPE_SD:g}); the extinction rate is one over the mean life."
+        )
+    if asked:
+        yield "Bayes factors are Savage–Dickey density ratios."
+
+
+def _shifts(fit: FBDRangeEstimator) -> str:
+    if "shifts" not in fit.questions_ or fit.shifts().empty:
+        return ""
+    return (
+        "A shift is a change in a rate between nearby intervals by a factor of 1.2 or more, with a "
+        "posterior probability of at least 0.95."
+    )
+
+
+def _listed(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _given_prior(given: object) -> str:

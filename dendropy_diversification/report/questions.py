@@ -17,12 +17,6 @@ from dendropy_diversification.trees.io.traits import read_traits
 _MOST_RINGS, _MOST_TRAIT_FIGURES = 2, 4
 
 
-def _with_intervals(table: pd.DataFrame, *names: str) -> pd.DataFrame:
-    bounds = [f"{name}_{end}" for name in names for end in ("low", "high")]
-    joined = {name: markup.with_interval(table, name) for name in names}
-    return table.assign(**joined).drop(columns=bounds)
-
-
 class Answers:
     """What a fit says of the clades and traits that were given, if any."""
 
@@ -85,7 +79,7 @@ class Answers:
         if self._shifts.empty:
             found = f"No shift reached a probability of 0.9. {caution}"
             return markup.section("Shifts", markup.paragraph(found))
-        table = _with_intervals(self._shifts, "size").reset_index()
+        table = markup.with_intervals(self._shifts, "size").reset_index()
         table.index = pd.RangeIndex(1, len(table) + 1, name="shift")
         return markup.section(
             "Shifts",
@@ -102,7 +96,7 @@ class Answers:
             return ""
         fit, groups = self._fit, self._groups
         table = fit.clade_rates(groups).sort_values("rate", ascending=False)
-        table = _with_intervals(table, "rate", "ratio", "tip_rate", "tip_ratio")
+        table = markup.with_intervals(table, "rate", "ratio", "tip_rate", "tip_ratio")
         return markup.section(
             "Clades",
             panel(
@@ -143,6 +137,6 @@ class Answers:
                 "tree; the adjusted ones also for the number of traits. A trait that changed only "
                 "a few times cannot be significant, however fast the clades that have it."
             ),
-            markup.table(fits.titled(_with_intervals(self._tests, "effect"))),
+            markup.table(fits.titled(markup.with_intervals(self._tests, "effect"))),
             *figures,
         )

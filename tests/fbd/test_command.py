@@ -18,3 +18,19 @@ def test_a_tree_needs_no_flag_and_takes_a_unit_and_priors(tmp_path):
     assert (round(rates["extinction_rate"], 6), rates["unit"]) == (0.125, "ka")
     assert dd.load(tmp_path / "fit.nc").prior_.fossil.mean() == 0.2
     assert len(dd.read_tree(tmp_path / "rates.nex").leaf_nodes()) == 6
+
+
+def test_simulate_takes_the_faults_and_the_causes(tmp_path):
+    (tmp_path / "sea.csv").write_text("age,sea\n0,1\n10,3\n")
+    line = (
+        "simulate fbd --start-age 10 --kappa 20 --hat 1 --stray-share 0.1 --pulses 6=0.5,2=0.1 "
+        "--trait mass --extinction-effects mass=0.5,sea=-0.2 --seed 1"
+    )
+    places = ["--covariates", str(tmp_path / "sea.csv"), "--out", str(tmp_path)]
+    result = CliRunner().invoke(main, [*line.split(), *places])
+    assert result.exit_code == 0, result.output
+    history, traits = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("history", "traits"))
+    assert (history["extinction_age"] == 6).sum() > 3
+    assert history["n_strays"].any()
+    assert traits.columns.tolist() == ["taxon", "mass"]
+    assert len(traits) == history["sampled"].sum()

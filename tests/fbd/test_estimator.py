@@ -65,20 +65,6 @@ def test_summary_flags_intervals_without_information_and_finds_no_misfit(fit):
     assert finds["observed"].between(finds["low"], finds["high"]).mean() > 0.7
 
 
-def test_misidentified_fossils_that_stretch_ranges_are_named():
-    found, _ = dd.simulate_fossils(0.5, 0.5, 1, start_age=40, kappa=15, random_state=1)
-    rows = found.occurrences[["taxon", "min_age", "max_age"]]
-    oldest = rows.sort_values("max_age")["taxon"].unique()[-3:]
-    mistakes = pd.DataFrame({"taxon": oldest, "min_age": 5.0, "max_age": 6.0})
-    clean, mistaken = (
-        " ".join(estimator(intervals=None, **QUICK).fit(table).notes_)
-        for table in (rows, pd.concat([rows, mistakes]))
-    )
-    assert "far longer" not in clean
-    assert "3 taxa last far longer" in mistaken
-    assert all(name in mistaken for name in oldest)
-
-
 def test_variation_that_presses_on_its_limit_is_noted(fit):
     at_limit = fit.posterior_.assign(fossil_variation=2.99 + 0 * fit.posterior_["fossil_variation"])
     assert cautions(fit._model, fit.posterior_) == []

@@ -1,4 +1,4 @@
-"""A posterior as tables of rates, taxa and diversity."""
+"""A posterior as tables of rates and taxa, and the prior to set it against."""
 
 from collections.abc import Iterable
 
@@ -7,8 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from dendropy_diversification.fbd import priors
+from dendropy_diversification.fbd.hypotheses import LIFETIME_SHAPE_SD
 from dendropy_diversification.fbd.model import Model, RangeModel
 from dendropy_diversification.fbd.outputs.classical import classical_rates
+from dendropy_diversification.fbd.outputs.estimates import estimates
 from dendropy_diversification.fbd.parameters import (
     INTERVAL_VARIABLES,
     RATE_NAMES,
@@ -16,10 +18,12 @@ from dendropy_diversification.fbd.parameters import (
     with_derived,
 )
 from dendropy_diversification.inference.distributions import is_distribution
-from dendropy_diversification.inference.summaries import describe, scalars
+from dendropy_diversification.inference.summaries import scalars
 
 REPEATS_PRIOR = "repeats the prior"
 FROM_NEIGHBOURS = "repeats the prior: set by its neighbours"
+_HANDFUL = 5
+_OF_FINDS = ("fossil_variation", "patchiness", "hat", "stray_share")
 
 
 def prior_draws(model: Model, size: int, rng: np.random.Generator) -> xr.Dataset:
@@ -32,8 +36,10 @@ def prior_draws(model: Model, size: int, rng: np.random.Generator) -> xr.Dataset
         draws["origin"] = ("draw", rng.uniform(0, model.top, size))
     if "kappa" in model.parameters:
         draws["kappa"] = ("draw", priors.draw_scalar(prior.kappa, size, rng))
-    if "fossil_variation" in model.parameters:
-        draws["fossil_variation"] = ("draw", priors.draw_variation(prior, size, rng))
+    for name in (each for each in _OF_FINDS if each in model.parameters):
+        draws[name] = ("draw", priors.draw_bounded(prior, name, size, rng))
+    if "lifetime_shape" in model.parameters:
+        draws["lifetime_shape"] = ("draw", rng.lognormal(0, LIFETIME_SHAPE_SD, size))
     return with_derived(xr.Dataset(draws, {"interval": names}))
 
 
@@ -46,20 +52,24 @@ def as_columns(draws: xr.Dataset, names: Iterable[str]) -> pd.DataFrame:
 def uninformed(model: Model, posterior: xr.Dataset, prior: xr.Dataset) -> dict[str, np.ndarray]:
     """For each rate and interval, a note if the data say next to nothing about it."""
     notes = {}
+    # So few finds move a rate off its prior by their mere presence, without narrowing it.
+    is_tiny = isinstance(model, RangeModel) and model.taxa["n_finds"].sum() <= _HANDFUL
     for name, variable in zip(RATES, RATE_NAMES, strict=True):
         given = getattr(model.prior, name)
         note = np.full(len(model.intervals.names), "", dtype=object)
+        pooled = posterior[variable].to_numpy().reshape(-1, len(note))
+        if given is None and is_tiny:
+            note[_hardly_narrower(pooled, prior[variable].to_numpy())] = REPEATS_PRIOR
         if given is None and len(note) > 1:
             events = posterior[variable] * posterior["lineage_time"]
             note[events.median(("chain", "draw")).to_numpy() < 1] = FROM_NEIGHBOURS
         if given is None or is_distribution(given):
-            pooled = posterior[variable].to_numpy().reshape(-1, len(note))
             note[_alike(pooled, prior[variable].to_numpy().ravel())] = REPEATS_PRIOR
         notes[variable] = note
-    if is_distribution(model.prior.fossil_variation):
-        pooled = posterior["fossil_variation"].to_numpy().reshape(-1, 1)
-        alike = _alike(pooled, prior["fossil_variation"].to_numpy())
-        notes["fossil_variation"] = np.where(alike, REPEATS_PRIOR, "")
+    for name in (each for each in (*_OF_FINDS, "lifetime_shape") if each in posterior):
+        if name in prior and np.ptp(prior[name].to_numpy()):
+            alike = _alike(posterior[name].to_numpy().reshape(-1, 1), prior[name].to_numpy())
+            notes[name] = np.where(alike, REPEATS_PRIOR, "")
     return notes
 
 
@@ -70,16 +80,17 @@ def _alike(posterior: np.ndarray, prior: np.ndarray) -> np.ndarray:
     return np.abs(reached - levels[:, None]).max(axis=0) < 0.15
 
 
-def estimates(posterior: xr.Dataset, name: str) -> dict[str, np.ndarray]:
-    """Columns of the median and the 95% HPD interval."""
-    found = describe(posterior[name].to_numpy())
-    return {name: found.median, f"{name}_low": found.hpd_low, f"{name}_high": found.hpd_high}
+def _hardly_narrower(posterior: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Whether a rate under the default prior has learned no more than a single event teaches."""
+    after, before = np.log(posterior), np.log(prior)
+    near = np.abs(after.mean(axis=0) - before.mean()) < before.std()
+    return near & (after.std(axis=0) > 0.6 * before.std())
 
 
 def rate_table(model: Model, posterior: xr.Dataset, notes: dict[str, np.ndarray]) -> pd.DataFrame:
     columns = {name: posterior[f"interval_{name}"].to_numpy() for name in ("max_age", "min_age")}
     for name in INTERVAL_VARIABLES:
-        columns |= estimates(posterior, name)
+        columns |= estimates(posterior[name], name)
     table = pd.DataFrame(columns, pd.Index(model.intervals.names, name="interval"))
     if isinstance(model, RangeModel):
         bounds = np.r_[model.window.end, columns["max_age"][::-1]]
@@ -94,15 +105,14 @@ def rate_table(model: Model, posterior: xr.Dataset, notes: dict[str, np.ndarray]
 
 def taxon_table(model: RangeModel, posterior: xr.Dataset, status: pd.Series) -> pd.DataFrame:
     alive = posterior["extinction_age"] <= posterior["extinction_age"].dtype.type(model.window.end)
+    attachment, extinction, origination = (
+        estimates(posterior[name], name) if name in posterior else {}  # as in the first format
+        for name in ("attachment_age", "extinction_age", "origination_age")
+    )
     return model.taxa.assign(
         extant=status,
-        **estimates(posterior, "attachment_age"),
-        **estimates(posterior, "extinction_age"),
+        **attachment,
+        **extinction,
         survival_probability=alive.mean(("chain", "draw")).to_numpy(),
-        # Fits of the first format lack it.
-        **(estimates(posterior, "origination_age") if "origination_age" in posterior else {}),
+        **origination,
     )
-
-
-def diversity_table(posterior: xr.Dataset) -> pd.DataFrame:
-    return pd.DataFrame(estimates(posterior, "n_lineages"), posterior.indexes["age"])

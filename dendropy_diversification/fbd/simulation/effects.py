@@ -7,11 +7,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from dendropy_diversification.errors import InputError, check_choice, check_number, name_some
+from dendropy_diversification.fbd.hypotheses import DIVERSITY
 from dendropy_diversification.fbd.parameters import RATES
 from dendropy_diversification.inference.distributions import Distribution
 from dendropy_diversification.io.curves import Curve, Source, read_curves
 
-DIVERSITY = "diversity"
 Effects = Mapping[str, float]
 
 

@@ -36,6 +36,12 @@ def exposures(lives: Lives, young: ArrayLike, old: ArrayLike) -> tuple[np.ndarra
     return high - low, np.maximum(hatted, 0)
 
 
+def hat_density(lives: Lives, age: np.ndarray) -> np.ndarray:
+    """The hat's rate of finds at an age within each life, over the mean rate of that life."""
+    x = (age - lives.death + lives.after) / _length(lives)
+    return 30 * (x * (1 - x)) ** 2
+
+
 def _length(lives: Lives) -> np.ndarray:
     return np.maximum(lives.birth - lives.death + lives.before + lives.after, 1e-300)
 
@@ -100,7 +106,7 @@ class Preservation:
             true = (1 - self.stray_share) * self._expected(lives, multiplier, cell)
             counts = rng.poisson(patch * np.vstack([true, self.stray_share * share * by_species]))
             kind, owner = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), len(patch))
-            own = Lives(*(each[owner] for each in lives))
+            own = lives.of(owner)
             young, old = self.bounds[cell : cell + 2]
             low, high = (np.clip(age, own.death, own.birth) for age in (young, old))
             level = rng.random(len(owner))

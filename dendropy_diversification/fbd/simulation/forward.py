@@ -14,10 +14,10 @@ from dendropy_diversification.errors import (
     check_number,
     suggests_keywords,
 )
+from dendropy_diversification.fbd.hypotheses import DIVERSITY
 from dendropy_diversification.fbd.intervals import boundary_ages
 from dendropy_diversification.fbd.piecewise import given_rates
 from dendropy_diversification.fbd.simulation.effects import (
-    DIVERSITY,
     Effects,
     check_pulses,
     check_share,
@@ -26,7 +26,7 @@ from dendropy_diversification.fbd.simulation.effects import (
     effort_curve,
 )
 from dendropy_diversification.fbd.simulation.finds import Preservation, draw_multipliers
-from dendropy_diversification.fbd.simulation.lives import Process, attachments
+from dendropy_diversification.fbd.simulation.lives import Mortality, Process, attachments
 from dendropy_diversification.fbd.window import sampling_chances
 from dendropy_diversification.fossils.record import SAMPLING_SCHEMES, FossilRecord
 from dendropy_diversification.fossils.timescale import ics_intervals
@@ -210,12 +210,10 @@ def simulate_fossils(
     if effort is not None:
         rates[2] *= np.maximum(effort_curve(effort, inner, start, end).averages(bounds), 0)
     of_traits = effects.loc[list(traits)]
+    shape = check_number("lifetime_shape", lifetime_shape, minimum=0.05)
     process = Process(
-        bounds,
         speciation=rates[0],
-        extinction=rates[1],
-        pulses=check_pulses(pulses, start, end),
-        lifetime_shape=check_number("lifetime_shape", lifetime_shape, minimum=0.05),
+        mortality=Mortality(bounds, rates[1], check_pulses(pulses, start, end), shape),
         traits=traits,
         trait_effects=of_traits["extinction"].to_numpy(),
         crowding=tuple(effects.loc[DIVERSITY, ["speciation", "extinction"]]),

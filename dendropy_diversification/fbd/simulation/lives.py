@@ -24,6 +24,9 @@ class Lives(NamedTuple):
     before: np.ndarray
     after: np.ndarray
 
+    def of(self, species: np.ndarray) -> "Lives":
+        return Lives(*(ages[species] for ages in self))
+
 
 class Clade(NamedTuple):
     """Species in order of generation; `generations` holds where each begins."""
@@ -35,18 +38,51 @@ class Clade(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Process:
-    """Budding speciation and extinction. `bounds` and the rates run youngest first.
+class Mortality:
+    """How species die. `bounds` and `rates` run youngest first.
 
     A species is born with an allowance, which it spends at the extinction rate. The allowance is
-    Weibull with mean 1, so a life is Weibull wherever that rate is constant.
+    Weibull with mean 1 / frailty, so a life is Weibull wherever that rate is constant.
     """
 
     bounds: np.ndarray
-    speciation: np.ndarray
-    extinction: np.ndarray
+    rates: np.ndarray
     pulses: Mapping[float, float]
-    lifetime_shape: float
+    shape: float
+
+    def fates(
+        self, birth: np.ndarray, before: np.ndarray, frailty: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What is left of each allowance, and the age of the pulse that would kill each, or -1."""
+        size, shape = len(birth), self.shape
+        pace, spent = frailty * math.gamma(1 + 1 / shape), before * self.rates[-1]
+        whole = ((spent * pace) ** shape + rng.standard_exponential(size)) ** (1 / shape) / pace
+        doom = np.full(size, -1.0)
+        for age, killed in sorted(self.pulses.items()):
+            doom[(birth > age) & (rng.random(size) < killed)] = age
+        return np.maximum(whole - spent, 0), doom
+
+    def lives(
+        self, birth: np.ndarray, before: np.ndarray, frailty: np.ndarray, rng: np.random.Generator
+    ) -> Lives:
+        allowance, doom = self.fates(birth, before, frailty, rng)
+        clock = Clock(self.bounds, self.rates)
+        reading = clock(birth) - allowance
+        after = np.where(doom < 0, np.maximum(-reading, 0), 0) / max(self.rates[0], _SLOWEST)
+        return Lives(birth, np.maximum(clock.age_at(reading), doom), before, after)
+
+
+def ages_on_entry(speciation: float, size: int, rng: np.random.Generator) -> np.ndarray:
+    """How long species have lived, in a clade that has been growing at constant rates."""
+    return rng.standard_exponential(size) / max(speciation, _SLOWEST)
+
+
+@dataclass(frozen=True)
+class Process:
+    """Budding speciation, at rates between the bounds of `mortality`, and extinction."""
+
+    speciation: np.ndarray
+    mortality: Mortality
     traits: Mapping[str, Distribution]
     trait_effects: np.ndarray
     crowding: tuple[float, float]  # the effects of log(1 + N) on the two rates
@@ -58,7 +94,7 @@ class Process:
         self._check_size(n_founders)
         before = np.zeros(n_founders)
         if aged:
-            before = rng.standard_exponential(n_founders) / max(self.speciation[-1], _SLOWEST)
+            before = ages_on_entry(self.speciation[-1], n_founders, rng)
         grow = self._by_events if any(self.crowding) else self._by_generations
         return grow(before, rng)
 
@@ -69,62 +105,52 @@ class Process:
                 "the limit."
             )
 
-    def _newcomers(
-        self, birth: np.ndarray, before: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Their traits, their allowances, and the age of the pulse that would kill each, or -1."""
-        size, shape = len(birth), self.lifetime_shape
+    def _traits(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """New species' traits, and the factors that these put on their extinction rates."""
         traits = np.empty((size, len(self.traits)))
         for column, distribution in zip(traits.T, self.traits.values(), strict=True):
             column[:] = distribution.rvs(size, random_state=rng)
-        pace = np.exp(traits @ self.trait_effects) * math.gamma(1 + 1 / shape)
-        spent = before * self.extinction[-1]
-        whole = ((spent * pace) ** shape + rng.standard_exponential(size)) ** (1 / shape) / pace
-        doom = np.full(size, -1.0)
-        for age, killed in sorted(self.pulses.items()):
-            doom[(birth > age) & (rng.random(size) < killed)] = age
-        return traits, np.maximum(whole - spent, 0), doom
+        return traits, np.exp(traits @ self.trait_effects)
 
     def _by_generations(self, before: np.ndarray, rng: np.random.Generator) -> Clade:
-        births, deaths = Clock(self.bounds, self.speciation), Clock(self.bounds, self.extinction)
-        parent, birth = np.full(len(before), -1), np.full(len(before), self.bounds[-1])
+        births = Clock(self.mortality.bounds, self.speciation)
+        parent, birth = np.full(len(before), -1), np.full(len(before), self.mortality.bounds[-1])
         found, generations = [], [0]
         while True:
-            traits, allowance, doom = self._newcomers(birth, before, rng)
-            reading = deaths(birth) - allowance
-            death = np.maximum(deaths.age_at(reading), doom)
-            after = np.where(doom < 0, np.maximum(-reading, 0), 0)
-            after /= max(self.extinction[0], _SLOWEST)
-            found.append((parent, traits, birth, death, before, after))
+            traits, frailty = self._traits(len(birth), rng)
+            lives = self.mortality.lives(birth, before, frailty, rng)
+            found.append((parent, traits, *lives))
             generations.append(generations[-1] + len(birth))
-            young, old = births(death), births(birth)
+            young, old = births(lives.death), births(birth)
             n_children = rng.poisson(np.clip(old - young, 0, 1e12))
             self._check_size(generations[-1] + n_children.sum())
             if not n_children.any():
-                parent, traits, *lives = map(np.concatenate, zip(*found, strict=True))
-                return Clade(parent, Lives(*lives), traits, generations)
+                parent, traits, *ages = map(np.concatenate, zip(*found, strict=True))
+                return Clade(parent, Lives(*ages), traits, generations)
             mother = np.repeat(np.arange(len(birth)), n_children)
             birth = births.age_at(young[mother] + (old - young)[mother] * rng.random(len(mother)))
             parent, before = generations[-2] + mother, np.zeros(len(mother))
 
     def _by_events(self, before: np.ndarray, rng: np.random.Generator) -> Clade:
         """One birth or death at a time, since each changes the rates of all the others."""
-        births, deaths = Clock(self.bounds, self.speciation), Clock(self.bounds, self.extinction)
-        end, age = self.bounds[[0, -1]]
+        mortality, bounds = self.mortality, self.mortality.bounds
+        births, deaths = Clock(bounds, self.speciation), Clock(bounds, mortality.rates)
+        end, age = bounds[[0, -1]]
         spent = 0.0
         born: list[tuple[int, float, np.ndarray, float]] = []  # parent, age, traits, doom
         living: list[tuple[float, int]] = []  # a heap, by what will be spent when each dies
         died: dict[int, float] = {}
 
         def add(parent: int, lived: np.ndarray) -> None:
-            newcomers = self._newcomers(np.full(len(lived), age), lived, rng)
-            for traits, allowance, doom in zip(*newcomers, strict=True):
+            drawn, frailty = self._traits(len(lived), rng)
+            fates = mortality.fates(np.full(len(lived), age), lived, frailty, rng)
+            for traits, allowance, doom in zip(drawn, *fates, strict=True):
                 heapq.heappush(living, (spent + allowance, len(born)))
                 born.append((parent, age, traits, doom))
             self._check_size(len(born))
 
         add(-1, before)
-        stops, dying = [end, *sorted(self.pulses)], 1.0
+        stops, dying = [end, *sorted(mortality.pulses)], 1.0
         while living and stops:
             crowd = (1 + len(living)) / (1 + self.usual_diversity)
             budding, dying = (crowd**effect for effect in self.crowding)
@@ -147,7 +173,7 @@ class Process:
         lives.death[:] = [died.get(who, end) for who in range(len(born))]
         lives.before[: len(before)] = before
         for limit, who in living:
-            lives.after[who] = (limit - spent) / max(dying * self.extinction[0], _SLOWEST)
+            lives.after[who] = (limit - spent) / max(dying * mortality.rates[0], _SLOWEST)
         traits = np.reshape([each[2] for each in born], (len(born), len(self.traits)))
         return _in_generations(np.array([each[0] for each in born], int), lives, traits)
 
@@ -160,8 +186,7 @@ def _in_generations(parent: np.ndarray, lives: Lives, traits: np.ndarray) -> Cla
     order = np.argsort(depth, kind="stable")
     place = np.r_[np.argsort(order), -1]
     generations = [0, *np.cumsum(np.bincount(depth)).tolist()]
-    reordered = Lives(*(each[order] for each in lives))
-    return Clade(place[parent[order]], reordered, traits[order], generations)
+    return Clade(place[parent[order]], lives.of(order), traits[order], generations)
 
 
 def attachments(clade: Clade, sampled: np.ndarray) -> np.ndarray:

@@ -1,0 +1,12 @@
+"""Fossils that probably have a wrong name or age."""
+
+import pandas as pd
+import xarray as xr
+
+LIKELY = 0.5
+
+
+def with_stray_chances(rows: pd.DataFrame, posterior: xr.Dataset) -> pd.DataFrame:
+    """Rows under their numbers in the record. Those that are no fossil of the fit get NaN."""
+    chances = posterior["stray_chance"].to_series().reindex(rows.index)
+    return rows.assign(stray_chance=chances.where(rows["max_age"] > 0))
