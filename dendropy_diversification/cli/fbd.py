@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import dendropy_diversification as dd
-from dendropy_diversification.cli import options
+from dendropy_diversification.cli import hypotheses, options
 from dendropy_diversification.cli.folder import Folder
 from dendropy_diversification.cli.messages import Command
 from dendropy_diversification.cli.options import FILE, choice, number_or_word, take
@@ -47,18 +47,21 @@ _READER_OPTIONS = (
 )
 
 
-def _intervals(text: str) -> str | list[float] | Path | None:
+def _intervals(text: str) -> str | float | list[float] | Path | None:
     if text.lower() in ("auto", "stages", "epochs", "periods"):
         return text.lower()
     if text.lower() in ("none", "constant"):
         return None
     if Path(text).expanduser().is_file():
         return Path(text)
+    # One number alone is a boundary.
+    word, _, width = text.partition("=")
     try:
-        return options.numbers(text)
+        return float(width) if word.strip().lower() == "width" else options.numbers(text)
     except ValueError:
         raise ValueError(
-            f"{text!r} is not auto, stages, epochs, periods, none, a list of ages or a file."
+            f"{text!r} is not auto, stages, epochs, periods, none, a width such as width=5, "
+            "a list of ages or a file."
         ) from None
 
 
@@ -77,9 +80,9 @@ def _role_and_heading(text: str) -> tuple[str, str | None]:
     "--intervals",
     type=_intervals,
     default="auto",
-    metavar="NAME|AGES|FILE",
-    help="auto, stages, epochs, periods, none (constant rates), boundary ages such as 66,23.03, "
-    "or a file of them, such as PyRate's epoch file.",
+    metavar="NAME|width=W|AGES|FILE",
+    help="auto, stages, epochs, periods, none (constant rates), an even width such as width=5, "
+    "boundary ages such as 66,23.03, or a file of them, such as PyRate's epoch file.",
 )
 @click.option(
     "--sampling",
@@ -111,8 +114,31 @@ def _role_and_heading(text: str) -> tuple[str, str | None]:
     default="sampling",
     help="Whether to condition on the clade leaving a sample.",
 )
+@click.option(
+    "--n-living",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The number of species alive today, with fossils or without.",
+)
+@click.option(
+    "--effort", type=FILE, help="A table of ages and the collecting per unit of time at each."
+)
+@hypotheses.flags
 @options.method
 @prior_options(setting.name for setting in PRIOR_SETTINGS.values())
+@click.option(
+    "--prior-pulse-chance",
+    "prior__pulse_chance",
+    type=float,
+    metavar="P",
+    help="The chance of a pulse of extinction at each boundary; 0 for none.",
+)
+@click.option(
+    "--prior-bin-effort/--no-prior-bin-effort",
+    "prior__bin_effort",
+    default=None,
+    help="Whether each dating bin has its own effort of collecting, as by default.",
+)
 @click.option("--tree", "is_tree", is_flag=True, help="FILE is a dated tree, if that is unclear.")
 @options.min_fossil_age
 @click.option("--rank", type=choice(*_RANKS), default="auto", help="The rank of the taxa.")
@@ -167,6 +193,7 @@ def fbd(file: Path | None, out: Path, overwrite: bool, example: bool, **given: A
       dendropy-diversification fbd --example --out demo
       dendropy-diversification fbd pbdb_data.csv --intervals stages --rank genus --out skyline
       dendropy-diversification fbd ranges.xlsx --sampling ranges --intervals 66,23.03 --out three
+      dendropy-diversification fbd cats.csv --covariate warmth=temp.csv --traits mass.csv --out why
     """
     from dendropy_diversification.fbd import sources
 
@@ -175,7 +202,8 @@ def fbd(file: Path | None, out: Path, overwrite: bool, example: bool, **given: A
     is_tree = given.pop("is_tree") or sources.is_tree(file, given["encoding"])
     record = _read(file or dd.datasets.example_path("fossils"), is_tree, given)
     settings = options.sampler_settings(given) | take(given, "intervals", "sampling", "condition")
-    settings |= take(given, "method")
+    settings |= take(given, "method", "age_dependence", "diversity_dependence")
+    given |= hypotheses.read(record, given)
     if parts := take_priors(given):
         settings["prior"] = dd.FBDRangeEstimator().set_params(**parts).prior
     if isinstance(settings["intervals"], Path):

@@ -65,7 +65,7 @@ def count_or_share(text: str) -> float:
     return int(text) if text.isdigit() else float(text)
 
 
-def _covariates(
+def named_files(
     context: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> list[Path | dict[str, Path]] | None:
     """Each NAME=FILE or FILE, as ``covariates=`` takes them."""
@@ -80,10 +80,19 @@ covariates = click.option(
     "--covariate",
     "covariates",
     multiple=True,
-    callback=_covariates,
+    callback=named_files,
     metavar="NAME=FILE",
     help="A curve through time: a table of ages and values. NAME picks among several columns; "
     "a FILE alone gives them all. Repeat it for more.",
+)
+traits = options(
+    click.option("--traits", type=FILE, help="A table of traits by species, to test."),
+    click.option(
+        "--trait", multiple=True, help="A column of it to test; may be repeated. By default all."
+    ),
+    click.option(
+        "--discrete", multiple=True, help="A column whose numbers are states; may be repeated."
+    ),
 )
 min_fossil_age = click.option(
     "--min-fossil-age",
@@ -120,7 +129,7 @@ method = click.option(
     "--method",
     type=choice("auto", "quadrature", "augmentation"),
     default="auto",
-    help="Both engines draw from the same posterior.",
+    help="The engine; auto chooses one that can fit the model.",
 )
 sheet = click.option("--sheet", help="The worksheet, in a workbook with several.")
 encoding = click.option("--encoding", help="The input's, if it is not UTF-8, such as cp1252.")

@@ -24,13 +24,7 @@ def _word_or_path(text: str) -> str | Path:
 
 
 question_options = options.options(
-    click.option("--traits", type=options.FILE, help="A table of traits by species, to test."),
-    click.option(
-        "--trait", multiple=True, help="A column of it to test; may be repeated. By default all."
-    ),
-    click.option(
-        "--discrete", multiple=True, help="A column whose numbers are states; may be repeated."
-    ),
+    options.traits,
     click.option(
         "--clades",
         type=_word_or_path,

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dendropy_diversification.errors import InputError, check_number
-from dendropy_diversification.fbd.window import Age, Window, is_auto, sampling_chances
+from dendropy_diversification.fbd.limits import Age, is_auto
+from dendropy_diversification.fbd.window import Window, sampling_chances
 from dendropy_diversification.trees.dating import ZERO_LENGTH, node_ages, tip_status
 from dendropy_diversification.trees.flat import FlatTree
 

@@ -13,7 +13,14 @@ from dendropy_diversification.errors import InputError, check_number
 from dendropy_diversification.fbd import engines, priors
 from dendropy_diversification.fbd.format_1 import models as format_1
 from dendropy_diversification.fbd.intervals import IntervalSetting, named_spans
-from dendropy_diversification.fbd.model import RangeModel, TreeModel, range_model, tree_model
+from dendropy_diversification.fbd.limits import Age
+from dendropy_diversification.fbd.model import (
+    RangeModel,
+    TreeModel,
+    check_for_tree,
+    range_model,
+    tree_model,
+)
 from dendropy_diversification.fbd.outputs import checks, tables
 from dendropy_diversification.fbd.outputs.annotated_trees import Annotations, paint, range_tree
 from dendropy_diversification.fbd.outputs.cautions import cautions
@@ -21,10 +28,11 @@ from dendropy_diversification.fbd.outputs.diversity import diversity_table
 from dendropy_diversification.fbd.outputs.methods import Questions
 from dendropy_diversification.fbd.outputs.posterior import with_unit
 from dendropy_diversification.fbd.parameters import PARAMETERS
+from dendropy_diversification.fbd.predictors import Covariates, Predictors
 from dendropy_diversification.fbd.priors import FBDPrior
 from dendropy_diversification.fbd.saving import pack_model, unpack_model
 from dendropy_diversification.fbd.sources import RecordSource, is_tree, to_record
-from dendropy_diversification.fbd.window import Age, is_list_of_living, taxon_status
+from dendropy_diversification.fbd.window import is_list_of_living, taxon_status
 from dendropy_diversification.fossils.record import FossilRecord
 from dendropy_diversification.inference.estimator import (
     BayesianEstimator,
@@ -43,11 +51,13 @@ from dendropy_diversification.inference.runtime.streams import (
     resolve_seed,
     stream,
 )
+from dendropy_diversification.io.curves import Source
 from dendropy_diversification.io.units import check_unit
 from dendropy_diversification.trees.building import BuiltTree, build_tree
 from dendropy_diversification.trees.dating import node_ages
 from dendropy_diversification.trees.flat import FlatTree
 from dendropy_diversification.trees.io.reading import TreeOrPath, as_flat
+from dendropy_diversification.trees.io.tip_tables import TipTableGiven
 
 _PRIOR_DRAWS = 4000
 _GIVEN_STATUS = f"{KEPT}.extant"
@@ -58,11 +68,11 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
 
     Parameters
     ----------
-    intervals : "auto", "stages", "epochs", "periods", sequence of float, table or None
-        Within which the rates are constant: units of the ICS chart, the ages of your own
-        boundaries, or None for constant rates. "auto" takes the finest units with 25 taxa apiece,
-        and says which in `notes_`. A DataFrame of ``name``, ``max_age`` and ``min_age``, or a
-        mapping from names to pairs of ages, gives your own intervals names.
+    intervals : "auto", "stages", "epochs", "periods", float, sequence of float, table or None
+        Within which the rates are constant: units of the ICS chart, an even width, the ages of
+        your own boundaries, or None for constant rates. "auto" divides time as finely as the
+        dating supports, and says how in `notes_`. A DataFrame of ``name``, ``max_age`` and
+        ``min_age``, or a mapping from names to pairs of ages, gives your own intervals names.
     sampling : {"auto", "occurrences", "ranges", "presence"}
         Use every fossil, only first and last appearances, or only presence in each bin. "auto"
         takes what the record holds.
@@ -70,9 +80,15 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         Whether to condition on the clade leaving any sample.
     prior : "default" or FBDPrior
     method : {"auto", "quadrature", "augmentation"}
-        Both draw from the same posterior. "quadrature" sums the species' lives out, and gives the
-        evidence; it takes no tree. "augmentation" is a Markov chain over the lives. "auto" is the
-        chain, which is the quicker where both have been measured.
+        "quadrature" sums the species' lives out, and gives the evidence; it takes no tree.
+        "augmentation" is a Markov chain over the lives, and fits only the published model. "auto"
+        is the chain for a tree or where the prior asks for the published model, and otherwise
+        quadrature.
+    age_dependence : bool
+        Let a species' risk of extinction change with its age: lives are then Weibull.
+    diversity_dependence : bool
+        Let speciation and extinction depend on the clade's own diversity, unsampled species
+        included.
     min_ess, max_rhat : float
         Run until every parameter reaches this effective sample size and this R-hat.
     max_time : float, optional
@@ -92,8 +108,10 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         (the mean over species), ``net_diversification``, ``turnover`` (extinction over
         speciation) and ``lineage_time``. By ``taxon``: ``attachment_age``, ``origination_age`` and
         ``extinction_age``. By ``age``: ``n_lineages``, unsampled species included. Where the model
-        has them: ``fossil_variation``, ``origin`` or ``kappa``, and by ``subinterval``
-        ``fossil_rate_detail``.
+        has them: ``fossil_variation``, ``patchiness``, ``hat``, ``stray_share``,
+        ``lifetime_shape``, and ``origin`` or ``kappa``; by ``bin``, ``bin_effort``; by ``pulse``,
+        ``killed``; by ``predictor``, ``speciation_effect``, ``extinction_effect`` and
+        ``fossil_effect``; and by ``row`` of the record, ``stray_chance``.
     method_ : str
         What `method` came to.
     log_evidence_, log_evidence_error_ : float
@@ -142,6 +160,8 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         condition: str = "sampling",
         prior: FBDPrior | str = "default",
         method: str = "auto",
+        age_dependence: bool = False,
+        diversity_dependence: bool = False,
         min_ess: float = 400,
         max_rhat: float = 1.01,
         max_time: float | None = None,
@@ -156,6 +176,8 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         self.condition = condition
         self.prior = prior
         self.method = method
+        self.age_dependence = age_dependence
+        self.diversity_dependence = diversity_dependence
         self.min_ess = min_ess
         self.max_rhat = max_rhat
         self.max_time = max_time
@@ -172,6 +194,10 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         start_age: Age = "auto",
         end_age: Age = "auto",
         *,
+        covariates: Covariates | None = None,
+        traits: "TipTableGiven | None" = None,
+        effort: Source | None = None,
+        n_living: int | None = None,
         time_unit: str | None = None,
         y: None = None,
     ) -> Self:
@@ -186,10 +212,23 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
             taxa with fossils is known, and living taxa without fossils are left out. "auto" is
             that if the record gives a status and 0 if not; for a tree it is 1. None is "auto".
         start_age, end_age : "auto" or float
-            The old and young limits of the search for fossils; by default those of the record.
+            The old and young limits of the search for fossils; by default those that the source
+            states, or else those of its finds. Time between them that holds no find is evidence.
             ``start_age=None`` follows the clade from a single origin, with all older time
             searched. For a tree, `end_age` is the age of its youngest tip, by default 0. Above 0
             the clade is extinct, unless `extant_sampling` is below 1.
+        covariates : mapping, Series, DataFrame or path, optional
+            Curves that the three rates may follow, by name: each a Series indexed by age or a
+            file, which must cover the window. A fitted `FBDRangeEstimator` is a rival clade, whose
+            diversity acts on speciation and extinction.
+        traits : DataFrame, Series, mapping or path, optional
+            A row for each taxon, matched by name, and a column for each trait; values may be
+            missing. Text and categories are discrete. Traits act on extinction and fossilisation.
+        effort : Series or path, optional
+            By age, the collecting per unit of time, in any unit: a known factor on the fossil rate.
+        n_living : int, optional
+            The number of species alive today, with fossils or without. The record must say which
+            of its own taxa are among them.
         time_unit : {"Ma", "ka", "years"}, optional
             The unit of a table's ages or a tree's lengths, and so of all ages and rates. A
             FossilRecord has its own. A table's is by default found as in `read_fossils`.
@@ -214,11 +253,20 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         facts = {"extant_sampling": extant_sampling, "start_age": start_age, "end_age": end_age}
         tree = as_flat(record) if is_tree(record) else None
         if tree is not None:
+            more = {
+                "covariates": covariates,
+                "traits": traits,
+                "effort": effort,
+                "n_living": n_living,
+            }
+            check_for_tree(self.get_params(), [name for name in more if more[name] is not None])
             data = tree.to_arrays()
             facts |= {} if unit is None else {"time_unit": unit}
         else:
             fossils = to_record(record, self.sampling, unit)
             data = fossils.to_arrays()
+            data |= Predictors.read(fossils, covariates, traits, effort).to_arrays()
+            facts |= {} if n_living is None else {"n_living": n_living}
             if "extant" in data and is_list_of_living(fossils, extant_sampling):
                 # The draws, and so a checkpoint, depend only on which taxa are listed.
                 listed = fossils.occurrences["extant"].to_numpy(np.uint8, na_value=False)
@@ -395,7 +443,9 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         if isinstance(source, FlatTree):
             model = tree_model(source, settings, **facts)
         else:
-            model = range_model(source, settings, **facts)
+            model = range_model(
+                source, settings, **facts, predictors=Predictors.from_arrays(data, source)
+            )
         notes = priors.check_all_used(priors.FBDPrior.of(self.prior), model.window.start)
         return model, model.notes + notes
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from numbers import Real
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,9 +13,12 @@ from dendropy_diversification.fossils.timescale import ICS_VERSION, RANKS, ics_i
 from dendropy_diversification.io.units import convert_ages
 
 IntervalTable: TypeAlias = pd.DataFrame | Mapping[str, Sequence[float] | Sequence[str]]
-IntervalSetting: TypeAlias = str | Iterable[float] | IntervalTable | None
+IntervalSetting: TypeAlias = str | float | Iterable[float] | IntervalTable | None
 
-_TAXA_PER_INTERVAL = 25
+# The prior smooths the rates, so these only keep a fit from costing more than it can tell.
+_TAXA_PER_UNIT, _TAXA_PER_EVEN_INTERVAL = 4, 6
+_USUAL_EVEN, _MOST_EVEN, _MOST_BINS = 25, 30, 100
+_ROUND_WIDTHS = np.array([1, 2, 2.5, 5, 10])
 # Older charts differ by a little, which would leave slivers of a unit at a record's ends.
 _SLIVER = 0.15
 MAX_INTERVALS = 1000
@@ -36,16 +40,17 @@ class Intervals(NamedTuple):
 class Span(NamedTuple):
     """The time to divide. If `open_ended`, the oldest interval goes on back to the origin.
 
-    Ages in an unknown `unit` meet the chart as Ma.
+    Ages in an unknown `unit` meet the chart as Ma. Time after `last_find` holds no fossil.
     """
 
     oldest: float
     end: float
     open_ended: bool
     unit: str | None
+    last_find: float = 0.0
 
 
-def boundary_ages(ages: Iterable[float] | None) -> np.ndarray:
+def boundary_ages(ages: object) -> np.ndarray:
     """Check a user's boundaries, and return them oldest first."""
     if ages is None:
         return np.empty(0)
@@ -60,12 +65,25 @@ def boundary_ages(ages: Iterable[float] | None) -> np.ndarray:
 
 
 def choose_intervals(
-    setting: IntervalSetting, span: Span, top: float, rows: pd.DataFrame, presence: bool
+    setting: IntervalSetting,
+    span: Span,
+    top: float,
+    rows: pd.DataFrame,
+    presence: bool,
+    n_taxa: int = 0,
 ) -> tuple[Intervals, list[str]]:
-    """Resolve ``intervals`` for the taxa and ages in `rows`. No age can be older than `top`."""
+    """Resolve ``intervals`` for the ages in `rows`, of `n_taxa`. No age can be older than `top`."""
     notes = []
     fossils = rows[rows["max_age"] > 0]
-    if not isinstance(setting, str):
+    if isinstance(setting, Real) and not isinstance(setting, bool):
+        intervals = _even(check_number("intervals", setting, strict=True), span)
+        if not len(intervals.boundaries):
+            raise InputError(
+                f"intervals={setting!r} is a width, which does not divide the time from "
+                f"{span.oldest:g} to {span.end:g}. For one boundary give a list, and for constant "
+                "rates None."
+            )
+    elif not isinstance(setting, str):
         if isinstance(setting, Mapping | pd.DataFrame):
             named = named_spans(setting)
             ages = boundary_ages(np.ravel([*named.values()]))
@@ -78,7 +96,7 @@ def choose_intervals(
     else:
         check_choice("intervals", setting, ("auto", *RANKS))
         if setting == "auto":
-            intervals, what = _supported(span, fossils, rows["taxon"].nunique(), presence)
+            intervals, what = _automatic(span, fossils, n_taxa, presence)
             notes.append(f"intervals='auto' chose {what}.")
         else:
             intervals = _from_chart(setting, span, fossils)
@@ -175,25 +193,92 @@ def _inside_bins(boundaries: np.ndarray, fossils: pd.DataFrame) -> np.ndarray:
     return boundaries[((young < boundaries) & (boundaries < old)).any(axis=0)]
 
 
+def _even(width: float, span: Span, sliver: float = _SLIVER) -> Intervals:
+    """Boundaries at the multiples of `width`, counted from the present."""
+    if (span.oldest - span.end) / width >= MAX_INTERVALS:
+        raise InputError(
+            f"A width of {width:g} makes more than {MAX_INTERVALS:,} intervals of the time from "
+            f"{span.oldest:g} to {span.end:g}."
+        )
+    first, last = span.oldest / width - sliver, span.end / width + sliver
+    multiples = np.arange(np.floor(first), last, -1)
+    return _named_by_age(np.array([float(f"{age:.12g}") for age in multiples * width]), span)
+
+
+def with_time_after(intervals: Intervals, age: float) -> Intervals:
+    """One more interval, for all time after `age`."""
+    names, boundaries = [*intervals.names, f"after {age:g}"], np.r_[intervals.boundaries, age]
+    return intervals._replace(names=names, boundaries=boundaries)
+
+
+def _automatic(
+    span: Span, fossils: pd.DataFrame, n_taxa: int, presence: bool
+) -> tuple[Intervals, str]:
+    """Divide the time that holds the finds. All later time is one interval."""
+    end = max(span.end, span.last_find)
+    intervals, what = _supported(span._replace(end=end), fossils, n_taxa, presence)
+    if end > span.end and len(intervals.boundaries):
+        return with_time_after(intervals, end), f"{what}, and the time after the last find"
+    return intervals, what
+
+
 def _supported(
     span: Span, fossils: pd.DataFrame, n_taxa: int, presence: bool
 ) -> tuple[Intervals, str]:
-    """The finest division with enough taxa an interval, and not much finer than the dating."""
-    most = n_taxa // _TAXA_PER_INTERVAL
-    if presence and most > 1:
-        edges = np.unique(fossils[["min_age", "max_age"]])[::-1]
+    """The finest division that is not much finer than the dating."""
+    constant = _named_by_age(np.empty(0), span), "constant rates: the record supports no division"
+    most, length = n_taxa // _TAXA_PER_EVEN_INTERVAL, span.oldest - span.end
+    if most < 2:
+        return constant
+    bins = fossils[["min_age", "max_age"]].drop_duplicates().to_numpy()
+    if presence or len(bins := _of_one_width(bins)):
+        edges = np.unique(bins)
         edges = edges[(span.end < edges) & (edges < span.oldest)]
-        step = len(edges) // min(most, MAX_INTERVALS) + 1
-        if len(edges := edges[step - 1 :: step]):
-            merged = "" if step == 1 else f", {step} at a time"
-            return _named_by_age(edges, span), f"the record's own bins{merged}"
-    resolution = (fossils["max_age"] - fossils["min_age"]).median() if len(fossils) else 0
+        step = len(edges) // min(most, _MOST_BINS if presence else _MOST_EVEN) + 1
+        edges = edges[step - 1 : len(edges) - (step - 1) // 2 : step][::-1]
+        what = "the record's own bins" + f", {step} at a time" * (step > 1)
+        return (_named_by_age(edges, span), what) if len(edges) else constant
+    resolution = _resolution(fossils, span)
+    # Beside millions of years, the Holocene's own stages would add only cost.
+    is_long = convert_ages(length, span.unit or "Ma", "Ma") > 1
     for rank in ("stages", "epochs", "periods"):
-        if presence or span.oldest > 1.01 * _chart(rank, span.unit)["max_age"].iloc[0]:
+        try:
+            intervals = _from_chart(rank, span, fossils[:0] if is_long else fossils)
+        except InputError:  # the record is older than these units
             continue
-        intervals = _from_chart(rank, span, fossils)
         count = len(intervals.names)
-        if 1 < count <= most and resolution <= 2 * (span.oldest - span.end) / count:
+        is_affordable = count <= n_taxa // _TAXA_PER_UNIT
+        is_finer = 3 * resolution < length / count  # the dating, than the chart
+        if rank == "stages" and is_finer and (count <= _MOST_EVEN or not is_affordable):
+            break
+        if count > 1 and is_affordable and resolution <= 2 * length / count:
             ages = "taking ages for Ma" if span.unit in ("Ma", None) else f"in {span.unit}"
             return intervals, f"{count} {rank} of the ICS chart {ICS_VERSION}, {ages}"
-    return _named_by_age(np.empty(0), span), "constant rates: the record supports no division"
+    wanted = max(length / min(most, _USUAL_EVEN), resolution)
+    widths = _ROUND_WIDTHS * 10 ** np.floor(np.log10(wanted))
+    width = widths[np.abs(np.log(widths / wanted)).argmin()]
+    intervals = _even(width, span, sliver=0.45)
+    if 2 * wanted > length or not len(intervals.boundaries):
+        return constant
+    return intervals, f"{len(intervals.names)} intervals of width {width:g}"
+
+
+def _of_one_width(bins: np.ndarray) -> np.ndarray:
+    """The bins of an even grid, if nearly all are; else none."""
+    widths = bins[:, 1] - bins[:, 0]
+    usual = np.median(widths) if len(bins) else 0.0
+    even = bins[np.abs(widths - usual) < 1e-3 * usual]
+    # Equal errors about exact ages overlap, and are no grid.
+    is_grid = (
+        len(even) >= max(0.8 * len(bins), 4) and np.diff(np.sort(even[:, 0])).min() > 0.99 * usual
+    )
+    return even if is_grid else bins[:0]
+
+
+def _resolution(fossils: pd.DataFrame, span: Span) -> float:
+    """The usual width of a find's bounds, with each tenth of the time counting alike."""
+    if fossils.empty:
+        return 0.0
+    middles = (fossils["max_age"] + fossils["min_age"]) / 2
+    tenths = np.floor(10 * (middles - span.end) / (span.oldest - span.end) + 1e-6)
+    return float((fossils["max_age"] - fossils["min_age"]).groupby(tenths).median().median())

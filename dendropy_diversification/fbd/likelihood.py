@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 from dendropy_diversification.errors import InputError, check_number, name_some, suggests_keywords
 from dendropy_diversification.fbd._likelihood import Curves, Lineages, count_parents
 from dendropy_diversification.fbd.dated_trees import date_tree
+from dendropy_diversification.fbd.limits import Age
 from dendropy_diversification.fbd.model import is_conditioned, sampled_rows
 from dendropy_diversification.fbd.piecewise import given_rates
 from dendropy_diversification.fbd.sources import RecordSource, to_record
 from dendropy_diversification.fbd.terms import appearances, make_terms
-from dendropy_diversification.fbd.window import Age, choose_window, survival_factors, unknown_status
+from dendropy_diversification.fbd.window import choose_window, survival_factors, unknown_status
 from dendropy_diversification.trees.io.reading import TreeOrPath, as_flat
 
 
@@ -72,8 +73,8 @@ def fbd_range_log_likelihood(
     -10.39
     """
     record = to_record(record, sampling)
-    window, _ = choose_window(record, extant_sampling, start_age, end_age)
-    rows, scheme, _ = sampled_rows(record, sampling, window)
+    window, limits = choose_window(record, extant_sampling, start_age, end_age)
+    rows, scheme, _ = sampled_rows(record, limits.rows, sampling, window)
     taxa = appearances(rows)
     attachment = _by_taxon("attachment_age", attachment_age, taxa.index)
     death = _by_taxon("extinction_age", extinction_age, taxa.index)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dendropy_diversification.errors import InputError, check_choice, check_number
+from dendropy_diversification.errors import InputError, check_choice, check_number, name_some
 from dendropy_diversification.fbd import priors
 from dendropy_diversification.fbd.dated_trees import DatedTree, Events, date_tree
 from dendropy_diversification.fbd.hypotheses import Hypotheses
@@ -16,17 +16,19 @@ from dendropy_diversification.fbd.intervals import (
     IntervalSetting,
     Span,
     choose_intervals,
+    with_time_after,
 )
+from dendropy_diversification.fbd.limits import Age, is_auto
 from dendropy_diversification.fbd.parameters import PARAMETERS, RATE_NAMES, RATES
+from dendropy_diversification.fbd.predictors import Predictors
 from dendropy_diversification.fbd.terms import appearances
 from dendropy_diversification.fbd.window import (
-    Age,
     Window,
     choose_window,
     cut,
-    is_auto,
     survival_factors,
     unknown_status,
+    with_census,
 )
 from dendropy_diversification.fossils.record import SAMPLING_SCHEMES, FossilRecord
 from dendropy_diversification.io.curves import Curve
@@ -37,8 +39,15 @@ CONDITIONS = ("sampling", "none")
 MAX_TAXA = 200_000
 N_AGES = 101
 
+_DEPENDENCES = ("age_dependence", "diversity_dependence")
+_TIPS_PER_TAXON = 4  # for automatic intervals: a tree shows less of each life than a record does
 _AGE_OF_EARTH = 4600.0  # Ma
 _MOST_TAXA_IN_DOUBLE = 8000  # beyond it, ages are kept in single precision to halve the memory
+_PUBLISHED_ONLY = (
+    "method='augmentation' fits the published model, which does not allow for uneven effort, "
+    "patchy or stray finds, hat-shaped preservation or pulses of extinction. Real records have "
+    "these: leave method out for them."
+)
 
 
 @dataclass(frozen=True)
@@ -159,7 +168,7 @@ class RangeModel(Model):
         """What the likelihood is the probability of, whatever the order of the rows."""
         rows = self.rows[["taxon", "min_age", "max_age", "extant"]].astype({"taxon": str})
         window, unknown = self.window, sorted(map(str, self.taxa.index[self.unknown]))
-        searched = window.start, window.end, window.rho > 0, window.rho_fossil > 0
+        searched = window.start, window.end, window.rho > 0, window.rho_fossil > 0, self.n_unlisted
         return self.sampling, searched, sorted(rows.itertuples(index=False, name=None)), unknown
 
     @property
@@ -191,9 +200,9 @@ def is_conditioned(condition: str) -> bool:
 
 
 def sampled_rows(
-    record: FossilRecord, sampling: str, window: Window
+    record: FossilRecord, rows: pd.DataFrame, sampling: str, window: Window
 ) -> tuple[pd.DataFrame, str, list[str]]:
-    """The rows within the window, the scheme that `sampling` comes to, and notes."""
+    """Those of `rows` within the window, the scheme that `sampling` comes to, and notes."""
     check_choice("sampling", sampling, ("auto", *SAMPLING_SCHEMES))
     scheme = record.sampling if sampling == "auto" else sampling
     if record.sampling not in (scheme, "occurrences") and scheme != "ranges":
@@ -201,7 +210,7 @@ def sampled_rows(
             f"The record holds {record.sampling} data, which lack what sampling={scheme!r} needs. "
             "Use sampling='auto'."
         )
-    rows, notes = cut(record, window)
+    rows, notes = cut(rows, record.sampling, window)
     if scheme == "presence" != record.sampling:
         rows = rows.drop_duplicates(["taxon", "min_age", "max_age"])
         FossilRecord(rows, "presence")  # refuses bins that overlap or have no length
@@ -214,32 +223,51 @@ def range_model(
     extant_sampling: float | str = "auto",
     start_age: Age = "auto",
     end_age: Age = "auto",
+    n_living: int | None = None,
+    predictors: Predictors | None = None,
 ) -> RangeModel:
     """`settings` are the estimator's."""
-    window, window_notes = choose_window(record, extant_sampling, start_age, end_age)
-    rows, sampling, cut_notes = sampled_rows(record, settings["sampling"], window)
+    predictors, n_unlisted = predictors or Predictors(), 0
+    given = asked = priors.FBDPrior.of(settings["prior"])
+    beyond = _beyond_published(settings, predictors.given + ["n_living"] * (n_living is not None))
+    notes = list(record.notes)
+    if settings["method"] == "augmentation":
+        if beyond:
+            raise InputError(
+                "method='augmentation' fits only the published model, which has no "
+                f"{name_some(beyond)}. Leave method out."
+            )
+        given = priors.without_remedies(asked)
+        notes += [_PUBLISHED_ONLY] * (asked.fossil is None)
+    if n_living is not None:
+        record, n_unlisted = with_census(record, n_living, extant_sampling)
+        extant_sampling = 1.0
+        notes.append(f"Of the {n_living:,} living species, {n_unlisted:,} are not in the record.")
+    argument = "extant_sampling" if n_living is None else "n_living"
+    window, limits = choose_window(record, extant_sampling, start_age, end_age, argument)
+    rows, sampling, cut_notes = sampled_rows(record, limits.rows, settings["sampling"], window)
     taxa = appearances(rows)
     if len(taxa) > MAX_TAXA:
         raise InputError(f"The record has {len(taxa):,} taxa; the limit is {MAX_TAXA:,}.")
     unknown, status_notes = unknown_status(record, extant_sampling, window, taxa.index)
+    notes += limits.notes + status_notes + cut_notes
     unit = unit_if_known(record)
     oldest = float(rows["max_age"].max()) if window.start is None else window.start
     if oldest <= window.end:
         raise InputError(f"Every fossil is of age {oldest:g}. Set end_age to a younger age.")
-    rate, fossil_rate = _rough_rates(taxa, oldest - window.end)
-    given = priors.FBDPrior.of(settings["prior"])
-    if settings["method"] == "augmentation":
-        given = priors.without_remedies(given)
+    rate, fossil_rate = priors.rough_rates(taxa, oldest - window.end)
     prior = priors.complete(given, rate, fossil_rate, oldest, sampling)
     top = _top(window, prior)
     if window.start is None:
         _check_max_origin(top, float(rows["min_age"].max()))
         oldest = min(oldest, top)
         rows = rows.assign(max_age=rows["max_age"].clip(upper=top))
-    span = Span(oldest, window.end, window.start is None, unit)
-    intervals, notes = choose_intervals(
-        settings["intervals"], span, top, rows, sampling == "presence"
+    last_find = limits.last_find if limits.last_find < oldest else window.end
+    span = Span(oldest, window.end, window.start is None, unit, last_find)
+    intervals, interval_notes = choose_intervals(
+        settings["intervals"], span, top, rows, sampling == "presence", len(taxa)
     )
+    notes += interval_notes
     if unit is None:
         notes.append(
             f"In {record.unit} the record would be older than the Earth, so its unit of time "
@@ -250,6 +278,15 @@ def range_model(
             "The Holocene is too short for default speciation and extinction rates of its own, and "
             "shares those of the interval before it."
         )
+    pulse_ages = _pulse_ages(intervals.boundaries, span) if prior.pulse_chance else np.empty(0)
+    if asked.pulse_chance and not len(pulse_ages) and not priors.is_complete(asked):
+        raise InputError(
+            "The prior's pulse_chance would have no effect: a pulse needs a boundary between "
+            "intervals. Give intervals, or leave it out."
+        )
+    # The user chose no time after an extinct clade's last find, so no curve need cover it.
+    needed = oldest, last_find if limits.is_extinct else window.end
+    hypotheses, hypothesis_notes = predictors.hypotheses(settings, taxa.index, needed, window.end)
     return RangeModel(
         window,
         intervals,
@@ -260,13 +297,45 @@ def range_model(
         np.empty(0),
         priors.SMOOTHING,
         unit,
-        [*record.notes, *window_notes, *status_notes, *cut_notes, *notes],
+        notes + hypothesis_notes,
         sampling,
         rows,
         taxa,
         unknown,
-        intervals.boundaries if prior.pulse_chance else np.empty(0),
+        pulse_ages,
+        predictors.relative_effort(rows, needed),
+        n_unlisted,
+        hypotheses,
     )
+
+
+def _beyond_published(settings: dict[str, Any], arguments: list[str]) -> list[str]:
+    """What the user asks for that the chain cannot fit, with these `arguments` of ``fit``."""
+    for name in _DEPENDENCES:
+        if not isinstance(settings[name], bool | np.bool_):
+            raise InputError(f"{name}={settings[name]!r} must be True or False.")
+    remedies = priors.remedies_on(priors.FBDPrior.of(settings["prior"]))
+    return remedies + [name for name in _DEPENDENCES if settings[name]] + arguments
+
+
+def check_for_tree(settings: dict[str, Any], arguments: list[str]) -> None:
+    """Refuse the settings, and the `arguments` of ``fit``, that only a table can inform."""
+    if beyond := _beyond_published(settings, arguments):
+        raise InputError(
+            f"A tree is fitted by the published model, which has no {name_some(beyond)}. That "
+            "needs a table of fossils, which tells the species apart."
+        )
+
+
+def _pulse_ages(boundaries: np.ndarray, span: Span) -> np.ndarray:
+    """The boundaries. Where the finds stop takes the place of the next one."""
+    if span.last_find <= span.end:
+        return boundaries
+    older, younger = (
+        boundaries[boundaries > span.last_find],
+        boundaries[boundaries <= span.last_find],
+    )
+    return np.r_[older, span.last_find, younger[1:]]
 
 
 def unit_if_known(record: FossilRecord) -> str | None:
@@ -286,10 +355,7 @@ def tree_model(
     """`end_age` is the age of the youngest tip."""
     if start_age is not None and not is_auto(start_age):
         raise InputError("A tree is followed from its origin: leave start_age out.")
-    return dated_tree_model(date_tree(tree, extant_sampling, end_age), settings, time_unit)
-
-
-def dated_tree_model(dated: DatedTree, settings: dict[str, Any], unit: str | None) -> TreeModel:
+    dated = date_tree(tree, extant_sampling, end_age)
     if settings["sampling"] not in ("auto", "occurrences"):
         raise InputError("A tree's fossils count as occurrences: leave sampling out.")
     events, window, youngest = dated.events, dated.window, float(dated.ages.min())
@@ -304,7 +370,7 @@ def dated_tree_model(dated: DatedTree, settings: dict[str, Any], unit: str | Non
     prior = priors.complete(given, rate, fossil_rate, events.root)
     top = _top(window, prior)
     _check_max_origin(top, events.root)
-    intervals, notes = tree_intervals(settings["intervals"], dated, top, unit)
+    intervals, notes = tree_intervals(settings["intervals"], dated, top, time_unit)
     return TreeModel(
         window,
         intervals,
@@ -314,7 +380,7 @@ def dated_tree_model(dated: DatedTree, settings: dict[str, Any], unit: str | Non
         2 * rate + fossil_rate,
         np.empty(0),
         priors.SMOOTHING,
-        unit or ("Ma" if intervals.from_chart else None),
+        time_unit or ("Ma" if intervals.from_chart else None),
         dated.notes + notes,
         events,
         dated.ages,
@@ -326,26 +392,17 @@ def tree_intervals(
 ) -> tuple[Intervals, list[str]]:
     """The chart divides the time that the tree spans. All later time is one more interval."""
     ages = np.r_[dated.events.fossils, np.zeros(dated.events.n_living)]
-    rows = pd.DataFrame({"taxon": np.arange(len(ages)), "min_age": ages, "max_age": ages})
+    rows = pd.DataFrame({"min_age": ages, "max_age": ages})
     end = float(dated.ages.min()) if isinstance(setting, str) else dated.window.end
     span = Span(dated.events.root, end, True, unit)
-    intervals, notes = choose_intervals(setting, span, top, rows, False)
-    if intervals.from_chart and end > dated.window.end:
-        names, boundaries = [*intervals.names, f"after {end:g}"], np.r_[intervals.boundaries, end]
-        intervals = intervals._replace(names=names, boundaries=boundaries)
+    intervals, notes = choose_intervals(
+        setting, span, top, rows, False, len(ages) // _TIPS_PER_TAXON
+    )
+    if (intervals.from_chart or len(intervals.boundaries)) and end > dated.window.end:
+        intervals = with_time_after(intervals, end)
     return intervals, notes
 
 
 def _check_max_origin(top: float, least: float) -> None:
     if top <= least:
         raise InputError(f"max_origin={top:g} must be older than the data, which reach {least:g}.")
-
-
-def _rough_rates(taxa: pd.DataFrame, duration: float) -> tuple[float, float]:
-    """A rate of turnover and one of fossilisation, good to an order of magnitude."""
-    found = taxa[taxa["n_finds"] > 0]
-    last = np.where(found["extant"], 0, found["last_max_age"] + found["last_min_age"])
-    ranges = ((found["first_max_age"] + found["first_min_age"] - last) / 2).to_numpy()
-    # One made-up range keeps a record of single finds from having no scale.
-    lifetime = np.mean([*ranges[ranges > 0], duration / (2 + np.log2(len(taxa)))])
-    return float(1 / lifetime), float(max(found["n_finds"].mean() - 1, 0.25) / lifetime)

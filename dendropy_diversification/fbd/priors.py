@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dendropy_diversification.errors import InputError, check_number
 from dendropy_diversification.fbd.parameters import LARGEST_VARIATION, PRIOR_SETTINGS, RATES
@@ -142,6 +143,16 @@ def without_remedies(prior: FBDPrior) -> FBDPrior:
     )
 
 
+def rough_rates(taxa: pd.DataFrame, duration: float) -> tuple[float, float]:
+    """A rate of turnover and one of fossilisation, good to an order of magnitude."""
+    found = taxa[taxa["n_finds"] > 0]
+    last = np.where(found["extant"], 0, found["last_max_age"] + found["last_min_age"])
+    ranges = ((found["first_max_age"] + found["first_min_age"] - last) / 2).to_numpy()
+    # One made-up range keeps a record of single finds from having no scale.
+    lifetime = np.mean([*ranges[ranges > 0], duration / (2 + np.log2(len(taxa)))])
+    return float(1 / lifetime), float(max(found["n_finds"].mean() - 1, 0.25) / lifetime)
+
+
 def complete(
     prior: FBDPrior, rate: float, fossil_rate: float, oldest: float, sampling: str = "occurrences"
 ) -> FBDPrior:
@@ -168,12 +179,19 @@ def complete(
     return replace(prior, **missing)
 
 
+def is_complete(prior: FBDPrior) -> bool:
+    """Whether it is filled in, as a fit's ``prior_`` is."""
+    return all(
+        getattr(prior, name) is not None for name in (*_NUMBERS, "kappa", "fossil_variation")
+    )
+
+
 def check_all_used(prior: FBDPrior, start_age: float | None) -> list[str]:
     """Refuse the parts of a user's prior that a model starting at `start_age` has no use for.
 
     Returns notes. A fit's ``prior_`` has every part filled in, and may be given to any other fit.
     """
-    if all(getattr(prior, name) is not None for name in (*_NUMBERS, "kappa", "fossil_variation")):
+    if is_complete(prior):
         return []
     speciation, extinction, fossil = (getattr(prior, name) is not None for name in RATES)
     reasons = {

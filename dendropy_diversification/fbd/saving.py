@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dendropy_diversification.fbd import rivals
 from dendropy_diversification.fbd.dated_trees import Events
+from dendropy_diversification.fbd.hypotheses import Hypotheses
 from dendropy_diversification.fbd.intervals import Intervals
 from dendropy_diversification.fbd.model import RangeModel, TreeModel
 from dendropy_diversification.fbd.priors import FBDPrior, Smoothing
@@ -25,11 +27,13 @@ from dendropy_diversification.inference.runtime.checkpoints import (
     unnest,
 )
 from dendropy_diversification.inference.runtime.settings import decode, encode
+from dendropy_diversification.io.curves import curves_from_arrays, curves_to_arrays
 
 _PREFIX = f"{KEPT}.model"
 _PLAIN = ("conditioned", "oldest", "pace", "unit", "notes")
 _ROW_COLUMNS = ("min_age", "max_age", "extant")  # those that the window changes
 _EVENT_AGES = ("splits", "fossils", "last_finds")
+_HYPOTHESES = ("diversity_dependence", "trait_names", "age_dependence")
 
 
 def pack_model(model: RangeModel | TreeModel) -> State:
@@ -39,7 +43,12 @@ def pack_model(model: RangeModel | TreeModel) -> State:
     if isinstance(model, RangeModel):
         text |= {"sampling": model.sampling, "taxon_columns": list(model.taxa)}
         arrays = {"row": model.rows.index.to_numpy(np.int32), "unknown": model.unknown}
-        arrays["pulse_ages"] = model.pulse_ages
+        hypotheses = model.hypotheses
+        text["hypotheses"] = {name: getattr(hypotheses, name) for name in _HYPOTHESES}
+        text["n_unlisted"] = model.n_unlisted
+        arrays |= {"pulse_ages": model.pulse_ages, "traits": hypotheses.traits.ravel()}
+        arrays |= curves_to_arrays(hypotheses.curves) | rivals.to_arrays(hypotheses.rivals)
+        arrays |= curves_to_arrays({"effort": model.effort} if model.effort else {}, "effort")
         arrays |= nest("rows", {name: model.rows[name].to_numpy() for name in _ROW_COLUMNS})
         arrays |= nest("taxa", {name: model.taxa[name].to_numpy() for name in model.taxa})
     else:
@@ -76,4 +85,12 @@ def unpack_model(
         taxa=taxa,
         unknown=arrays["unknown"],
         pulse_ages=arrays["pulse_ages"],
+        effort=curves_from_arrays(arrays, "effort").get("effort"),
+        n_unlisted=text["n_unlisted"],
+        hypotheses=Hypotheses(
+            curves_from_arrays(arrays),
+            rivals.from_arrays(arrays),
+            traits=arrays["traits"].reshape(len(taxa), len(text["hypotheses"]["trait_names"])),
+            **text["hypotheses"],
+        ),
     )

@@ -1,32 +1,29 @@
 """The stretch of time that a record covers, and what is known at its young end."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dendropy_diversification.errors import InputError, check_number, name_some
-from dendropy_diversification.fossils.record import COLUMNS, FossilRecord
-
-Age = float | str | None
+from dendropy_diversification.errors import InputError, check_count, name_some
+from dendropy_diversification.fbd.limits import Age, Limits, find_limits, is_auto, is_inside
+from dendropy_diversification.fossils.record import FossilRecord
 
 
 class Window(NamedTuple):
     """`start` is None for a clade followed from its origin.
 
     `rho` is the chance that a living species without fossils is listed, and `rho_fossil` that a
-    living species with fossils is known to be alive.
+    living species with fossils is known to be alive. Before the present they are above 0 only for a
+    clade that is known to have died out by `end`.
     """
 
     start: float | None
     end: float
     rho: float
     rho_fossil: float
-
-
-def is_auto(value: object) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 def sampling_chances(extant_sampling: float | str) -> tuple[float, float]:
@@ -41,29 +38,20 @@ def sampling_chances(extant_sampling: float | str) -> tuple[float, float]:
 
 
 def choose_window(
-    record: FossilRecord, extant_sampling: float | str, start_age: Age, end_age: Age
-) -> tuple[Window, list[str]]:
-    """Resolve the arguments of ``fit``, and say what was assumed."""
-    rows = record.occurrences
-    fossils = rows[rows["max_age"] > 0]
-    has_status = "extant" in rows
-    notes = []
+    record: FossilRecord,
+    extant_sampling: float | str,
+    start_age: Age,
+    end_age: Age,
+    argument: str = "extant_sampling",
+) -> tuple[Window, Limits]:
+    """Resolve the arguments of ``fit``. The limits' notes say what was assumed.
 
-    if not is_auto(end_age):
-        end = check_number("end_age", end_age)
-    elif has_status and rows["extant"].any():
-        end = 0.0
-    elif record.end_age is not None:
-        end = record.end_age
-    else:
-        end = float(fossils["min_age"][fossils["max_age"] == fossils["max_age"].min()].min())
-
-    if not is_auto(start_age):
-        start = None if start_age is None else check_number("start_age", start_age)
-    elif record.start_age is not None:
-        start = record.start_age
-    else:
-        start = float(fossils["max_age"][fossils["min_age"] == fossils["min_age"].max()].max())
+    `argument` is the one from which `extant_sampling` comes.
+    """
+    has_status = "extant" in record.occurrences
+    chances = None if is_auto(extant_sampling) else sampling_chances(extant_sampling)
+    limits = find_limits(record, start_age, end_age)
+    start, end, notes = limits.start, limits.end, limits.notes
     if start is not None and start <= end:
         raise InputError(
             f"The window from {start:g} to {end:g} has no length. Give the ages between which "
@@ -76,27 +64,55 @@ def choose_window(
             "Set start_age and end_age if the search had other limits."
         )
 
-    if is_auto(extant_sampling):
+    if chances is None:
         rho, rho_fossil = 0.0, float(has_status)
         if end == 0 and not has_status:
             notes.append("The record does not say which taxa are alive, so any of them may be.")
     else:
-        rho, rho_fossil = sampling_chances(extant_sampling)
-        if end > 0 and rho_fossil > 0:
+        rho, rho_fossil = chances
+        if end > 0 and rho_fossil > 0 and not limits.is_extinct:
             raise InputError(
-                f"extant_sampling={extant_sampling!r} speaks of the present, but the window ends "
-                f"at {end:g}. Give end_age=0 if all later time was searched for fossils too. "
-                "Otherwise leave extant_sampling out: any taxon may then outlive the window."
+                f"{argument} speaks of the present, but the window ends at {end:g}. Give "
+                "end_age=0 if all later time was searched for fossils too. Otherwise leave "
+                f"{argument} out: any taxon may then outlive the window."
             )
         if rho_fossil > 0 and not has_status:
             notes.append("The record gives no status, so no taxon counts as seen alive.")
-    if end > 0 and rho_fossil > 0:
+    if end > 0 and rho_fossil > 0 and not limits.is_extinct:
         rho_fossil = 0.0
         notes.append(
             f"The window ends at {end:g}, so the taxa's status was not used: any taxon may "
             "outlive it. Set end_age=0 if all later time was searched too."
         )
-    return Window(start, end, rho, rho_fossil), notes
+    return Window(start, end, rho, rho_fossil), limits
+
+
+def with_census(
+    record: FossilRecord, n_living: int, extant_sampling: float | str
+) -> tuple[FossilRecord, int]:
+    """The record with every status settled, and how many of the `n_living` it does not list."""
+    n_living = check_count("n_living", n_living, minimum=0)
+    if not is_auto(extant_sampling):
+        raise InputError("n_living already says how many species live: leave extant_sampling out.")
+    status = taxon_status(record)
+    n_listed = int(status.sum())
+    if n_living < n_listed:
+        raise InputError(
+            f"n_living={n_living:,}, but the record marks {n_listed:,} taxa as living."
+        )
+    is_list = n_listed > 0 and is_list_of_living(record, 1.0)
+    if status.hasnans and n_living > n_listed and not is_list:
+        unknown = status.index[status.isna()]
+        raise InputError(
+            "n_living needs to know which of the record's taxa are among the living, but the "
+            f"status of {len(unknown):,} is unknown: {name_some(unknown)}. "
+            "Read the table with extant=, the list of the living, or with unmarked='extinct'."
+        )
+    rows = record.occurrences
+    settled = replace(
+        record, occurrences=rows.assign(extant=rows["taxon"].map(status.fillna(False)))
+    )
+    return settled, n_living - n_listed
 
 
 def taxon_status(record: FossilRecord) -> pd.Series:
@@ -143,18 +159,17 @@ def survival_factors(window: Window, taxa: pd.DataFrame, unknown: np.ndarray) ->
     return np.where(taxa["extant"], seen, np.where(unknown, 1.0, 1 - window.rho_fossil))
 
 
-def cut(record: FossilRecord, window: Window) -> tuple[pd.DataFrame, list[str]]:
+def cut(rows: pd.DataFrame, sampling: str, window: Window) -> tuple[pd.DataFrame, list[str]]:
     """The rows that the model sees, clipped to the window, under their numbers in the record.
 
     Here ``extant`` is always a column, and is True only for a taxon that counts as seen alive.
     """
-    rows = record.occurrences.filter(COLUMNS).copy()
+    rows = rows.copy()
     rows["extant"] = rows["extant"].fillna(False).astype(bool) if "extant" in rows else False
     top = float("inf") if window.start is None else window.start
     young, old = rows["min_age"], rows["max_age"]
-    exact_inside = (young == old) & young.between(window.end, top)
-    inside = (old > 0) & (exact_inside | ((old > window.end) & (young < top)))
-    if record.sampling == "ranges":
+    inside = is_inside(rows, top, window.end)
+    if sampling == "ranges":
         _refuse_cut_ranges(rows, inside, window)
 
     notes = []

@@ -26,7 +26,7 @@ from dendropy_diversification.io.units import SPELLINGS, YEARS, convert_ages, na
 Floats = NDArray[np.float64]
 
 # A curve may stop short of either end of a window by this share of it, and is level from there.
-_SHORTFALL = 0.01
+SHORTFALL = 0.01
 _BRACKETS = re.compile(r"[(\[].*")
 # What a spreadsheet's last row is called, when it is no value of the curve.
 _SUMMARIES = [
@@ -107,7 +107,7 @@ class Curve:
 
     def check_covers(self, old: float, young: float) -> None:
         """Refuse a curve that misses more than a hundredth of a window at either end."""
-        slack = _SHORTFALL * (old - young)
+        slack = SHORTFALL * (old - young)
         if self.ages[-1] < old - slack or self.ages[0] > young + slack:
             raise InputError(
                 f"The covariate {self.name!r} runs from age {self.ages[-1]:g} to "

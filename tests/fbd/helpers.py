@@ -7,6 +7,8 @@ import pandas as pd
 from scipy.stats import qmc
 
 import dendropy_diversification as dd
+from dendropy_diversification.fbd.model import range_model
+from dendropy_diversification.fbd.predictors import Predictors
 
 DATA = Path(__file__).parent / "data"
 
@@ -23,6 +25,20 @@ def record(living=None, sampling="occurrences", unknown=(), **taxa):
 
 def estimator(**settings):
     return dd.FBDRangeEstimator(**{"random_state": 1, "n_jobs": 1, "progress": False} | settings)
+
+
+def by_chain(**settings):
+    """The published model, which is quick on small records."""
+    return estimator(**{"method": "augmentation"} | settings)
+
+
+def resolve(fossils, facts=None, **settings):
+    """The model that `fit` would sample, given these `facts`."""
+    facts = dict(facts or {})
+    given = {name: facts.pop(name, None) for name in ("covariates", "traits", "effort")}
+    arrays = Predictors.read(fossils, **given).to_arrays()
+    predictors = Predictors.from_arrays(arrays, fossils)
+    return range_model(fossils, estimator(**settings).get_params(), **facts, predictors=predictors)
 
 
 def weighted_histories(fossils, top, window, log2_points, **model):

@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 
 import dendropy_diversification as dd
 from dendropy_diversification.fbd.sources import is_tree
-from tests.fbd.helpers import DATA, estimator, record
+from tests.fbd.helpers import DATA, by_chain, record
 
 QUICK = {"min_ess": 20, "max_rhat": 1.3, "n_chains": 2}
 FOSSILS, TREE = record(["a"], a=[5, 3], b=[4, 2], c=[1]), DATA / "fossil_tips.tre"
@@ -30,13 +30,15 @@ NEWICK = TREE.read_text().strip()
         (TREE, {}, {"start_age": 20}, "leave start_age out"),
         (TREE, {}, {"extant_sampling": "with_fossils"}, "share of living species"),
         (TREE, {"fossil_variation": 1}, {}, "leave fossil_variation out"),
+        (TREE, {"hat": 1}, {}, "has no hat"),
+        (TREE, {}, {"traits": {"a": 1}, "n_living": 9}, "has no traits, n_living"),
         ([dd.read_tree(TREE)] * 2, {}, {}, "Expected one tree"),
         (NEWICK, {}, {}, "not Newick text"),
     ],
 )
 def test_what_cannot_be_used_is_refused(data, prior, facts, message):
     with pytest.raises(dd.InputError, match=message):
-        estimator(prior=dd.FBDPrior(**prior)).fit(data, **facts)
+        by_chain(prior=dd.FBDPrior(**prior)).fit(data, **facts)
 
 
 def test_the_likelihood_and_the_simulator_refuse_a_present_that_they_do_not_reach():
@@ -48,13 +50,13 @@ def test_the_likelihood_and_the_simulator_refuse_a_present_that_they_do_not_reac
 
 
 def test_a_fitted_prior_can_be_given_again_and_an_idle_max_origin_is_named():
-    fit = estimator(prior=dd.FBDPrior(fossil=1, max_origin=50), **QUICK).fit(FOSSILS)
+    fit = by_chain(prior=dd.FBDPrior(fossil=1, max_origin=50), **QUICK).fit(FOSSILS)
     assert "max_origin has no effect" in fit.notes_[-1]
-    assert estimator(prior=fit.prior_, **QUICK).fit(FOSSILS).posterior_.identical(fit.posterior_)
+    assert by_chain(prior=fit.prior_, **QUICK).fit(FOSSILS).posterior_.identical(fit.posterior_)
 
 
 def test_predict_refuses_what_it_cannot_use():
-    fit = estimator(**QUICK).fit(FOSSILS)
+    fit = by_chain(**QUICK).fit(FOSSILS)
     with pytest.raises(dd.InputError, match="end_age"):
         fit.predict(end_age=3)
     with pytest.raises(dd.InputError, match="random_state"):
@@ -62,13 +64,13 @@ def test_predict_refuses_what_it_cannot_use():
 
 
 def test_scikit_learn_may_pass_no_target():
-    expected = estimator(**QUICK).fit(FOSSILS).posterior_
-    assert estimator(**QUICK).fit(FOSSILS, None).posterior_.identical(expected)
-    assert make_pipeline(estimator(**QUICK)).fit(FOSSILS)[0].posterior_.identical(expected)
+    expected = by_chain(**QUICK).fit(FOSSILS).posterior_
+    assert by_chain(**QUICK).fit(FOSSILS, None).posterior_.identical(expected)
+    assert make_pipeline(by_chain(**QUICK)).fit(FOSSILS)[0].posterior_.identical(expected)
 
 
 def test_a_path_to_a_tree_is_that_tree():
-    by_path, by_tree = (estimator(**QUICK).fit(one) for one in (str(TREE), dd.read_tree(TREE)))
+    by_path, by_tree = (by_chain(**QUICK).fit(one) for one in (str(TREE), dd.read_tree(TREE)))
     assert by_path.posterior_.identical(by_tree.posterior_)
     assert "4 living tips, 2 fossil tips" in by_path.notes_[0]
 

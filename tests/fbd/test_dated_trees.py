@@ -7,7 +7,7 @@ from scipy.integrate import solve_ivp
 import dendropy_diversification as dd
 from dendropy_diversification.fbd.likelihood import tree_log_likelihood
 from dendropy_diversification.trees.flat import flatten
-from tests.fbd.helpers import DATA, estimator
+from tests.fbd.helpers import DATA, by_chain
 
 # Splits at 4 and 1.5, a sampled ancestor at 3, a fossil tip at 2.5 and two living tips.
 NEWICK = "(((a:1.5,b:1.5):1.5,s:0):1,f:1.5)"
@@ -87,7 +87,7 @@ def test_an_extinct_clade_has_the_posterior_of_the_closed_form():
     rate, rng = scipy.stats.lognorm(1, scale=0.2), np.random.default_rng(1)
     points = np.vstack([rate.rvs((3, 200_000), random_state=rng), rng.uniform(77, 100, 200_000)])
     weights = np.exp(extinct_clade(*points))
-    fit = estimator(prior=dd.FBDPrior(rate, rate, rate, 100), min_ess=1500).fit(EXTINCT, end_age=66)
+    fit = by_chain(prior=dd.FBDPrior(rate, rate, rate, 100), min_ess=1500).fit(EXTINCT, end_age=66)
     names = (*(f"{name}_rate" for name in RATES), "origin")
     draws = np.dstack([fit.posterior_[name] for name in names])
     error = draws.std(axis=(0, 1)) * np.sqrt(1 / 1500 + np.sum(weights**2) / weights.sum() ** 2)
@@ -96,21 +96,21 @@ def test_an_extinct_clade_has_the_posterior_of_the_closed_form():
 
 
 def test_an_extinct_clade_does_not_grow():
-    fit = estimator(min_ess=200).fit(EXTINCT, end_age=66, extant_sampling=1)
+    fit = by_chain(min_ess=200).fit(EXTINCT, end_age=66, extant_sampling=1)
     assert abs(fit.rates()["net_diversification"].item()) < 0.06
     assert fit.posterior_["n_lineages"].sel(age=0).max() == 0
     assert min(node.annotations.get_value("age") for node in fit.predict()) == 66
-    by_stage = estimator(intervals="stages", min_ess=20, max_rhat=1.3).fit(EXTINCT, end_age=66)
+    by_stage = by_chain(intervals="stages", min_ess=20, max_rhat=1.3).fit(EXTINCT, end_age=66)
     assert by_stage.intervals_.names == ["Campanian", "Maastrichtian", "after 66"]
 
 
 def test_living_tips_that_end_a_little_short_are_not_taken_for_fossils():
     short = dd.read_tree(DATA / "living_tips_short.tre")
     with pytest.raises(dd.InputError, match="extend_tips"):
-        estimator().fit(short)
+        by_chain().fit(short)
     with pytest.raises(dd.InputError, match="extend_tips"):
         short.diversification.fbd_log_likelihood(speciation=1, extinction=1, fossil=1)
-    fit = estimator(min_ess=200).fit(dd.extend_tips(short))
+    fit = by_chain(min_ess=200).fit(dd.extend_tips(short))
     assert "15 living tips, 0 fossil tips" in fit.notes_[0]
     assert fit.rates()["extinction_rate"].item() < 0.15
 
@@ -134,7 +134,7 @@ def test_posterior_matches_importance_sampling_of_the_likelihood():
             for point in points
         ]
     )
-    fit = estimator(intervals=[2], prior=dd.FBDPrior(rate, rate, rate, 6), min_ess=2000)
+    fit = by_chain(intervals=[2], prior=dd.FBDPrior(rate, rate, rate, 6), min_ess=2000)
     posterior = fit.fit(tree(NEWICK), extant_sampling=0.6).posterior_
     draws = np.dstack([posterior[name] for name in (*(f"{n}_rate" for n in RATES), "origin")])
     error = draws.std(axis=(0, 1)) * np.sqrt(1 / 2000 + np.sum(weights**2) / weights.sum() ** 2)
@@ -153,7 +153,7 @@ def test_posterior_matches_importance_sampling_of_the_likelihood():
 )
 def test_published_trees_with_fossils_are_fitted_and_painted(shared, name, counts):
     dated = dd.read_tree(shared / "data/trees/formats" / name)
-    fit = estimator(intervals=None, min_ess=100, max_rhat=1.05).fit(dated)
+    fit = by_chain(intervals=None, min_ess=100, max_rhat=1.05).fit(dated)
     assert fit.converged_
     assert counts in fit.notes_[0]
     assert 0.02 < fit.summary().loc["speciation_rate[all]", "median"] < 0.6

@@ -17,7 +17,7 @@ from dendropy_diversification.fbd.outputs.cautions import cautions
 from dendropy_diversification.fbd.outputs.classical import classical_rates
 from dendropy_diversification.trees.dating import node_ages
 from dendropy_diversification.trees.flat import flatten
-from tests.fbd.helpers import estimator, record
+from tests.fbd.helpers import by_chain, record
 
 QUICK = {"min_ess": 60, "max_rhat": 1.1, "n_chains": 2}
 
@@ -29,7 +29,7 @@ def example():
 
 @pytest.fixture(scope="module")
 def fit(example):
-    return estimator(intervals="stages", **QUICK).fit(example.record)
+    return by_chain(intervals="stages", **QUICK).fit(example.record)
 
 
 def test_default_priors_recover_a_one_stage_mass_extinction(fit):
@@ -74,7 +74,7 @@ def test_variation_that_presses_on_its_limit_is_noted(fit):
 def test_an_interval_before_the_clade_repeats_an_independent_prior():
     rate = scipy.stats.expon()
     fossils, _ = dd.simulate_fossils(1, 0.3, 2, start_age=4, min_taxa=30, random_state=1)
-    fit = estimator(intervals=[15], prior=dd.FBDPrior(rate, rate, rate, 20), **QUICK)
+    fit = by_chain(intervals=[15], prior=dd.FBDPrior(rate, rate, rate, 20), **QUICK)
     flagged = fit.fit(fossils, start_age=None).rates()["repeats_prior"]
     assert flagged.to_dict() == {
         "before 15": "speciation_rate, extinction_rate, fossil_rate",
@@ -89,11 +89,11 @@ def test_variation_among_species_is_estimated_and_ignoring_it_is_exposed():
     fossils, _ = dd.simulate_fossils(
         0.3, 0.3, 1, start_age=15, kappa=60, fossil_variation=1.2, random_state=1
     )
-    default = estimator(intervals=None, **QUICK).fit(fossils).summary()
+    default = by_chain(intervals=None, **QUICK).fit(fossils).summary()
     assert default.loc["fossil_variation", "hpd_low"] < 1.2
     assert default.loc["fossil_variation", "hpd_high"] > 1.2
     assert "misfit" not in set(default["note"])
-    plain = estimator(intervals=None, prior=dd.FBDPrior(fossil_variation=0), **QUICK).fit(fossils)
+    plain = by_chain(intervals=None, prior=dd.FBDPrior(fossil_variation=0), **QUICK).fit(fossils)
     assert plain.summary().loc["check: sd of log finds per taxon", "note"] == "misfit"
 
 
@@ -109,7 +109,7 @@ def test_checks_of_other_schemes_pass_on_their_own_model(sampling):
         sampling=sampling,
         random_state=2,
     )
-    fit = estimator(intervals=None, prior=dd.FBDPrior(fossil_variation=0), **QUICK).fit(fossils)
+    fit = by_chain(intervals=None, prior=dd.FBDPrior(fossil_variation=0), **QUICK).fit(fossils)
     checks = fit.predictive_checks().values()
     assert len(checks) == 2
     assert all(0.01 < check.p_value < 0.99 for check in checks)
@@ -157,10 +157,10 @@ def test_a_saved_or_pickled_fit_is_the_same_fit(fit, tmp_path):
 
 def test_results_depend_on_neither_threads_nor_the_unit_of_time():
     rows = dd.simulate_fossils(1, 0.5, 1, start_age=4, kappa=8, random_state=1)[0].occurrences
-    one, two = (estimator(intervals=None, n_jobs=n, **QUICK).fit(rows) for n in (1, 2))
+    one, two = (by_chain(intervals=None, n_jobs=n, **QUICK).fit(rows) for n in (1, 2))
     xr.testing.assert_identical(one.posterior_, two.posterior_)
     scaled = rows.assign(min_age=1000 * rows["min_age"], max_age=1000 * rows["max_age"])
-    other = estimator(intervals=None, **QUICK).fit(scaled)
+    other = by_chain(intervals=None, **QUICK).fit(scaled)
     assert other.prior_.typical_rate == pytest.approx(one.prior_.typical_rate / 1000)
     rates = [fit.posterior_["speciation_rate"] for fit in (one, other)]
     assert abs(rates[0].mean() - 1000 * rates[1].mean()) < 0.6 * rates[0].std()
@@ -181,7 +181,7 @@ def test_any_record_gets_a_valid_start_and_stays_valid(taxa, sampling, variation
     try:
         fossils = record(**{f"t{i}": ages for i, ages in enumerate(taxa)})
         prior = dd.FBDPrior(fossil_variation=variation)
-        settings = estimator(intervals=[1, 2], sampling=sampling, prior=prior).get_params()
+        settings = by_chain(intervals=[1, 2], sampling=sampling, prior=prior).get_params()
         model = range_model(fossils, settings, **facts)
     except dd.InputError:
         return

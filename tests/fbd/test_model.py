@@ -1,18 +1,16 @@
 """What the settings and a record resolve to, and what is refused."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.stats
 
 import dendropy_diversification as dd
-from dendropy_diversification.fbd.model import range_model
-from tests.fbd.helpers import estimator, record
+from dendropy_diversification.fbd.priors import remedies_on
+from tests.fbd.helpers import estimator, record, resolve
 
 STAGED = record(a=[(90, 100), (80, 90)], b=[(70, 80), (20, 130)], c=[(66, 72)])
-
-
-def resolve(fossils, facts=None, **settings):
-    return range_model(fossils, estimator(**settings).get_params(), **facts or {})
 
 
 def test_loosely_dated_fossils_do_not_stretch_the_window():
@@ -60,15 +58,60 @@ def test_intervals_are_clipped_to_the_record_and_named():
     assert resolve(STAGED, intervals=None).intervals.names == ["all"]
 
 
-def test_auto_takes_finer_intervals_as_the_record_grows():
-    chosen = []
-    for kappa in (3, 50, 150):
-        fossils, _ = dd.simulate_fossils(
-            0.1, 0.1, 0.5, start_age=56, kappa=kappa, bins="stages", random_state=3
-        )
-        chosen += [note for note in resolve(fossils).notes if "intervals='auto'" in note]
-    for note, word in zip(chosen, ("constant", "epochs", "stages"), strict=True):
-        assert word in note
+def simulated(kappa, bins, start_age=56):
+    return dd.simulate_fossils(
+        0.1, 0.1, 0.5, start_age=start_age, kappa=kappa, bins=bins, random_state=3
+    )[0]
+
+
+def with_taxa(fossils, n_taxa):
+    rows = fossils.occurrences
+    names = rows["taxon"].drop_duplicates().sample(n_taxa, random_state=1)
+    return replace(fossils, occurrences=rows[rows["taxon"].isin(names)])
+
+
+@pytest.mark.parametrize(
+    ("bins", "n_taxa", "choice"),
+    [
+        ("stages", 8, "constant"),
+        ("stages", 30, "6 epochs"),
+        ("stages", 100, "19 stages"),
+        ("epochs", 100, "6 epochs"),
+        (None, 8, "constant"),
+        (None, 30, "6 intervals of width 10"),
+        (None, 200, "22 intervals of width 2.5"),
+        (range(57), 200, "own bins, 2 at a time"),
+    ],
+)
+def test_auto_is_as_fine_as_the_dating_and_the_taxa_support(bins, n_taxa, choice):
+    notes = resolve(with_taxa(simulated(150, bins), n_taxa)).notes
+    assert [note for note in notes if "intervals='auto'" in note and choice in note]
+
+
+def test_a_number_is_a_width_counted_from_the_present():
+    assert resolve(STAGED, intervals=10).intervals.names == ["100-90", "90-80", "80-70", "70-66"]
+    fine = resolve(record(a=[0.05, 0.401]), intervals=np.float64(0.1))
+    assert fine.intervals.boundaries.tolist() == [0.3, 0.2, 0.1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "on"),
+    [
+        ({}, "patchiness hat stray_share pulse_chance bin_effort"),
+        ({"sampling": "ranges"}, "hat pulse_chance bin_effort"),
+        ({"sampling": "presence"}, "hat stray_share pulse_chance bin_effort"),
+        ({"prior": dd.FBDPrior(extinction=0.1)}, "patchiness hat stray_share bin_effort"),
+        ({"prior": dd.FBDPrior(fossil=1)}, ""),
+        ({"prior": dd.FBDPrior(fossil=1, hat=0.5, pulse_chance=0.1)}, "hat pulse_chance"),
+        ({"method": "augmentation"}, ""),
+    ],
+)
+def test_remedies_are_on_as_far_as_the_data_and_the_prior_allow(settings, on):
+    model = resolve(record(a=[(4, 6), (2, 4)], b=[(0, 2)]), intervals=[2, 4], **settings)
+    assert remedies_on(model.prior) == on.split()
+    assert model.is_published == (not on)
+    assert model.pulse_ages.tolist() == [4, 2] * ("pulse" in on)
+    assert ("hat" in model.parameters) == ("hat" in on)
 
 
 def test_auto_follows_the_bins_of_presence_data():
@@ -94,7 +137,16 @@ RANGES = record(["b"], "ranges", a=[9, 3], b=[4])
     [
         (STAGED, {"intervals": "stage"}, {}, "not one of"),
         (STAGED, {"intervals": [70, -1]}, {}, "boundary"),
-        (STAGED, {"intervals": 70}, {}, "list of boundary ages"),
+        (STAGED, {"intervals": True}, {}, "list of boundary ages"),
+        (STAGED, {"intervals": 200}, {}, "is a width"),
+        (STAGED, {"intervals": 1e-9}, {}, "more than 1,000 intervals"),
+        (STAGED, {"intervals": 0}, {}, "above 0"),
+        (STAGED, {"age_dependence": "no"}, {}, "True or False"),
+        (STAGED, {"prior": dd.FBDPrior(pulse_chance=0.1)}, {}, "needs a boundary"),
+        (STAGED, {"prior": dd.FBDPrior(hat=1), "method": "augmentation"}, {}, "has no hat"),
+        (STAGED, {"age_dependence": True, "method": "augmentation"}, {}, "no age_dependence"),
+        (RANGES, {"method": "augmentation"}, {"n_living": 4}, "has no n_living"),
+        (RANGES, {"prior": dd.FBDPrior(stray_share=0.1)}, {}, "cannot tell a stray"),
         (STAGED, {"sampling": "range"}, {}, "not one of"),
         (STAGED, {"condition": "survival"}, {}, "not one of"),
         (STAGED, {"prior": "flat"}, {}, "not one of"),
@@ -123,6 +175,12 @@ def test_refusals_name_their_cause(fossils, settings, facts, message):
         {"fossil": scipy.stats.norm()},
         {"extinction": "flat"},
         {"fossil_variation": 4},
+        {"hat": 1.5},
+        {"stray_share": 0.6},
+        {"patchiness": -1},
+        {"pulse_chance": 1},
+        {"pulse_chance": scipy.stats.beta(1, 9)},
+        {"bin_effort": "no"},
     ],
 )
 def test_unusable_priors_are_refused(prior):

@@ -10,11 +10,11 @@ from dendropy_diversification.fbd.augmentation.chains import RangeChain
 from dendropy_diversification.fbd.augmentation.layout import lay_out
 from dendropy_diversification.fbd.model import range_model
 from dendropy_diversification.inference.diagnostics import bulk_ess
-from tests.fbd.helpers import DATA, estimator, record, weighted_histories
+from tests.fbd.helpers import DATA, by_chain, record, weighted_histories
 
 
 def run(fossils, prior, n_draws=4000, intervals=None, condition="none", **facts):
-    settings = estimator(intervals=intervals, prior=prior, condition=condition).get_params()
+    settings = by_chain(intervals=intervals, prior=prior, condition=condition).get_params()
     chain = RangeChain(range_model(fossils, settings, **{"end_age": 0} | facts), 1, 0)
     chain.sweep(200)
     draws = []
@@ -43,7 +43,7 @@ def test_posterior_matches_the_reference(case, method):
     table = pd.read_csv(DATA / "fbd_posterior.tsv", sep="\t", keep_default_na=False)
     (sampling, extant, boundary), rows = list(table.groupby(list(table.columns[:3])))[case]
     rate = scipy.stats.expon()
-    fit = estimator(
+    fit = by_chain(
         intervals=[float(boundary)] if boundary else None,
         sampling=sampling,
         prior=dd.FBDPrior(rate, rate, rate, max_origin=12),
@@ -66,7 +66,7 @@ def test_a_thin_record_matches_the_reference(shared):
         scipy.stats.lognorm(sd, scale=median) for median, sd in ((0.3, 1), (0.3, 1.5), (1, 0.4))
     )
     prior = dd.FBDPrior(rate, rate, fossil, fossil_variation=variation)
-    fit = estimator(intervals=None, condition="none", prior=prior, min_ess=100, max_rhat=1.05)
+    fit = by_chain(intervals=None, condition="none", prior=prior, min_ess=100, max_rhat=1.05)
     fit.fit(shared / "data/fossils/truth/pterosaurs_227_66.csv", 0, start_age=227, end_age=66)
     for row in pd.read_csv(DATA / "fbd_thin_posterior.tsv", sep="\t").itertuples():
         error = row.log_sd * np.hypot(0.05, 1 / np.sqrt(100))
@@ -195,7 +195,7 @@ def test_extra_rounds_for_poor_intervals_leave_the_posterior_alone(monkeypatch):
     fossils, _ = dd.simulate_fossils(
         0.9, 0.5, 1, start_age=5, bins=range(7), fossil_variation=1, min_taxa=30, random_state=4
     )
-    settings = estimator(intervals=[1, 2, 3]).get_params()
+    settings = by_chain(intervals=[1, 2, 3]).get_params()
     results = []
     for fewest in (10**6, 1):
         monkeypatch.setattr(
@@ -217,7 +217,7 @@ def test_extra_rounds_for_poor_intervals_leave_the_posterior_alone(monkeypatch):
 @pytest.mark.parametrize("start_age", ["auto", None])
 def test_a_chain_resumes_bit_for_bit_however_its_sweeps_are_split(start_age):
     fossils, _ = dd.simulate_fossils(1, 0.8, 0.5, start_age=6, kappa=6, bins=[2, 4], random_state=1)
-    model = range_model(fossils, estimator(intervals=[3]).get_params(), start_age=start_age)
+    model = range_model(fossils, by_chain(intervals=[3]).get_params(), start_age=start_age)
     whole, paused, resumed = (RangeChain(model, seed, 0) for seed in (1, 1, 2))
     whole.sweep(60)
     for n_sweeps in (1, 22):

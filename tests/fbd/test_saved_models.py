@@ -13,10 +13,17 @@ from dendropy_diversification.fbd import model
 from dendropy_diversification.fbd.augmentation.chains import _Chain
 from dendropy_diversification.fbd.saving import pack_model
 from tests.fbd import kept_fits
+from tests.fbd.helpers import by_chain
 from tests.fbd.kept_fits import CASES, CHECKPOINTED, FOLDER
 
 RELEASED = json.loads(gzip.decompress((FOLDER / "results.json.gz").read_bytes()))
-NEW_MEANING = ("age_zero_rows", "unused_arguments", "tree_short_tips", "tree_extinct")
+NEW_MEANING = (
+    "age_zero_rows",
+    "clumps_and_holocene",
+    "unused_arguments",
+    "tree_short_tips",
+    "tree_extinct",
+)
 UNCHANGED = [case for case in CASES if case not in NEW_MEANING]
 RULES = (
     "choose_window",
@@ -25,7 +32,7 @@ RULES = (
     "date_tree",
     "unknown_status",
     "unit_if_known",
-    "_rough_rates",
+    "priors.rough_rates",
     "priors.complete",
 )
 
@@ -61,17 +68,24 @@ def test_released_files_open_with_their_numbers_and_run_no_rule(case, monkeypatc
 
 @pytest.mark.parametrize("case", UNCHANGED)
 def test_a_new_fit_has_the_released_draws_and_the_migrated_model(case):
-    fit, migrated = kept_fits.fit(case), dd.load(FOLDER / f"{case}.nc")
+    """Given the engine, the window and the intervals that the release chose."""
+    migrated = dd.load(FOLDER / f"{case}.nc")
+    settings, data, facts = CASES[case]
+    if "intervals" not in settings:
+        chosen = migrated.intervals_
+        settings = settings | {"intervals": "epochs" if chosen.from_chart else chosen.boundaries}
+    facts = {"start_age": migrated.window_.start, "end_age": migrated.window_.end} | facts
+    fit = by_chain(**kept_fits.QUICK | settings).fit(kept_fits.read(data), **facts)
     assert_holds(kept_fits.means(fit), RELEASED[case]["means"])
     ours, theirs = pack_model(fit._model), pack_model(migrated._model)
     texts = [json.loads(one.pop("kept.model.text").tobytes()) for one in (ours, theirs)]
     np.testing.assert_equal(ours, theirs)
-    assert_holds(*(text | {"notes": [], "splits": sorted(text["splits"])} for text in texts))
+    assert_holds(*(text | {"notes": []} for text in texts))
 
 
-@pytest.mark.parametrize("case", ["clumps_and_holocene", "age_zero_rows", "tree_extinct"])
+@pytest.mark.parametrize("case", ["cut_window", "age_zero_rows", "tree_extinct"])
 def test_loading_a_new_fit_runs_no_rule(case, monkeypatch, tmp_path):
-    fit = kept_fits.fit(case)
+    fit = kept_fits.fit(case, method="augmentation")
     fit.save(tmp_path / "fit.nc")
     expected = kept_fits.results(fit)
     forbid_rules(monkeypatch)
@@ -82,7 +96,7 @@ def test_loading_a_new_fit_runs_no_rule(case, monkeypatch, tmp_path):
 
 def test_the_saved_rows_are_those_that_were_fitted():
     settings, data, facts = CASES["cut_window"]
-    fit = kept_fits.fit("cut_window")
+    fit = kept_fits.fit("cut_window", method="augmentation")
     resolved = model.range_model(kept_fits.read(data), fit.get_params() | settings, **facts)
     pd.testing.assert_frame_equal(fit._model.rows, resolved.rows, check_index_type=False)
     pd.testing.assert_frame_equal(fit._model.taxa, resolved.taxa)

@@ -7,7 +7,7 @@ import pytest
 import dendropy_diversification as dd
 from dendropy_diversification.fbd.outputs.classical import classical_rates
 from dendropy_diversification.report import methods_fbd
-from tests.fbd.helpers import DATA, estimator, record, weighted_histories
+from tests.fbd.helpers import DATA, by_chain, record, weighted_histories
 from tests.fbd.test_sampler import assert_same_means, features, run
 
 RATES = {"speciation": 0.7, "extinction": 0.5, "fossil": 0.4}
@@ -76,7 +76,7 @@ def test_the_chain_matches_rejection_sampling():
 
 
 def test_one_living_taxon_says_nothing_of_the_others():
-    fit = estimator(intervals=None, **QUICK).fit(DATA / "one_zero_row.csv")
+    fit = by_chain(intervals=None, **QUICK).fit(DATA / "one_zero_row.csv")
     rates = fit.rates().iloc[0]
     assert rates["extinction_rate_low"] < 0.10 < rates["extinction_rate_high"] < 0.3
     taxa = fit.taxa()
@@ -87,7 +87,7 @@ def test_one_living_taxon_says_nothing_of_the_others():
 
 def test_extant_sampling_applies_to_a_record_that_only_lists_the_living():
     listed, marked = (
-        estimator(**QUICK).fit(fossils, extant_sampling=1)
+        by_chain(**QUICK).fit(fossils, extant_sampling=1)
         for fossils in (record(a=[3, 1], b=[2, 0]), record(["b"], a=[3, 1], b=[2]))
     )
     assert listed.posterior_.identical(marked.posterior_)
@@ -103,7 +103,7 @@ def test_extant_sampling_applies_to_a_record_that_only_lists_the_living():
     ],
 )
 def test_taxa_show_the_status_as_it_was_given(fossils, facts, status):
-    assert estimator(**QUICK).fit(fossils, **facts).taxa()["extant"].tolist() == status
+    assert by_chain(**QUICK).fit(fossils, **facts).taxa()["extant"].tolist() == status
 
 
 def test_the_check_of_ranges_allows_for_the_living_among_the_unknown():
@@ -112,7 +112,7 @@ def test_the_check_of_ranges_allows_for_the_living_among_the_unknown():
     first_living = rows["taxon"][rows["extant"]].iloc[0]
     rows = rows.assign(extant=rows["extant"].where(rows["taxon"] == first_living))
     prior = dd.FBDPrior(fossil_variation=0)
-    fit = estimator(intervals=None, sampling="ranges", prior=prior, **QUICK)
+    fit = by_chain(intervals=None, sampling="ranges", prior=prior, **QUICK)
     rates = fit.fit(dd.FossilRecord(rows)).rates().iloc[0]
     assert rates["extinction_rate_low"] < 0.05 < rates["extinction_rate_high"] < 0.15
     assert all(0.01 < check.p_value < 0.99 for check in fit.predictive_checks().values())

@@ -9,7 +9,7 @@ import dendropy_diversification as dd
 from dendropy_diversification.fbd.model import range_model
 from dendropy_diversification.plot.timescale import _Strip
 from dendropy_diversification.report import fossils as report
-from tests.fbd.helpers import DATA, estimator
+from tests.fbd.helpers import DATA, by_chain
 
 QUICK = {"min_ess": 100, "max_rhat": 1.1, "n_chains": 2}
 AGES = ["min_age", "max_age"]
@@ -21,24 +21,26 @@ def rescaled(rows, factor):
 
 @pytest.fixture(scope="module")
 def in_ka():
-    return estimator(**QUICK).fit(DATA / "ages_0_to_50_ka.csv", time_unit="ka")
+    return by_chain(intervals="stages", **QUICK).fit(DATA / "ages_0_to_50_ka.csv", time_unit="ka")
 
 
 @pytest.mark.parametrize("intervals", ["auto", "stages", "epochs"])
 @pytest.mark.parametrize("name", ["ages_in_ka.csv", "ages_0_to_50_ka.csv"])
 def test_the_model_is_the_same_in_every_unit(name, intervals):
-    rows, settings = pd.read_csv(DATA / name), estimator(intervals=intervals).get_params()
+    rows, settings = pd.read_csv(DATA / name), by_chain(intervals=intervals).get_params()
     ka = range_model(dd.FossilRecord(rows, unit="ka"), settings)
     for unit, factor in (("Ma", 0.001), ("years", 1000)):
         other = range_model(dd.FossilRecord(rescaled(rows, factor), unit=unit), settings)
-        assert (other.unit, other.intervals.names) == (unit, ka.intervals.names)
+        assert (other.unit, other.intervals.from_chart) == (unit, ka.intervals.from_chart)
         np.testing.assert_allclose(other.pieces, factor * ka.pieces)
         np.testing.assert_equal(other.fields[0].tied, ka.fields[0].tied)
         assert other.prior.typical_rate == pytest.approx(ka.prior.typical_rate / factor)
 
 
 def test_the_same_record_gives_the_same_rates_rescaled(in_ka):
-    in_ma = estimator(**QUICK).fit(rescaled(pd.read_csv(DATA / "ages_0_to_50_ka.csv"), 0.001))
+    in_ma = by_chain(intervals="stages", **QUICK).fit(
+        rescaled(pd.read_csv(DATA / "ages_0_to_50_ka.csv"), 0.001)
+    )
     assert list(in_ka.rates().index) == list(in_ma.rates().index)
     assert in_ka.rates().index[0] == "Upper Pleistocene"
     for name in ("speciation_rate", "extinction_rate", "fossil_rate"):
@@ -83,19 +85,19 @@ def test_a_time_scale_that_is_asked_for_is_converted():
 
 
 def test_a_unit_is_never_invented():
-    assert estimator(**QUICK).fit(DATA / "thousands.csv").unit_ is None
+    assert by_chain(**QUICK).fit(DATA / "thousands.csv").unit_ is None
     tree = DATA / "fossil_tips.tre"
-    assert estimator(**QUICK).fit(tree).unit_ is None
-    fit = estimator(intervals="epochs", **QUICK).fit(tree, time_unit="ka")
+    assert by_chain(**QUICK).fit(tree).unit_ is None
+    fit = by_chain(intervals="epochs", **QUICK).fit(tree, time_unit="ka")
     assert (fit.unit_, fit.intervals_.names) == ("ka", ["Holocene"])
     with pytest.raises(dd.InputError, match="ages are in Ma"):
-        estimator().fit(dd.datasets.load_fossils(), time_unit="ka")
+        by_chain().fit(dd.datasets.load_fossils(), time_unit="ka")
 
 
 def test_a_users_intervals_win_over_the_chart():
     table = pd.DataFrame({"name": ["Eocene", "Late"], "max_age": [4, 2], "min_age": [2, 0]})
     for intervals in (table, {"Late": (2, 0), "Eocene": (4, 2)}):
-        rates = estimator(intervals=intervals, **QUICK).fit(DATA / "no_status.csv").rates()
+        rates = by_chain(intervals=intervals, **QUICK).fit(DATA / "no_status.csv").rates()
         assert rates["min_age"].to_dict() == {"5-4": 4, "Eocene": 2, "Late": 0}
 
 
@@ -110,4 +112,4 @@ def test_a_users_intervals_win_over_the_chart():
 )
 def test_faulty_tables_of_intervals_are_refused(table, message):
     with pytest.raises(dd.InputError, match=message):
-        estimator(intervals=table).fit(DATA / "no_status.csv")
+        by_chain(intervals=table).fit(DATA / "no_status.csv")

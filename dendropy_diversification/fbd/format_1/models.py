@@ -18,12 +18,14 @@ from dendropy_diversification.fbd.dated_trees import (
 )
 from dendropy_diversification.fbd.format_1.clumps import split_ages
 from dendropy_diversification.fbd.intervals import Intervals, Span, choose_intervals
+from dendropy_diversification.fbd.limits import is_auto
 from dendropy_diversification.fbd.model import RangeModel, TreeModel, tree_intervals
 from dendropy_diversification.fbd.parameters import RATES
 from dendropy_diversification.fbd.priors import FBDPrior, Smoothing, without_remedies
 from dendropy_diversification.fbd.terms import appearances
-from dendropy_diversification.fbd.window import Window, is_auto
+from dendropy_diversification.fbd.window import Window
 from dendropy_diversification.fossils.record import FossilRecord
+from dendropy_diversification.fossils.timescale import ics_intervals
 from dendropy_diversification.inference.runtime.checkpoints import State
 from dendropy_diversification.trees.dating import node_ages
 from dendropy_diversification.trees.flat import FlatTree
@@ -40,9 +42,9 @@ _BEGUN_EARLIER = (
 
 def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Encoded settings, with today's names and the engine that there was."""
-    settings = settings | (
-        {"method": "augmentation"} if settings.get("method", "auto") == "auto" else {}
-    )
+    settings = {"age_dependence": False, "diversity_dependence": False} | settings
+    if settings.get("method", "auto") == "auto":
+        settings["method"] = "augmentation"
     if isinstance(settings["prior"], dict):
         parts = FBDPrior().choices() | settings["prior"]["prior"]
         parts.pop("fossil_clumps", None)
@@ -183,7 +185,7 @@ def _division(setting: Any, span: Span, rows: pd.DataFrame, is_presence: bool) -
         return edges[step - 1 :: step]
     resolution = (fossils["max_age"] - fossils["min_age"]).median() if len(fossils) else 0
     for rank in ("stages", "epochs", "periods"):
-        with suppress(InputError):  # the record is older than the chart
+        if span.oldest <= 1.01 * ics_intervals(rank)["max_age"].iloc[0]:
             count = len(choose_intervals(rank, span, np.inf, rows, False)[0].names)
             if 1 < count <= most and resolution <= 2 * (span.oldest - span.end) / count:
                 return rank

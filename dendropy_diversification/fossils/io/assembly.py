@@ -189,6 +189,8 @@ class Assembly:
             )
         if "count" in columns:
             rows = self._counted(rows)
+        if sampling == "occurrences" and not documented:
+            rows = status.with_revbayes_living(rows, columns, self.notes)
         return rows, "occurrences" if sampling == "auto" else sampling
 
     def _each_find_once(self, rows: pd.DataFrame) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from dendropy_diversification.fossils.io.columns import (
     is_about_status,
 )
 from dendropy_diversification.fossils.io.ledger import ADDED
-from dendropy_diversification.fossils.io.taxa import RANKS, name_identity
+from dendropy_diversification.fossils.io.taxa import RANKS, is_one_each, name_identity
 from dendropy_diversification.fossils.names import Level, parse_name
 from dendropy_diversification.fossils.record import Aside, parse_status, status_of
 from dendropy_diversification.io.files import FilePath, read_text
@@ -27,6 +27,20 @@ _YES_OR_NO = re.compile(
     rf"(?:{_RANK}|taxon|still|is)*(extant|living|alive|extinct)"
     rf"(?:{_RANK}|taxon|today|status|ornot|10|01|yn|yesno|tf|truefalse)*"
 )
+_REVBAYES = ({"taxon", "minage", "maxage"}, {"taxon", "min", "max"})
+
+
+def with_revbayes_living(rows: pd.DataFrame, columns: Columns, notes: list[str]) -> pd.DataFrame:
+    """RevBayes's list of taxa, with one row for each, marks the living by a minimum age of 0."""
+    headings = {name_key(heading) for heading in columns.table.header or ()} - {""}
+    living = rows["min_age"] == 0
+    if headings not in _REVBAYES or not living.any() or not is_one_each(rows["taxon"]):
+        return rows
+    notes.append(
+        f"Took the {living.sum():,} taxa with a minimum age of 0 as living and the others as "
+        "extinct, as RevBayes does. If that is wrong, list the living with extant=."
+    )
+    return rows.assign(extant=living.groupby(rows["taxon"]).transform("any").astype(float))
 
 
 def with_status_column(columns: Columns, rank: str | None) -> Columns:

@@ -24,6 +24,7 @@ from dendropy_diversification.trees.sampling import NAME_HEADINGS, RANKS
 
 #: What users may give as a table by tip.
 TipTableGiven: TypeAlias = "pd.DataFrame | pd.Series | Mapping[Any, Any] | FilePath"
+TIPS = "the tree's tips"
 _INDEX = -1  # the column that holds a DataFrame's index
 
 
@@ -36,7 +37,8 @@ class TipTable:
     """A table, and each tip's rows in it.
 
     `columns` has the position of each column but the names, by heading. `tip_of` and `rows` pair
-    tips with positions among the rows; a tip may be in no pair, or in several.
+    tips with positions among the rows; a tip may be in no pair, or in several. `unmatched`
+    are the names in the other rows.
     """
 
     table: Table
@@ -44,6 +46,7 @@ class TipTable:
     tips: Sequence[str]
     tip_of: np.ndarray
     rows: np.ndarray
+    unmatched: list[str]
 
     def heading(self, option: str, given: object) -> str:
         """The heading that a user means, whatever its case and punctuation."""
@@ -129,7 +132,7 @@ def _as_table(given: TipTableGiven, sheet: str | None, encoding: str | None) -> 
         given = given.to_frame("value" if given.name is None else given.name)
     if not isinstance(given, pd.DataFrame):
         raise InputError(
-            "Expected values by tip name (a DataFrame, a Series, a mapping or a path), not a "
+            "Expected values by name (a DataFrame, a Series, a mapping or a path), not a "
             f"{type(given).__name__}. Values are never matched by position."
         )
     table = Table.from_frame(given)
@@ -139,7 +142,9 @@ def _as_table(given: TipTableGiven, sheet: str | None, encoding: str | None) -> 
     return table
 
 
-def _find_names(table: Table, tips: Sequence[str]) -> tuple[Sequence[int], list[list[int]]]:
+def _find_names(
+    table: Table, tips: Sequence[str], whose: str
+) -> tuple[Sequence[int], list[list[int]]]:
     """The column that names the most tips, or two that hold genus and epithet; each tip's rows."""
     texts = {at: cells.tolist() for at, cells in table.cells.items() if cells.dtype.kind == "O"}
     options: list[Sequence[int]] = [(at,) for at in sorted(texts)]
@@ -157,7 +162,7 @@ def _find_names(table: Table, tips: Sequence[str]) -> tuple[Sequence[int], list[
     if not best[0]:
         first: list[str] = next(iter(texts.values()), [])
         raise InputError(
-            f"{table.source} names none of the tree's tips, such as {name_some(tips[:3])}. "
+            f"{table.source} names none of {whose}, such as {name_some(tips[:3])}. "
             + (f"Its first column has {name_some(first[:3])}. " if first else "")
             + "Give it a column or an index of names: values are never matched by position."
         )
@@ -165,20 +170,24 @@ def _find_names(table: Table, tips: Sequence[str]) -> tuple[Sequence[int], list[
 
 
 def read_tip_table(
-    given: TipTableGiven, tips: Sequence[str], sheet: str | None, encoding: str | None
+    given: TipTableGiven,
+    tips: Sequence[str],
+    sheet: str | None,
+    encoding: str | None,
+    whose: str = TIPS,
 ) -> TipTable:
-    """Species that are not in the tree are ignored."""
+    """Other species are ignored. Messages call the `tips` `whose`."""
     table = _as_table(given, sheet, encoding)
     if table.cells.empty:
         raise InputError(f"{table.source} has no rows.")
-    name_columns, found = _find_names(table, tips)
+    name_columns, found = _find_names(table, tips, whose)
     if table.header and _INDEX not in name_columns:
         # A file without headings whose first row holds no number has lost that row to the header.
         first = " ".join(table.header[at] for at in name_columns)
         if isinstance(given, str | os.PathLike) and any(rows_of_tips(tips, [first])):
             cells = pd.concat([pd.DataFrame([table.header], dtype=object), table.cells])
             table = replace(table, header=None, cells=cells)
-            name_columns, found = _find_names(table, tips)
+            name_columns, found = _find_names(table, tips, whose)
         else:
             for at in name_columns:
                 table.text(at)  # a garbled name would pass for a species outside the tree
@@ -192,9 +201,12 @@ def read_tip_table(
             raise InputError(f"{table.source} repeats the heading {heading!r}. Keep one.")
         columns[heading or f"column {at + 1}"] = at
     if not columns:
-        raise InputError(f"{table.source} has the names of tips, but no other column.")
+        raise InputError(f"{table.source} has names, but no other column.")
     pairs = [(tip, row) for tip, rows in enumerate(found) for row in rows]
-    return TipTable(table, columns, tips, *np.array(pairs).T)
+    tip_of, rows = np.array(pairs).T
+    others = np.delete(table.cells[list(name_columns)].to_numpy(), rows, axis=0)
+    unmatched = dict.fromkeys(" ".join(parts).strip() for parts in others.tolist())
+    return TipTable(table, columns, tips, tip_of, rows, list(filter(None, unmatched)))
 
 
 def _holds_nothing(cells: pd.Series, at: int) -> bool:

@@ -1,13 +1,18 @@
 """Traits of a tree's tips."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from dendropy_diversification.errors import InputError, suggests_keywords
 from dendropy_diversification.trees.io.reading import TreeOrPath, as_flat
-from dendropy_diversification.trees.io.tip_tables import NotNumbers, TipTableGiven, read_tip_table
+from dendropy_diversification.trees.io.tip_tables import (
+    TIPS,
+    NotNumbers,
+    TipTableGiven,
+    read_tip_table,
+)
 
 
 def _listed(names: str | Iterable[str]) -> list[str]:
@@ -52,7 +57,20 @@ def read_traits(
     {'sp1': 2.5, 'sp2': 4.0, 'sp3': 3.0}
     """
     tips = as_flat(tree).tip_labels
-    table = read_tip_table(source, tips, sheet, encoding)
+    return match_traits(source, tips, TIPS, columns, discrete, sheet, encoding)[0]
+
+
+def match_traits(
+    source: TipTableGiven,
+    tips: Sequence[str],
+    whose: str,
+    columns: str | Iterable[str] | None = None,
+    discrete: str | Iterable[str] = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> tuple[pd.DataFrame, list[str]]:
+    """As `read_traits` for any names, which messages call `whose`; and the table's other names."""
+    table = read_tip_table(source, tips, sheet, encoding, whose)
     coded = {table.heading("discrete", name) for name in _listed(discrete)}
     frame = source.to_frame(*table.columns) if isinstance(source, pd.Series) else source
     orders = {}
@@ -74,4 +92,4 @@ def read_traits(
         order = [str(state) for state in orders.get(name, ()) if str(state) in states.categories]
         if len(order) == len(states.categories):
             traits[name] = states.reorder_categories(order)
-    return pd.DataFrame(traits, pd.Index(tips, name="tip"))
+    return pd.DataFrame(traits, pd.Index(tips, name="tip")), table.unmatched
