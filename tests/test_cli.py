@@ -178,7 +178,7 @@ def test_remedies_for_fossils_name_options_that_work(folder):
     (folder / "ranges.csv").write_text(
         "Art,min_age,max_age,x\na,1,5,p\nb,2,8,q\nc,3,4,r\nd,9,7,s\n"
     )
-    line = "fbd ranges.csv --intervals none --out out"
+    line = "fbd ranges.csv --intervals none --method augmentation --out out"
     for remedy in ("--column taxon=Art", "--drop-invalid", "--sampling ranges"):
         assert remedy in run(line, 2)
         line += f" {remedy}"
@@ -219,7 +219,7 @@ def test_simulated_data_can_be_fitted(folder, real_report, monkeypatch):
     monkeypatch.setattr(report, "write_report", lambda subject, path, **_: path.touch())
     yule(tree="one/tree.nex")
     assert len(pd.read_csv("out/tip_rates.csv")) == 12
-    run("fbd two/fossils.csv --intervals 4 --out fit")
+    run("fbd two/fossils.csv --intervals 4 --method augmentation --out fit")
     assert len(pd.read_csv("fit/taxa.csv")) == pd.read_csv("two/history.csv")["sampled"].sum()
 
 

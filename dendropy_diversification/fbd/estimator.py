@@ -301,15 +301,16 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
             that tree.
         output : {"dendropy", "skbio"}
         end_age : float, optional
-            The age of a dated tree's youngest tip; by default that of the fitted tree, or the end
-            of a record's window.
+            The age of a dated tree's youngest tip; by default that of the fitted tree, the last
+            find of a clade that is known to be extinct, or else the end of a record's window.
         random_state : int or numpy.random.Generator, optional
             Picks another tree of ranges. By default each call gives the same one.
 
         Examples
         --------
         >>> record, _ = dd.simulate_fossils(0.4, 0.2, 1, start_age=6, kappa=4, random_state=1)
-        >>> fit = dd.FBDRangeEstimator(min_ess=30, max_rhat=1.2, random_state=1).fit(record)
+        >>> quick = {"method": "augmentation", "min_ess": 30, "max_rhat": 1.2, "random_state": 1}
+        >>> fit = dd.FBDRangeEstimator(**quick).fit(record)
         >>> len(fit.predict().leaf_nodes()) == len(fit.taxa())
         True
         """
@@ -346,7 +347,8 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         Examples
         --------
         >>> record, _ = dd.simulate_fossils(0.4, 0.2, 1, start_age=6, kappa=4, random_state=1)
-        >>> fit = dd.FBDRangeEstimator(min_ess=30, max_rhat=1.2, random_state=1).fit(record)
+        >>> quick = {"method": "augmentation", "min_ess": 30, "max_rhat": 1.2, "random_state": 1}
+        >>> fit = dd.FBDRangeEstimator(**quick).fit(record)
         >>> list(fit.rates().columns[:4])
         ['max_age', 'min_age', 'speciation_rate', 'speciation_rate_low']
         """
@@ -364,7 +366,8 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         Examples
         --------
         >>> record, _ = dd.simulate_fossils(0.4, 0.2, 1, start_age=6, kappa=4, random_state=1)
-        >>> fit = dd.FBDRangeEstimator(min_ess=30, max_rhat=1.2, random_state=1).fit(record)
+        >>> quick = {"method": "augmentation", "min_ess": 30, "max_rhat": 1.2, "random_state": 1}
+        >>> fit = dd.FBDRangeEstimator(**quick).fit(record)
         >>> float(fit.taxa().query("extant")["survival_probability"].min())
         1.0
         """
@@ -387,7 +390,8 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         Examples
         --------
         >>> record, _ = dd.simulate_fossils(0.4, 0.2, 1, start_age=6, kappa=4, random_state=1)
-        >>> fit = dd.FBDRangeEstimator(min_ess=30, max_rhat=1.2, random_state=1).fit(record)
+        >>> quick = {"method": "augmentation", "min_ess": 30, "max_rhat": 1.2, "random_state": 1}
+        >>> fit = dd.FBDRangeEstimator(**quick).fit(record)
         >>> fit.diversity().index[[0, -1]].tolist()
         [6.0, 0.0]
         """
@@ -402,7 +406,8 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         Examples
         --------
         >>> record, _ = dd.simulate_fossils(0.4, 0.2, 1, start_age=6, kappa=4, random_state=1)
-        >>> fit = dd.FBDRangeEstimator(min_ess=30, max_rhat=1.2, random_state=1).fit(record)
+        >>> quick = {"method": "augmentation", "min_ess": 30, "max_rhat": 1.2, "random_state": 1}
+        >>> fit = dd.FBDRangeEstimator(**quick).fit(record)
         >>> fit.finds_per_taxon().index[:4].tolist()
         [1, 2, 3, 5]
         """
@@ -420,7 +425,10 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         if end_age is not None:
             return node_ages(flat) + check_number("end_age", end_age)
         if self.node_ages_ is None:
-            return node_ages(flat) + self.window_.end
+            model = self._range_model()
+            is_extinct = model.window.end > 0 and not model.survival_factors.any()
+            last = model.rows["min_age"].min() if is_extinct else model.window.end
+            return node_ages(flat) + last
         return self.node_ages_ if flat is self.tree_ else node_ages(flat) + self.node_ages_.min()
 
     def _range_model(self) -> RangeModel:

@@ -3,6 +3,7 @@
 They are read before the window is known, and are then part of a fit's data.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
@@ -62,7 +63,11 @@ class Predictors:
         ]
         table = None
         if traits is not None:
-            table, unmatched = record_traits(traits, record)
+            try:
+                table, unmatched = record_traits(traits, record)
+            except InputError as error:  # fit has no arguments for reading the table
+                remedy = "give a DataFrame in which the column is categorical."
+                raise InputError(re.sub(r"pass discrete=.*", remedy, str(error))) from None
             if unmatched:
                 notes.append(
                     f"Names in the table of traits that match no taxon ({len(unmatched):,}): "

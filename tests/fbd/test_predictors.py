@@ -95,6 +95,7 @@ def test_no_curve_need_cover_the_time_after_an_extinct_clade():
         ({"covariates": {f"x{at}": WARMTH for at in range(30)}}, "the limit is 30"),
         ({"traits": {"Z z": 1, "Y y": 2}}, "none of the record's taxa"),
         ({"traits": {"A a": 1, "B b": 1}}, "No trait varies"),
+        ({"traits": {"A a": "1", "B b": "2", "C c": "3 kg"}}, "3 kg.*column is categorical"),
         ({"effort": WARMTH - 2}, "falls to -1"),
         ({"effort": pd.Series([0, 0, 1], [0, 5, 20])}, "0 where fossils were found"),
         ({"effort": pd.Series([1, 2], [0, 10])}, "from age 10 to 0"),

@@ -140,7 +140,7 @@ def test_the_command_lists_dropped_rows_and_saves_them(tmp_path):
     (tmp_path / "bins.txt").write_text("age (years)\n5000\n")
     options = f"--time-unit ka --unmarked extinct --max-time 1 --jobs 1 --out {tmp_path / 'out'}"
     paths = [str(tmp_path / "a.csv"), "--intervals", str(tmp_path / "bins.txt")]
-    result = CliRunner().invoke(main, ["fbd", *paths, *options.split()])
+    result = CliRunner().invoke(main, ["fbd", *paths, *options.split(), "--method", "augmentation"])
     assert result.exit_code in (0, 3), result.output
     listed = pd.read_csv(tmp_path / "out/dropped.csv")
     assert listed[["row", "name"]].to_numpy().tolist() == [[3, "indet."]]

@@ -47,7 +47,7 @@ CASES = {
     "augmentation, polytomy": Case(
         dd.ClaDSEstimator, _CLADS | {"method": "augmentation"}, tree(POLYTOMY)
     ),
-    "ranges": Case(dd.FBDRangeEstimator, {"intervals": [5.0]}, fossils()),
+    "ranges": Case(dd.FBDRangeEstimator, {"intervals": [5.0], "method": "augmentation"}, fossils()),
 }
 SET = Case(dd.ClaDSEstimator, _CLADS | {"method": "augmentation"}, [tree()] * 3)
 ONE_OF_EACH = ("quadrature", "augmentation", "ranges")
