@@ -1,6 +1,6 @@
 """Where a record's finds begin and end, whatever a few loose or stray dates say.
 
-One rule serves both ends. Ages are signed so that larger is further out: each find has an `inner`
+Nearly one rule serves both ends. Ages are signed so that larger is further out: each find has an `inner`
 bound, which the record surely reaches if the date is right, and an `outer` one.
 """
 
@@ -30,7 +30,10 @@ def edges(young: np.ndarray, old: np.ndarray, are_ranges: bool = False) -> tuple
     """The old and the young edge of finds with these bounds."""
     least_gap = _LEAST_GAP_OF_RANGES if are_ranges else _LEAST_GAP
     first, last = _edge(young, old, least_gap), _edge(-old, -young, least_gap)
-    return first, last._replace(age=abs(last.age))
+    kept = np.delete([young, old], first.strays, axis=1)
+    return first._replace(age=_unclipped(kept[0], kept[1], first.age)), last._replace(
+        age=abs(last.age)
+    )
 
 
 def _edge(inner: np.ndarray, outer: np.ndarray, least_gap: float) -> Edge:
@@ -59,6 +62,19 @@ def _limit(inner: np.ndarray, outer: np.ndarray, few: int, floor: float) -> floa
     width = max(_usual_width(inner, outer), floor)
     is_loose = age - inner[0] > 2 * width > 0 and np.sum(bounds >= age) <= few
     return float(inner[0] + width) if is_loose and len(inner) >= _FEWEST_TO_TELL_LOOSE else age
+
+
+def _unclipped(young: np.ndarray, old: np.ndarray, age: float) -> float:
+    """The start, moved back to the oldest bound that two finds reach, if that is near.
+
+    Clipping those would pack the first finds against the start, as if a crowd had entered there.
+    The end is not moved so: time after nearly all finds would pass for an extinction.
+    """
+    order = np.argsort(-young, kind="stable")
+    width = max(_usual_width(young[order], old[order]), np.median(old - young))
+    furthest = young.max() + 3 * width
+    bounds = np.sort(old[(old > age) & (old <= furthest)])
+    return float(bounds[-2]) if len(bounds) > 1 else age
 
 
 def _usual_width(inner: np.ndarray, outer: np.ndarray) -> float:

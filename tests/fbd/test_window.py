@@ -52,6 +52,11 @@ def test_a_loose_date_just_beyond_the_others_is_kept_and_clipped():
     assert model.taxa.loc["odd", "n_finds"] == 2
 
 
+def test_the_first_finds_are_not_packed_against_the_start():
+    bins = [(213, 217)] * 6 + [(208, 227)] * 3 + [(201, 213)] * 8 + [(100, 300)] * 2
+    assert resolve(record(a=bins)).window.start == 227
+
+
 def test_finds_at_random_are_seldom_taken_for_strays():
     rng, n_trimmed = np.random.default_rng(1), 0
     for _ in range(300):
@@ -162,5 +167,7 @@ def test_a_count_of_the_living_that_cannot_be_used_is_refused(fossils, facts, me
 def test_real_records_open_at_their_first_sound_dates(shared):
     canids = resolve(dd.read_fossils(shared / "data/fossils/pbdb/canidae.csv"))
     assert (round(canids.window.start), canids.window.end) == (41, 0)
+    pterosaurs = dd.read_fossils(shared / "data/fossils/pbdb/pterosauria_preamble.csv")
+    assert resolve(pterosaurs).window[:2] == (227, 66)
     corals = resolve(dd.read_fossils(shared / "data/fossils/truth/corals_triassic_jurassic.tsv"))
     assert (corals.window[:2], len(corals.intervals.names)) == ((246.7, 143.1), 16)
