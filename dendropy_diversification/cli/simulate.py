@@ -16,7 +16,7 @@ from dendropy_diversification.cli.results import write_report
 
 
 def _report(simulated: Any, given: dict[str, Any]) -> Writers:
-    facts = {name: value for name, value in given.items() if not isinstance(value, Path | None)}
+    facts = {name: value for name, value in given.items() if value is not None}
     return {"report.html": partial(write_report, simulated, facts=facts)}
 
 
@@ -150,7 +150,7 @@ def clads(out: Path, overwrite: bool, **given: Any) -> None:
 @click.option("--stray-share", default=0.0, help="The share of finds with a wrong name or age.")
 @click.option("--pulses", type=_pulses, metavar="AGE=SHARE,...", help="The shares killed at once.")
 @click.option("--lifetime-shape", default=1.0, help="Weibull; above 1 the old are most at risk.")
-@click.option("--covariates", type=options.FILE, help="A table of ages and curves.")
+@options.covariates
 @click.option("--trait", "traits", multiple=True, metavar="NAME", help="A standard normal trait.")
 @options.options(
     *(

@@ -26,7 +26,7 @@ def test_simulate_takes_the_faults_and_the_causes(tmp_path):
         "simulate fbd --start-age 10 --kappa 20 --hat 1 --stray-share 0.1 --pulses 6=0.5,2=0.1 "
         "--trait mass --extinction-effects mass=0.5,sea=-0.2 --seed 1"
     )
-    places = ["--covariates", str(tmp_path / "sea.csv"), "--out", str(tmp_path)]
+    places = ["--covariate", str(tmp_path / "sea.csv"), "--out", str(tmp_path)]
     result = CliRunner().invoke(main, [*line.split(), *places])
     assert result.exit_code == 0, result.output
     history, traits = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("history", "traits"))
