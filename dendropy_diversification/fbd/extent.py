@@ -1,7 +1,7 @@
 """Where a record's finds begin and end, whatever a few loose or stray dates say.
 
-Nearly one rule serves both ends. Ages are signed so that larger is further out: each find has an `inner`
-bound, which the record surely reaches if the date is right, and an `outer` one.
+Ages are signed so that larger is further out, at either end. Each find has an `inner` bound, which
+the record surely reaches if the date is right, and an `outer` one.
 """
 
 import math
@@ -65,15 +65,14 @@ def _limit(inner: np.ndarray, outer: np.ndarray, few: int, floor: float) -> floa
 
 
 def _unclipped(young: np.ndarray, old: np.ndarray, age: float) -> float:
-    """The start, moved back to the oldest bound that two finds reach, if that is near.
+    """The start, moved back to the oldest bound that two finds reach, loose ones apart.
 
     Clipping those would pack the first finds against the start, as if a crowd had entered there.
     The end is not moved so: time after nearly all finds would pass for an extinction.
     """
     order = np.argsort(-young, kind="stable")
     width = max(_usual_width(young[order], old[order]), np.median(old - young))
-    furthest = young.max() + 3 * width
-    bounds = np.sort(old[(old > age) & (old <= furthest)])
+    bounds = np.sort(old[(old > age) & (old - young <= 4 * width)])
     return float(bounds[-2]) if len(bounds) > 1 else age
 
 
