@@ -191,12 +191,9 @@ def fbd(out: Path, overwrite: bool, **given: Any) -> None:
     tables = {"fossils.csv": record.occurrences, "history.csv": history}
     if traits:
         tables["traits.csv"] = history.loc[history["sampled"], list(traits)]
-    folder.write(
-        {
-            **table_writers(tables),
-            **_report(simulated, given | {"traits": ", ".join(traits) or None}),
-        }
-    )
+    # A report is passed on, so it names no folders. The effects name the curves.
+    facts = given | {"traits": ", ".join(traits) or None, "covariates": None}
+    folder.write({**table_writers(tables), **_report(simulated, facts)})
     click.echo(
         f"Simulated {len(history):,} species, of which {history['sampled'].sum():,} are in the "
         f"record, with --seed {given['random_state']}."
