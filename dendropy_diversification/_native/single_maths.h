@@ -9,17 +9,38 @@ typedef union {
     uint32_t bits;
 } Single;
 
+/* The log of 2^power (1 + z) / (1 - z), for |z| < 0.18. */
+INLINE float log_of_parts(int32_t power, float z)
+{
+    const float z2 = z * z, series = 2 + z2 * (2.0f / 3 + z2 * (2.0f / 5 + z2 * (2.0f / 7)));
+    return (float)power * 0.69314718f + z * series;
+}
+
+/* Adding the bits of 1, less those of sqrt(1/2), centres the mantissa on 1. */
+INLINE int32_t nearest_power(float a)
+{
+    const Single whole = {a};
+    return (int32_t)((whole.bits + 0x004afb0dU) >> 23) - 127;
+}
+
 /* log(a) for a normal number above 0. */
 INLINE float log_single(float a)
 {
+    const int32_t power = nearest_power(a);
     Single mantissa = {a};
-    /* Adding the bits of 1, less those of sqrt(1/2), centres the mantissa on 1. */
-    const int32_t power = (int32_t)((mantissa.bits + 0x004afb0dU) >> 23) - 127;
-    float z, z2, series;
     mantissa.bits -= (uint32_t)power << 23;
-    z = (mantissa.value - 1) / (mantissa.value + 1), z2 = z * z;
-    series = 2 + z2 * (2.0f / 3 + z2 * (2.0f / 5 + z2 * (2.0f / 7)));
-    return (float)power * 0.69314718f + z * series;
+    return log_of_parts(power, (mantissa.value - 1) / (mantissa.value + 1));
+}
+
+/* log(1 + x) for x of 0 or more, as exact near 0 as elsewhere. */
+INLINE float log1p_single(float x)
+{
+    const int32_t power = nearest_power(1 + x);
+    Single scale;
+    float rest;
+    scale.bits = (uint32_t)(127 - power) << 23;
+    rest = x * scale.value + (scale.value - 1);
+    return log_of_parts(power, rest / (rest + 2));
 }
 
 /* Numbers of 0 or more are in the order of their bits, which compilers clamp more neatly. */

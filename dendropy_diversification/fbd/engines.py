@@ -12,8 +12,8 @@ METHODS = ("auto", "quadrature", "augmentation")
 def sample(model: RangeModel | TreeModel, method: str, run: Run) -> Fitted | None:
     """None if a signal came before the first draws."""
     check_choice("method", method, METHODS)
-    # "auto" is the chain, which was the quicker on every record that both have fitted.
-    if method != "quadrature":
+    # The chain is the quicker on the published model, and can fit no other.
+    if method == "augmentation" or (method == "auto" and model.is_published):
         return augmentation.sample(model, run)
     if isinstance(model, TreeModel):
         raise InputError("A tree has no lives to sum out: leave method out.")

@@ -9,8 +9,16 @@ from dendropy_diversification.fbd.model import Model, RangeModel
 from dendropy_diversification.fbd.parameters import VARIABLES, with_derived
 
 
-def as_posterior(model: Model, draws: Mapping[str, np.ndarray]) -> xr.Dataset:
-    """`draws` have the shapes (chain, draw, ...) of the table of variables, oldest first."""
+def as_posterior(
+    model: Model,
+    draws: Mapping[str, np.ndarray],
+    means: Mapping[str, np.ndarray] | None = None,
+    labels: Mapping[str, tuple[str, np.ndarray]] | None = None,
+) -> xr.Dataset:
+    """`draws` have the shapes (chain, draw, ...) of the table of variables, oldest first.
+
+    `means` lack the first two dimensions. `labels` are coordinates for further dimensions.
+    """
     bounds = model.bounds[::-1]
     oldest = model.oldest if model.oldest > bounds[1] else bounds[0]
     coordinates = {
@@ -26,6 +34,9 @@ def as_posterior(model: Model, draws: Mapping[str, np.ndarray]) -> xr.Dataset:
     variables = {
         name: (("chain", "draw", *VARIABLES[name].dims), values) for name, values in draws.items()
     }
+    variables |= {name: (VARIABLES[name].dims, values) for name, values in (means or {}).items()}
+    used = {dim for dims, _ in variables.values() for dim in dims}
+    coordinates |= {name: label for name, label in (labels or {}).items() if label[0] in used}
     return with_unit(with_derived(xr.Dataset(variables, coordinates)), model.unit)
 
 

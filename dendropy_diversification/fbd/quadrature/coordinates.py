@@ -1,19 +1,35 @@
-"""The free parameters, in coordinates whose prior is normal given its hyperparameters.
+"""The free parameters, in coordinates whose prior is independent and normal given its scales.
 
-A smoothed log rate is its own coordinate. A parameter with a prior of the user's is the quantile
-of a standard normal one, which also keeps it within that prior's bounds.
+A smoothed log rate is its level and its steps. A parameter with a prior of any other kind is the
+quantile of a standard normal coordinate, which also keeps it within that prior's bounds.
+
+A pulse is the share of its interval's toll that it takes. It moves the coordinates too, so that
+they describe the whole toll: the data know that far better than its parts.
 """
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
 
 from dendropy_diversification.fbd import priors
+from dendropy_diversification.fbd.hypotheses import EFFECT_SD, LIFETIME_SHAPE_SD
 from dendropy_diversification.fbd.model import RangeModel
+from dendropy_diversification.fbd.parameters import PRIOR_SETTINGS, RATES
+from dendropy_diversification.fbd.quadrature.lives.bins import Bins, neighbours, usual_efforts
+from dendropy_diversification.fbd.quadrature.rates import Predictors, piece_lengths, pulse_pieces
+from dendropy_diversification.fbd.quadrature.values import SCALARS, Values
 from dendropy_diversification.inference.densities import tabulate
 from dendropy_diversification.inference.distributions import is_distribution
-from dendropy_diversification.inference.samplers.random_walks import RandomWalks, Walk
+from dendropy_diversification.inference.samplers.quadratics import Shares
+from dendropy_diversification.inference.samplers.scales import Group, Scales
 
+EFFORT_SCALE = math.log(0.4), 1.0  # lognormal: the sd of the bins' log efforts about the skyline
+_TILT_SD = 1.0
 _SCORES = np.linspace(-26, 26, 5201)  # as deep as a table of densities goes
+_PULSE_STEP = 0.2
+_PULSE_LOGS = np.arange(-8, 9, _PULSE_STEP)  # of a pulse's hazard over that of its interval
 
 
 def _quantiles(table: np.ndarray) -> np.ndarray:
@@ -29,68 +45,178 @@ def _quantiles(table: np.ndarray) -> np.ndarray:
     return np.where(_SCORES < 0, lower, upper)
 
 
+class _Linear(NamedTuple):
+    """Values as a matrix on the first so many coordinates, once transformed, plus constants."""
+
+    matrix: np.ndarray
+    constants: np.ndarray
+
+    def widened(self, size: int) -> np.ndarray:
+        """With the constants as one more column."""
+        padding = np.zeros((len(self.constants), size - self.matrix.shape[1]))
+        return np.c_[self.matrix, padding, self.constants]
+
+
 class Coordinates:
-    """Turns coordinates into the vector that a `likelihood.Likelihood` takes."""
+    """Turns a point, which is `size` coordinates and then the pulses' shares, into `Values`."""
 
-    def __init__(self, model: RangeModel) -> None:
-        n, prior = len(model.pieces) - 1, model.prior
-        self._fixed = np.zeros(3 * n + 2)
-        self._source = np.full(3 * n + 2, -1)  # each parameter's coordinate
+    def __init__(self, model: RangeModel, bins: Bins, predictors: Predictors) -> None:
+        self.size, self._groups, self._model = 0, [], model
         self._curves: list[tuple[slice, np.ndarray, np.ndarray]] = []
-        self.size, walks = 0, []
-        for first, field in zip(range(0, 3 * n, n), model.fields, strict=True):
-            if field.kind == "smoothed":
-                run = np.cumsum(np.r_[0, ~field.tied[::-1]])
-                walks.append(Walk(self.size, np.bincount(run) / n, field.centre, field.spread))
-                self._source[first : first + n] = self.size + run
-                self.size += int(run[-1]) + 1
-            else:
-                self._add(slice(first, first + n), field.table, field.centre)
-        variation = priors.central_value(prior.fossil_variation)
-        self._add(slice(3 * n, 3 * n + 1), priors.variation_table(prior), variation)
-        if model.window.start is not None:
-            table = tabulate(prior.kappa, log=True) if is_distribution(prior.kappa) else None
-            self._add(slice(3 * n + 1, None), table, np.log(priors.central_value(prior.kappa)))
-        self.size = max(self.size, 1)  # if all are fixed, one that nothing depends on
-        self._free = np.flatnonzero(self._source >= 0)
-        self.prior = RandomWalks(self.size, walks, model.smoothing)
+        #: For each smoothed rate's name, its steps' coordinates, and the boundary of each.
+        self.steps: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        hypotheses, n_traits = model.hypotheses, len(model.hypotheses.trait_names)
+        rates = [self._rate(*pair) for pair in zip(RATES, model.fields, strict=True)]
+        scalars = [self._scalar(name) for name in SCALARS[:-1]]
+        scalars.append(self._normal(1, LIFETIME_SHAPE_SD * hypotheses.age_dependence))
+        rest = [
+            self._normal(2 * len(predictors.curves), EFFECT_SD),
+            self._normal(len(predictors.components), 1),
+            self._normal(2 * n_traits, EFFECT_SD),
+            self._normal(n_traits, _TILT_SD),
+        ]
+        on_fossils, first = self._normal(len(hypotheses.curves), EFFECT_SD), self.size
+        departures = self._normal(len(bins.old), float(bool(model.prior.bin_effort)))
+        self._groups.append(Group(np.arange(first, self.size), *EFFORT_SCALE))
+        n = self.size = max(self.size, 1)  # if all are fixed, one that nothing depends on
 
-        #: Where the search for the posterior begins: the record's rough rates, within the priors.
-        self.rough = self.prior.mean.copy()
-        typical = prior.typical_rate, prior.typical_rate, prior.typical_fossil_rate
-        rough = np.log(np.repeat(np.array(typical, float), n))
-        for own, curve, _ in self._curves:
-            if (place := int(np.argmax(self._source == own.start))) < 3 * n:
-                self.rough[own] = np.clip(np.interp(rough[place], curve, _SCORES), -3, 3)
+        self._on_fossils = on_fossils.widened(n)[:, :-1]
+        efforts = _efforts(model, bins, predictors, *(one.widened(n) for one in (rates[2], on_fossils, departures)))
+        blocks = [one.widened(n) for one in rates[:2]] + [efforts]
+        blocks += [np.vstack([one.widened(n) for one in scalars])] + [one.widened(n) for one in rest]
+        ends = np.cumsum([0, *map(len, blocks), len(model.pulse_ages)])
+        self._slices = [slice(*pair) for pair in zip(ends[:-1], ends[1:], strict=True)]
+        whole = np.vstack(blocks)
+        self._matrix, self._constants = whole[:, :-1].copy(), whole[:, -1].copy()
+        self.prior, self._pulsed = Scales(n, self._groups), pulse_pieces(model)
+        self._log_lengths = np.log(piece_lengths(model))[self._pulsed]
+        levels = np.r_[0, scipy.special.expit(_PULSE_LOGS)]
+        extinction = self._matrix[self._slices[1]] * self._steepness(np.zeros(n))
+        # Pieces that share a rate move as one.
+        sharing = np.all(extinction[:, None] == extinction[self._pulsed], axis=2)
+        self.shares = Shares(levels, np.linalg.pinv(extinction) @ sharing)
 
-    def _add(self, places: slice, table: np.ndarray | None, fixed: float) -> None:
+    def _take(self, matrix: np.ndarray, constants: np.ndarray | float) -> _Linear:
+        """Values that rest on new coordinates, one for each column."""
+        whole = np.c_[np.zeros((len(matrix), self.size)), matrix]
+        self.size += matrix.shape[1]
+        return _Linear(whole, np.broadcast_to(constants, len(matrix)))
+
+    def _normal(self, n: int, sd: float) -> _Linear:
+        return self._take(sd * np.eye(n, n if sd else 0), 0.0)
+
+    def _tabulated(self, n: int, table: np.ndarray | None, fixed: float) -> _Linear:
         if table is None:
-            self._fixed[places] = fixed
-            return
-        own, curve = slice(self.size, self.size + len(self._fixed[places])), _quantiles(table)
-        self._source[places], self.size = np.arange(own.start, own.stop), own.stop
-        self._curves.append((own, curve, np.gradient(curve, _SCORES)))
+            return self._take(np.empty((n, 0)), fixed)
+        curve = _quantiles(table)
+        self._curves.append((slice(self.size, self.size + n), curve, np.gradient(curve, _SCORES)))
+        return self._take(np.eye(n), 0.0)
 
-    def parameters(self, x: np.ndarray) -> np.ndarray:
-        values, out = x.copy(), self._fixed.copy()
-        for own, curve, _ in self._curves:
-            values[own] = np.interp(x[own], _SCORES, curve)
-        out[self._free] = values[self._source[self._free]]
-        return out
+    def _scalar(self, name: str) -> _Linear:
+        setting, given = PRIOR_SETTINGS[name], getattr(self._model.prior, name)
+        if name not in self._model.parameters:
+            return self._normal(1, 0)
+        if is_distribution(given):
+            return self._tabulated(1, tabulate(given, log=setting.is_log, high=setting.high), 0)
+        return self._tabulated(1, None, math.log(given) if setting.is_log else given)
 
-    def gradient(self, x: np.ndarray, of_parameters: np.ndarray) -> np.ndarray:
-        slopes = np.zeros(self.size)
-        np.add.at(slopes, self._source[self._free], of_parameters[self._free])
-        for own, _, steepness in self._curves:
-            slopes[own] *= np.interp(x[own], _SCORES, steepness)
+    def _rate(self, name: str, field: priors.Field) -> _Linear:
+        if field.kind != "smoothed":
+            return self._tabulated(len(field.tied) + 1, field.table, field.centre)
+        free, smoothing = np.flatnonzero(~field.tied[::-1]), self._model.smoothing
+        walk = np.arange(len(field.tied) + 1)[:, None] > free
+        places = self.size + 1 + np.arange(len(free))
+        self.steps[name] = places, free
+        scale = smoothing.scale_centre, smoothing.scale_spread
+        self._groups.append(Group(places, *scale, smoothing.jump_chance, smoothing.jump_sd))
+        return self._take(np.c_[np.full(len(walk), field.spread), walk - walk.mean(axis=0)], field.centre)
+
+    def _own(self, x: np.ndarray) -> np.ndarray:
+        return x[: self.size] - self.shares.mean(x[self.size :])
+
+    def _steepness(self, own: np.ndarray) -> np.ndarray:
+        slopes = np.ones(self.size)
+        for places, _, steepness in self._curves:
+            slopes[places] = np.interp(own[places], _SCORES, steepness)
         return slopes
 
-    def pace(self, x: np.ndarray) -> np.ndarray:
-        """The gradient of the logs of speciation and extinction, summed over the pieces."""
-        n = (len(self._source) - 2) // 3
-        return self.gradient(x, (np.arange(3 * n + 2) < 2 * n).astype(float))
+    def flat(self, x: np.ndarray) -> np.ndarray:
+        """The values, end to end."""
+        own = self._own(x)
+        for places, curve, _ in self._curves:
+            own[places] = np.interp(own[places], _SCORES, curve)
+        return np.concatenate([self._matrix @ own + self._constants, -np.log1p(-x[self.size :])])
 
-    def by_piece(self, values: np.ndarray) -> np.ndarray:
-        """For each piece, the largest value among the coordinates of its rates."""
-        source = self._source[:-2].reshape(3, -1)
-        return np.where(source >= 0, values[source], 0).max(axis=0)
+    def split(self, flat: np.ndarray) -> Values:
+        """Views of it."""
+        return Values(*(flat[own] for own in self._slices))
+
+    def values(self, x: np.ndarray) -> Values:
+        return self.split(self.flat(x))
+
+    def jacobian(self, x: np.ndarray) -> np.ndarray:
+        """Of `flat`, without the pulses."""
+        return self._matrix * self._steepness(self._own(x))
+
+    def gradient(self, x: np.ndarray, of_flat: np.ndarray) -> np.ndarray:
+        n = len(self._matrix)
+        slopes = of_flat[:n] @ self._matrix * self._steepness(self._own(x))
+        of_pulses = of_flat[n:] - slopes @ self.shares.directions
+        return np.concatenate([slopes, of_pulses / (1 - x[self.size :])])
+
+    def fossil_effects(self, x: np.ndarray) -> np.ndarray:
+        """Those of the curves, which are already within the efforts."""
+        return self._on_fossils @ self._own(x)
+
+    def pulse_prior(self, values: Values, of_extinction: np.ndarray | None = None) -> float:
+        """The log chance of the pulses' levels. Its gradient is added to `of_extinction`.
+
+        The share that a pulse kills is uniform, so its hazard is exponential.
+        """
+        chance, on = float(self._model.prior.pulse_chance or 0), np.flatnonzero(values.pulses)
+        total = (len(values.pulses) - len(on)) * math.log1p(-chance)
+        if not len(on):
+            return total
+        logs = values.extinction[self._pulsed[on]] + self._log_lengths[on]
+        logs += np.log(np.expm1(values.pulses[on]))
+        if of_extinction is not None:
+            of_extinction[self._pulsed[on]] += 1 - np.exp(logs)
+        return total + float(np.sum(logs - np.exp(logs) + math.log(chance * _PULSE_STEP)))
+
+    def pulse_chances(self, points: np.ndarray) -> np.ndarray:
+        """`pulse_prior` by pulse and level, averaged over the whole tolls of these points."""
+        if not (chance := self._model.prior.pulse_chance) or not len(self._pulsed):
+            return np.empty((0, len(self.shares.levels)))
+        tolls = [one.extinction[self._pulsed] + one.pulses for one in map(self.values, points)]
+        logs = (tolls + self._log_lengths)[..., None] + np.log(self.shares.levels[1:])
+        logs = scipy.special.logsumexp(logs - np.exp(logs), axis=0, b=chance * _PULSE_STEP / len(logs))
+        return np.c_[np.full(len(logs), math.log1p(-chance)), np.maximum(logs, -1e3)]
+
+
+def _efforts(
+    model: RangeModel,
+    bins: Bins,
+    predictors: Predictors,
+    rates: np.ndarray,
+    effects: np.ndarray,
+    departures: np.ndarray,
+) -> np.ndarray:
+    """The bins' log efforts. The arrays, like the result, are as `_Linear.widened` gives them."""
+    lengths, usual = bins.old - bins.young, usual_efforts(model, bins)
+    edges = np.unique([bins.young, bins.old])[::-1]
+    curves = [one.averages(edges) for one in predictors.curves[: len(effects)]]
+    totals = bins.overlaps(model.pieces[::-1]) @ rates
+    totals += bins.overlaps(edges) @ np.reshape(curves, (-1, len(edges) - 1)).T @ effects
+    efforts = totals / lengths[:, None] + departures
+    efforts[:, -1] += usual
+    if model.prior.bin_effort:
+        # Time beyond the finds was searched as hard as that beside it, find for find.
+        for beyond, shares, density in neighbours(bins):
+            per_find = shares @ efforts
+            per_find[-1] -= shares @ np.log(np.maximum(bins.n_finds, 1e-300))
+            efforts[beyond] = per_find
+            efforts[beyond, -1] += np.log(density * lengths[beyond])
+            if model.effort is not None:
+                offsets = usual - usual_efforts(model, bins, with_offset=False)
+                efforts[beyond, -1] += offsets[beyond] - shares @ offsets
+    return efforts

@@ -1,43 +1,58 @@
 """The posterior and the evidence of a record, with its species' lives summed out."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from dendropy_diversification.fbd.hypotheses import Rival
 from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.outputs.posterior import as_posterior
-from dendropy_diversification.fbd.parameters import PRIOR_SETTINGS
-from dendropy_diversification.fbd.quadrature.accuracy import Meshes, filter_slope
+from dendropy_diversification.fbd.quadrature.accuracy import FilterError, Meshes, tolerance
 from dendropy_diversification.fbd.quadrature.chain import QuadratureChain
 from dendropy_diversification.fbd.quadrature.evidence import log_evidence
-from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter
-from dendropy_diversification.fbd.quadrature.planning import N_CHECKS, Planner, Stopped, spaced
+from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
+from dendropy_diversification.fbd.quadrature.planning import Planner, Stopped
+from dendropy_diversification.fbd.quadrature.strays import stray_chances
 from dendropy_diversification.inference.estimator import Fitted
 from dendropy_diversification.inference.runtime.checkpoints import State, nest, unnest
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import stream
 from dendropy_diversification.inference.samplers.chains import Ensemble, Sample
 
-LARGEST_GRID_ERROR = 0.1  # in posterior standard deviations
-_MOST_FAILURES = 0.02  # the share of sweeps that may meet rates at which there is no value
-_WARM_UP_SHARE = 0.1  # the chains start where the pilots ended
+_MOST_FAILURES = 0.05  # the share of sweeps that may meet rates at which there is no value
+_WARM_UP_SHARE = 0.05  # the chains start where the pilots ended
+_N_CURVES = 60  # draws of the clade's own diversity, where its rates depend on that
+_MOST_DRAWS = 1000  # from which the reach of the grid's error is worked out
+
+Packer = Callable[[Plan], State]
 
 
 def sample(model: RangeModel, run: Run) -> Fitted | None:
     """None if a signal came before the first draws. May raise `errors.UnsuitableError`."""
-    problem = Problem(model)
-    planner = Planner(problem, run)
     run.report(0, "finding the posterior")
-    plan = Plan.from_state(unnest("plan", run.saved)) if run.saved else planner.first_plan()
-    saved = unnest("chains", run.saved)
+    saved, own, is_kept = run.saved, None, True
+    if model.hypotheses.diversity_dependence:
+        curves = saved["diversity"] if saved else _own_diversity(model, run)
+        own, is_kept = Rival(model.ages, curves), bool(saved) or not run.must_stop
+
+    def pack(plan: Plan) -> State:
+        diversity = {"diversity": own.log_diversity} if own else {}
+        # What rests on a curve that was cut short must not be resumed.
+        return nest("plan", plan.get_state()) | diversity if is_kept else {}
+
+    problem = Problem(model, own)
+    planner = Planner(problem, run)
+    plan = Plan.from_state(unnest("plan", saved)) if saved else planner.first_plan()
+    saved = unnest("chains", saved)
     while True:
-        plan = _completed(plan, planner, run)
+        plan = _completed(plan, planner, run, pack)
         info: dict[str, Any] = {"method": "quadrature", "n_cells": len(plan.edges) - 1}
         is_whole = plan.n_stages == len(planner.stages)
-        found = None if run.interrupted else _run_chains(problem, plan, run, saved, is_whole, info)
-        if found is None:
+        if run.interrupted or not (found := _run_chains(problem, plan, run, saved, is_whole, pack, info)):
             return None
         try:
             finer = None if found.problems else _appraise(problem, plan, planner, run, found, info)
@@ -48,42 +63,59 @@ def sample(model: RangeModel, run: Run) -> Fitted | None:
             break
         plan, saved, found = finer, {}, None
     draws = {name: one for name, one in found.draws.items() if not name.startswith("inner.")}
-    return Fitted(as_posterior(model, draws), found.problems, [], info)
+    means = {"stray_chance": stray_chances(model, problem.bins, draws)} if "stray_share" in draws else {}
+    return Fitted(as_posterior(model, draws, means, problem.reporter.labels()), found.problems, [], info)
+
+
+def _own_diversity(model: RangeModel, run: Run) -> np.ndarray:
+    """Draws of log(1 + N) by age, from a short fit in which the rates do not depend on it."""
+    problem = Problem(replace(model, hypotheses=replace(model.hypotheses, diversity_dependence=False)))
+    planner = Planner(problem, run)
+    plan = _completed(planner.first_plan(), planner, run, None)
+
+    def work(index: int) -> list[np.ndarray]:
+        chain, curves = start_chain(problem, plan, run.seed, index), []
+        while len(curves) < (2 if run.must_stop else _N_CURVES / run.n_chains):
+            chain.sweep(1)
+            curves.append(chain.observe()["n_lineages"])
+        return curves
+
+    return np.log1p(np.vstack(run.map(work, range(run.n_chains))))
 
 
 def start_chain(problem: Problem, plan: Plan, seed: int, index: int) -> QuadratureChain:
-    surface, rng = problem.surface(plan), stream(seed, index, int(plan.n_attempts))
-    particles = particle_filter(surface.likelihood, plan.stretches)
-    return QuadratureChain(surface, particles, plan.guess, plan.position(index), rng)
+    return QuadratureChain(problem, plan, index, stream(seed, index, int(plan.n_attempts)))
 
 
-def _completed(plan: Plan, planner: Planner, run: Run) -> Plan:
+def _completed(plan: Plan, planner: Planner, run: Run, pack: Packer | None) -> Plan:
     """As far as the run has time for."""
-
-    def get_state() -> State:
-        return nest("plan", plan.get_state())
-
     with suppress(Stopped):
         while plan.n_stages < len(planner.stages):
-            run.save(get_state, now=True)
+            if pack:
+                run.save(lambda: pack(plan), now=True)  # noqa: B023
             plan = planner.advance(plan)
             run.report()
     return plan
 
 
 def _run_chains(
-    problem: Problem, plan: Plan, run: Run, saved: State, is_whole: bool, info: dict[str, Any]
+    problem: Problem,
+    plan: Plan,
+    run: Run,
+    saved: State,
+    is_whole: bool,
+    pack: Packer,
+    info: dict[str, Any],
 ) -> Sample | None:
     chains = [start_chain(problem, plan, run.seed, index) for index in range(run.n_chains)]
-    monitored = [name for name in problem.model.parameters if name in PRIOR_SETTINGS]
-    ensemble = Ensemble(chains, run, monitored, warm_up_share=_WARM_UP_SHARE)
+    monitored = problem.reporter.monitored + ["origin"] * (problem.model.window.start is None)
+    ensemble = Ensemble(chains, run, monitored, warm_up_share=_WARM_UP_SHARE, first_round=48)
     if saved:
         ensemble.set_state(saved)
 
     def get_state() -> State:
         # Chains from a plan that was cut short must not be resumed under the whole one.
-        progress = ensemble.get_state() if is_whole else {}
-        return nest("plan", plan.get_state()) | nest("chains", progress)
+        return pack(plan) | nest("chains", ensemble.get_state() if is_whole else {})
 
     found = ensemble.converge(get_state)
     if found is None:
@@ -93,10 +125,7 @@ def _run_chains(
     accepted, failed = np.mean([chain.shares for chain in chains], axis=0)
     info |= {"n_sweeps": found.n_sweeps, "filter_acceptance": float(accepted)}
     if failed > _MOST_FAILURES:
-        found.problems.append(
-            f"{failed:.0%} of the sweeps met rates that gave no likelihood, so use "
-            "method='augmentation'"
-        )
+        found.problems.append(f"{failed:.0%} of the sweeps met rates that gave no likelihood")
     return found
 
 
@@ -108,32 +137,25 @@ def _appraise(
     Otherwise the evidence goes into `info`, or the error among the problems.
     """
     run.report(0, "measuring the grid's error and the evidence")
-    inner = unnest("inner", found.draws)
-    points = inner["x"].reshape(-1, problem.coordinates.size)
-    meshes = Meshes(problem, plan, spaced(points, N_CHECKS), run, planner.pause)
-    error = meshes.grid_error()
-    slope = filter_slope(problem, plan, points, run, planner.pause)
-    harm = error.harm(plan.tilts[0] - slope, np.atleast_2d(np.cov(points.T)))
-    if harm.max() <= LARGEST_GRID_ERROR:
-        of_filter = meshes.filter_error(slope)
-        harm = np.hypot(harm, of_filter.harm)
-    if harm.max() <= LARGEST_GRID_ERROR:
+    inner, meshes = unnest("inner", found.draws), Meshes(problem, plan, run, planner.pause)
+    points, of_filter = np.concatenate(inner["x"]), FilterError.of(plan)
+    if (error := meshes.grid_error(spaced(points, _MOST_DRAWS), spaced(points, _MOST_DRAWS))) is None or not np.isfinite(of_filter.level):
+        found.problems.append("the grid's error could not be measured")
+        return None
+    tilt = plan.tilts[0] - of_filter.slope
+    # The filter's slope is extrapolated from one finer mesh, and may be out by a quarter.
+    harm = float(np.hypot(error.harm(tilt), of_filter.slope @ error.reach / 4).max())
+    info["grid_error"] = harm
+    if harm <= tolerance(run):
         evidence, noise = log_evidence(problem, plan, inner, run, planner.pause)
-        if (shift := meshes.history_error(found.draws)) > LARGEST_GRID_ERROR:
-            found.problems.append(
-                f"the grid's error moves the diversity or the lineage time by {shift:.2g} "
-                "posterior standard deviations, so take those and the taxa's ages from "
-                "method='augmentation'"
-            )
-        level, doubt = error.level(plan.tilts[0])
-        info["grid_error"] = float(harm.max())
+        level, doubt = error.level(tilt)
         if math.isfinite(evidence):
-            info["log_evidence"] = evidence + level + of_filter.level
+            info["log_evidence"] = evidence + level + float(of_filter.level)
             info["log_evidence_error"] = math.hypot(noise, doubt, of_filter.doubt)
         return None
-    if (finer := planner.again(plan, points, harm)) is None:
+    if (finer := planner.again(plan, points, error)) is None:
         found.problems.append(
-            f"the grid's error may move a parameter by {harm.max():.2g} posterior standard "
-            f"deviations, above {LARGEST_GRID_ERROR:g}, so use method='augmentation'"
+            f"the grid's error may move a parameter by {harm:.2g} posterior standard "
+            f"deviations, above {tolerance(run):.2g}"
         )
     return finer

@@ -4,15 +4,17 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import scipy.ndimage
 
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 from dendropy_diversification.inference.samplers.bridge import bridge
 from dendropy_diversification.inference.samplers.chains import Draws
-from dendropy_diversification.inference.samplers.hamiltonian import Normal, Quadratic
+from dendropy_diversification.inference.samplers.quadratics import Normal, Quadratic
+from dendropy_diversification.inference.samplers.scales import Hyper
 
-_N_PROPOSALS = 400
+_PROPOSALS = 60, 400  # the fewest and the most; between them, as many as the effective draws
 
 
 def log_evidence(
@@ -22,29 +24,35 @@ def log_evidence(
 
     The first half of each chain shapes the proposal, and the second is bridged to it.
     """
-    prior, half = problem.coordinates.prior, inner["x"].shape[1] // 2
-    first = inner["x"][:, :half].reshape(-1, problem.coordinates.size)
-    hypers = prior.fit_hyperparameters(first)
+    guide, half = problem.guide(plan), inner["x"].shape[1] // 2
+    prior, shares, n = guide.prior, guide.shares, guide.prior.size
+    points, *columns = (np.concatenate(inner[name][:, :half]) for name in ("x", *Hyper._fields))
+    hypers, deviations = list(map(Hyper, *columns)), np.array(list(map(guide.deviations, points)))
+    proposal = prior.fit_hyperparameters(deviations, hypers)
     # The slope that centres the normals on the draws.
-    centre, information = first.mean(axis=0), plan.guess.information
-    pairs = zip(first, inner["hyper"][:, :half].reshape(len(first), -1), strict=True)
-    slope = np.mean([prior.precision(hyper) @ (x - prior.mean) for x, hyper in pairs], axis=0)
-    quadratic = Quadratic(centre, slope, information)
+    slope = np.mean(np.array(list(map(prior.stiffness, hypers))) * deviations, axis=0)
+    slope = np.r_[slope, np.zeros(points.shape[1] - n)]
+    guide = guide._replace(quadratic=Quadratic(points.mean(axis=0), slope, plan.guess.information))
+    chances = (shares.places(points[:, n:])[..., None] == np.arange(len(shares.levels))).sum(axis=0)
+    chances = chances + 2 * np.exp(guide.chances) + 1e-6
+    chances[:, 1:] = scipy.ndimage.gaussian_filter1d(chances[:, 1:], 1.0, axis=1)
+    chances /= chances.sum(axis=1, keepdims=True)
 
     def log_ratio(x: np.ndarray, normal: Normal, exact: float) -> float:
-        proposed = hypers.log_chance(normal.hyper) + normal.log_density(x)
-        return exact + prior.log_density(x, normal.hyper) - proposed
+        proposed = proposal.log_chance(normal.hyper) + normal.log_density(x)
+        proposed += np.log(chances[np.arange(len(chances)), shares.places(x[n:])]).sum()
+        return exact + prior.log_density(guide.deviations(x), normal.hyper) - proposed
 
     def work(index: int) -> tuple[list[float], list[float]]:
-        surface, rng = problem.surface(plan), stream(run.seed, Stream.EVIDENCE, index)
+        surface, rng = problem.surface(plan, pause=pause), stream(run.seed, Stream.EVIDENCE, index)
         particles, proposals = particle_filter(surface.likelihood, plan.stretches), []
-        for _ in range(math.ceil(_N_PROPOSALS / run.n_chains)):
-            pause()
-            normal = Normal(prior, quadratic, hypers.draw(rng))
-            x = normal.draw(rng)
-            proposals.append(log_ratio(x, normal, surface.exact(x, particles, rng)))
-        later = zip(*(inner[name][index, half:] for name in ("x", "hyper", "exact")), strict=True)
-        return [log_ratio(x, Normal(prior, quadratic, h), e) for x, h, e in later], proposals
+        for _ in range(math.ceil(np.clip(run.min_ess, *_PROPOSALS) / run.n_chains)):
+            normal = guide.normal(proposal.draw(rng))
+            f = shares.levels[np.argmax(np.log(chances) + rng.gumbel(size=chances.shape), axis=1)]
+            x = normal.place(rng.standard_normal(n), f)
+            proposals.append(log_ratio(x, normal, surface.exact(surface(x), particles, rng)))
+        later = zip(*(inner[name][index, half:] for name in ("x", "exact", *Hyper._fields)), strict=True)
+        return [log_ratio(x, guide.normal(Hyper(*h)), exact) for x, exact, *h in later], proposals
 
     drawn, proposed = zip(*run.map(work, range(run.n_chains)), strict=True)
     return bridge(np.array(drawn), np.concatenate(proposed))

@@ -1,30 +1,25 @@
-"""The log likelihood on one mesh: a smooth stand-in with its gradient, and the filter's correction.
-
-Parameters come as one vector: the logs of the three rates in each of the model's pieces, oldest
-first, then the variation among species, then log κ.
-"""
+"""The log likelihood on one mesh: a smooth stand-in with its gradient, and the filter's correction."""
 
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import scipy.special
 
 from dendropy_diversification.fbd.model import RangeModel
-from dendropy_diversification.fbd.quadrature._filter import Filter
-from dendropy_diversification.fbd.quadrature._sums import Sums
-from dendropy_diversification.fbd.quadrature._unsampled import unsampled_chances
-from dendropy_diversification.fbd.quadrature.factors import (
-    AgelessLives,
-    FlatPreservation,
-    time_alive,
-)
-from dendropy_diversification.fbd.quadrature.grids import Mesh
-from dendropy_diversification.fbd.quadrature.saddle import (
+from dendropy_diversification.fbd.quadrature.clade._filter import Filter
+from dendropy_diversification.fbd.quadrature.clade._sums import Sums
+from dendropy_diversification.fbd.quadrature.clade._unsampled import find_handovers, unsampled_chances
+from dendropy_diversification.fbd.quadrature.clade.saddle import (
     ENTRY_BARRIER,
     Saddle,
     Solution,
     to_middles,
 )
+from dendropy_diversification.fbd.quadrature.lives.factors import Lives, Slopes, Weighed
+from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
+from dendropy_diversification.fbd.quadrature.rates import Predictors, Rates
+from dendropy_diversification.fbd.quadrature.values import KAPPA, Values
 
 # Offsets of the saddle point. They change only how much is left for the filter to correct.
 _OWN_SHARE = 0.5  # where the clade is surely alive
@@ -32,6 +27,8 @@ _AT_ENTRY = 0.45  # it counts half of those that enter, of which there is at lea
 _BEFORE_ORIGIN = -0.3  # where it may not have begun: about one lineage then needs no parent
 _AFTER_LAST = -0.05  # where it may have died out
 
+_MOST_BIRTHS = 600  # on the sampled tree, along one lineage; beyond it, exponentials overflow
+_MOST_HANDOVER = 0.98  # within one cell; at 1 a chain of ancestors would never leave it
 _GAUSS = 0.5 + np.sqrt(0.15) * np.array([[-1], [0], [1]]), np.array([5, 8, 5]) / 18
 
 
@@ -39,20 +36,41 @@ class Evaluation(NamedTuple):
     """Tables are by station of birth and of death."""
 
     value: float
+    values: Values
+    rates: np.ndarray
+    weighed: Weighed
+    spared: np.ndarray  # by pair, the chance of no further sampled offspring
+    weights: np.ndarray  # by slot
     saddle: Solution
     kappa: float
     births: np.ndarray  # about λΔ
     unsampled: np.ndarray  # p
-    lives: np.ndarray  # the chance of a life with no further sampled offspring
-    hidden_lives: np.ndarray  # and no sample of its own
+    hidden_lives: np.ndarray  # the chance of a life with no sample and no further sampled offspring
     handovers: np.ndarray  # the weight of an unsampled species budding the next, by their births
     founding: np.ndarray
     root_term: float  # the part of the value that only anticipates the filter at the root
     root_slopes: tuple[float, float]  # in the anchor's p, and in log κ or in its log λ
 
 
+def _budding(births: np.ndarray, deaths: np.ndarray) -> np.ndarray:
+    """A lineage's births in each station, from λΔ and μΔ.
+
+    It is λΔ to first order. Lives that run between the middles of cells would let the clade grow
+    too fast, and the rest makes its mean growth exact.
+    """
+    rising, outliving = scipy.special.expit(births - deaths), scipy.special.exprel(-deaths)
+    return -2 * np.expm1(-births) * rising / outliving
+
+
+def _budding_slopes(births: np.ndarray, deaths: np.ndarray) -> np.ndarray:
+    """Of its logarithm, in those of its two arguments."""
+    falling = scipy.special.expit(deaths - births)
+    ends = 1 / scipy.special.exprel([births, deaths])
+    return np.array([ends[0] + births * falling, 1 - ends[1] - deaths * falling])
+
+
 class Likelihood:
-    """One thread's tables. Each method works on the last point that `evaluate` was given.
+    """One thread's. See `lives.preservation.Preservation` for `shifts`.
 
     A `plain` stand-in steers less well, but its grid error is purely of second order.
     """
@@ -61,80 +79,76 @@ class Likelihood:
         self,
         model: RangeModel,
         mesh: Mesh,
-        classes: tuple[np.ndarray, np.ndarray],
+        predictors: Predictors,
+        shifts: np.ndarray,
         plain: bool = False,
     ) -> None:
-        self.model, self.mesh, self.sums = model, mesh, Sums(mesh)
-        self.lifetimes = AgelessLives(mesh.widths)
-        self.preservation = FlatPreservation(
-            mesh, self.sums, model.sampling, model.window.rho, classes
-        )
-        self._is_windowed = model.window.start is not None
-        patterns, young = mesh.patterns, np.r_[mesh.edges, mesh.edges[-1]]
-        founded_by = model.top if self._is_windowed else patterns.born_by.max()
+        self.model, self.mesh, self._sums = model, mesh, Sums(mesh)
+        self.rates, self.lives = Rates(model, mesh.cells, predictors), Lives(model, mesh, shifts)
+        self._is_windowed, self._is_plain = model.window.start is not None, plain
+        readings, young = mesh.patterns.readings, np.r_[mesh.cells.edges, mesh.cells.edges[-1]]
+        founded_by = model.top if self._is_windowed else readings.born_by.max()
         # The station at which the root's terms are taken.
-        self._anchor = 0 if self._is_windowed else int(mesh.cell_of(np.array(model.oldest)))
-        self._is_plain = plain
+        self._anchor = 0 if self._is_windowed else int(mesh.cells.cell_of(np.array(model.oldest)))
+        latest = np.maximum.reduceat(
+            readings.alive_until, np.unique(readings.pattern, return_index=True)[1]
+        )
         #: By station, whether the clade is surely alive at its young end.
-        self.is_inhabited = (young <= founded_by) & (young > patterns.alive_until.min())
+        self.is_inhabited = (young <= founded_by) & (young > latest.min())
         offset = np.where(self.is_inhabited, _OWN_SHARE, _AFTER_LAST)
         offset[: np.argmax(young <= founded_by) + 1] = _BEFORE_ORIGIN
         if plain:
             offset[:] = _AFTER_LAST if self._is_windowed else _BEFORE_ORIGIN
         offset[0] = _AT_ENTRY if self._is_windowed else _BEFORE_ORIGIN
-        self.saddle = Saddle(self.sums, offset)
+        self.saddle = Saddle(self._sums, offset, mesh.patterns.counts)
+        self._places = mesh.birth * len(young) + mesh.death
         self.forget()
-        self._n_pieces = len(model.pieces) - 1
-        self._piece = np.maximum(np.searchsorted(-model.pieces[::-1], -young) - 1, 0)
-        self._sensitivity = np.empty_like(self.sums.table)
-        self.last: Evaluation
 
     def forget(self) -> None:
         """Start the next search for the saddle point from the ranges of the fossils."""
-        patterns, mesh = self.mesh.patterns, self.mesh
+        readings, cells = self.mesh.patterns.readings, self.mesh.cells
+        ends = np.array([readings.born_by, readings.alive_until])
+        counts = self.mesh.patterns.counts[readings.pattern]
         first, last = (
-            np.bincount(mesh.cell_of(ages), patterns.counts, len(mesh.widths))
-            for ages in (
-                np.maximum(patterns.born_by, patterns.alive_until),
-                np.minimum(patterns.born_by, patterns.alive_until),
-            )
+            np.bincount(cells.cell_of(ages), counts, len(self.mesh.widths))
+            for ages in (ends.max(axis=0), ends.min(axis=0))
         )
         ranging = (np.cumsum(first - last) + last)[:-1]
         self.saddle.start = np.array([np.log(1 + ranging), np.zeros(len(ranging))])
         self.saddle.inverse = np.empty(0)
 
-    def evaluate(self, parameters: np.ndarray) -> float:
-        """The stand-in, or minus infinity where it cannot be worked out."""
+    def evaluate(self, values: Values) -> Evaluation | None:
+        """The stand-in, or None where it cannot be worked out."""
         with np.errstate(all="ignore"):
-            found = self._evaluate(parameters)
-        if found is None or not np.isfinite(found.value):
-            return -np.inf
-        self.last = found
-        return found.value
+            found = self._evaluate(values)
+        return found if found is not None and np.isfinite(found.value) else None
 
-    def _evaluate(self, parameters: np.ndarray) -> Evaluation | None:
-        rates = np.exp(parameters[:-2]).reshape(3, -1).take(self._piece, axis=1)
-        if not (rates[:2] @ self.mesh.widths).max() < 600 or not np.isfinite(rates).all():
+    def _evaluate(self, values: Values) -> Evaluation | None:
+        mesh, n = self.mesh, len(self.mesh.widths)
+        rates = self.rates.by_station(values)
+        if not max(rates.max() * mesh.widths.max(), np.abs(values.efforts).max()) < 1e6:
             return None
-        lengths = self.lifetimes.tabulate(rates[1])
-        births = self.lifetimes.budding(rates[0])
-        units, unseen = self.preservation.tabulate(rates[2], parameters[-2])
-        unsampled = unsampled_chances(lengths * unseen, births)
+        weighed = self.lives.weigh(values, rates, self.rates.pulses(values))
+        births = _budding(*(rates * mesh.widths))
+        hidden_lives = np.bincount(self._places, weighed.unsampled, n * n).reshape(n, n)
+        unsampled = unsampled_chances(hidden_lives, births)
         usual = births * (1 - unsampled)
+        if not usual.sum() < _MOST_BIRTHS:
+            return None
         clock = np.exp(to_middles(usual))
-        lives = lengths * np.outer(clock, 1 / clock)
-        self.sums.weigh(lives)
+        spared = clock[mesh.birth] / clock[mesh.death]
+        handovers, reaching = find_handovers(hidden_lives, clock, births)
+        if not handovers.diagonal().max() < _MOST_HANDOVER:
+            return None
+        stems = scipy.linalg.lapack.dtrtri(reaching.T, lower=1, overwrite_c=1)[0].T
+        lasted = weighed.lasted
+        weights = self._sums.weights = self._sums.weigh(
+            weighed.found.slots, lasted.lives * spared[:, None], lasted.classes.weights
+        )
 
-        hidden_lives = lives * unseen
-        handovers = np.triu(to_middles(hidden_lives.T[::-1])[::-1].T)
-        handovers.flat[:: len(births) + 1] = (
-            handovers.diagonal() - hidden_lives.diagonal() / 2
-        ) / 2
-        handovers *= births
-        stems = scipy.linalg.lapack.dtrtri((np.eye(len(births)) - handovers).T, lower=1)[0].T
-
-        kappa = np.exp(parameters[-1]) if self._is_windowed else 0.0
-        sources = np.r_[kappa, births[1:]]
+        kappa = np.exp(values.scalars[KAPPA]) if self._is_windowed else 0.0
+        sources = births.copy()
+        sources[0] = kappa
         saddle = self.saddle.solve(sources, stems, usual)
         if saddle is None:
             kept = self.saddle.start, self.saddle.inverse
@@ -143,79 +157,81 @@ class Likelihood:
                 self.saddle.start, self.saddle.inverse = kept
                 return None
 
-        value = saddle.value + units @ self.mesh.patterns.counts
+        value = saddle.value + weighed.level
         root_term = ENTRY_BARRIER * np.log(saddle.lineages[0])
         sampled, conditioned = 1 - unsampled[self._anchor], self.model.conditioned
         if self._is_windowed:
-            entering, founding = kappa * sampled, np.zeros(len(births))
+            entering, founding = kappa * sampled, np.zeros(n)
             value -= entering + conditioned * np.log(-np.expm1(-entering))
             slope = -1 - conditioned / np.expm1(entering)
             root_slopes = -slope * kappa, slope * entering + saddle.attachments[0]
         else:
-            founding = self.mesh.widths / (self.model.top * births)
+            founding = mesh.widths / (self.model.top * births)
             founding /= (1 - unsampled) if conditioned else 1
             weight = 0.0 if self._is_plain else 1.0
             root_term += weight * np.log(founding[self._anchor])
             value += weight * np.log(founding[self._anchor])
             root_slopes = weight * conditioned / sampled, -weight
-        tables = lives, hidden_lives, handovers, founding
-        return Evaluation(value, saddle, kappa, births, unsampled, *tables, root_term, root_slopes)
+        tables = kappa, births, unsampled, hidden_lives, handovers, founding, root_term, root_slopes
+        return Evaluation(value, values, rates, weighed, spared, weights, saddle, *tables)
 
-    def sensitivity(self) -> tuple[np.ndarray, np.ndarray]:
-        """The derivative in the patterns' table, and the sampled lives that are expected."""
-        at = self.last.saddle
-        return self._sensitivity, self.sums.sensitivity(
-            at.u, at.v, self.last.lives, self._sensitivity
+    def _slopes(self, last: Evaluation) -> tuple[Slopes, np.ndarray]:
+        """In the lives' weights, and in the log births. All are expected numbers."""
+        at, birth, death, lasted = last.saddle, self.mesh.birth, self.mesh.death, last.weighed.lasted
+        self._sums.weights, n = last.weights, len(last.births)
+        of_slots, sampled, of_mixes = self._sums.gradient(
+            at.u,
+            at.v,
+            last.weighed.found.slots,
+            lasted.lives * last.spared[:, None],
+            lasted.classes.weights,
         )
 
-    def gradient(self) -> np.ndarray:
-        """Of the stand-in. Every part is an expected number of lives or of births."""
-        last, at = self.last, self.last.saddle
-        of_sampled, sampled = self.sensitivity()
-        budding = to_middles(last.births * at.worth)
-        ancestral = at.u[:, None] * (budding - budding[:, None])
-        on_tree = sampled + ancestral * last.hidden_lives
-        alive = time_alive(on_tree)
+        def time_alive(lives: np.ndarray) -> np.ndarray:
+            return to_middles(np.bincount(birth, lives, n) - np.bincount(death, lives, n))
+
+        hidden, budding = last.weighed.unsampled * last.spared, to_middles(last.births * at.worth)
+        ancestral = at.u[birth] * (budding[death] - budding[birth]) * hidden
+        alive = time_alive(sampled.sum(axis=1) + ancestral)
         of_unsampled = alive * last.births
         of_unsampled[self._anchor] += last.root_slopes[0]
-        stray = (of_unsampled @ at.stems)[:, None]
-        off_tree = stray * last.hidden_lives
+        off_tree = (of_unsampled @ at.stems)[birth] * hidden
         alive += time_alive(off_tree)
-
-        speciation = at.u * at.worth - alive * last.births * (1 - last.unsampled)
-        speciation[0] = 0
+        of_births = at.u * at.worth - alive * last.births * (1 - last.unsampled)
+        of_births[0] = 0
         if not self._is_windowed:
-            speciation[self._anchor] += last.root_slopes[1]
-        speciation, extinction = self.lifetimes.gradient(on_tree + off_tree, speciation)
-        fossil, variation = self.preservation.gradient(of_sampled, (ancestral + stray) * last.lives)
-        by_piece = [
-            np.bincount(self._piece, slopes, self._n_pieces)
-            for slopes in (speciation, extinction, fossil)
-        ]
-        return np.concatenate([*by_piece, [variation, self._is_windowed * last.root_slopes[1]]])
+            of_births[self._anchor] += last.root_slopes[1]
+        return Slopes(of_slots, sampled, of_mixes, ancestral + off_tree), of_births
 
-    def masses(self) -> np.ndarray:
-        """A species' chances of birth (first row) and of death in each slice."""
-        totals = self.preservation.sampled.masses(self.sensitivity()[0])
-        return totals / self.mesh.patterns.counts[self.mesh.slices.pattern]
+    def add_gradient(self, last: Evaluation, out: Values) -> None:
+        """Of the stand-in."""
+        slopes, of_births = self._slopes(last)
+        of_rates = of_births * _budding_slopes(*(last.rates * self.mesh.widths))
+        of_pulses = self.lives.add_gradient(
+            last.values, last.rates, last.weighed, slopes, out, of_rates
+        )
+        self.rates.add_gradient(last.values, of_rates, of_pulses, out)
+        out.scalars[KAPPA] += self._is_windowed * last.root_slopes[1]
 
-    def correction(self, particles: Filter, rng: np.random.Generator) -> float:
+    def expected(self, last: Evaluation) -> tuple[np.ndarray, np.ndarray]:
+        """As `lives.factors.Lives.expected`."""
+        return self.lives.expected(last.weighed, self._slopes(last)[0])
+
+    def correction(self, last: Evaluation, particles: Filter, rng: np.random.Generator) -> float:
         """What to add to the stand-in. Its exponential is an unbiased estimate on this mesh."""
-        weight = particles.run(self.last.saddle, self.last.founding, rng)
-        return weight - self.last.root_term - self._ramp()
+        weight = particles.run(last.saddle, last.weights, last.founding, rng)
+        return weight - last.root_term - _ramp(last.saddle)
 
-    def _ramp(self) -> float:
-        """What the filter gains by ordering a cell's events, were the lineages many.
 
-        It is a grid error of second order that grows with the record. Leaving it out gives the
-        corrected likelihood the stand-in's grid error, which finer meshes can measure.
-        """
-        at = self.last.saddle
-        sampled = self.sums.sensitivity(at.u, at.v, self.last.lives, self._sensitivity)
-        direct = np.divide(at.sources * at.stems.diagonal(), at.u, where=at.u > 0, out=0 * at.u)
-        brief = direct * sampled.diagonal()
-        t, weights = _GAUSS
-        rise = (at.attachments - at.deaths) * (t - 0.5) + 2 * brief * t * (1 - t)
-        density = at.attachments + brief * (1 - 2 * t)
-        # The 2 fades it out among so few lineages that their mean is no guide.
-        return float(weights @ (density * np.log1p(rise / (at.alive + 2)))[:, 1:-1].sum(axis=1))
+def _ramp(at: Solution) -> float:
+    """What the filter gains by ordering a cell's events, were the lineages many.
+
+    It is a grid error of second order that grows with the record. Leaving it out gives the
+    corrected likelihood the stand-in's grid error, which finer meshes can measure.
+    """
+    brief = at.sources * at.stems.diagonal() * at.briefness
+    t, weights = _GAUSS
+    rise = (at.attachments - at.deaths) * (t - 0.5) + 2 * brief * t * (1 - t)
+    density = at.attachments + brief * (1 - 2 * t)
+    # The 2 fades it out among so few lineages that their mean is no guide.
+    return float(weights @ (density * np.log1p(rise / (at.alive + 2)))[:, 1:-1].sum(axis=1))

@@ -1,20 +1,37 @@
 """All that is settled before the chains start, and the objects that are built from it."""
 
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from dendropy_diversification.fbd.hypotheses import Rival
 from dendropy_diversification.fbd.model import RangeModel
-from dendropy_diversification.fbd.quadrature._filter import Filter
-from dendropy_diversification.fbd.quadrature.chain import Position, Surface, Tilts
+from dendropy_diversification.fbd.quadrature.clade._filter import Filter
 from dendropy_diversification.fbd.quadrature.coordinates import Coordinates
-from dendropy_diversification.fbd.quadrature.factors import multiplier_classes
-from dendropy_diversification.fbd.quadrature.grids import Mesh, Slices
+from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
+from dendropy_diversification.fbd.quadrature.histories import Histories
 from dendropy_diversification.fbd.quadrature.likelihood import Likelihood
-from dendropy_diversification.fbd.quadrature.patterns import find_patterns
+from dendropy_diversification.fbd.quadrature.lives._preservation import N_IN_BLOCK
+from dendropy_diversification.fbd.quadrature.lives.bins import find_bins
+from dendropy_diversification.fbd.quadrature.lives.cells import Cells
+from dendropy_diversification.fbd.quadrature.lives.classes import standardised
+from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
+from dendropy_diversification.fbd.quadrature.lives.patterns import find_patterns
+from dendropy_diversification.fbd.quadrature.lives.support import Weights, widest_support
+from dendropy_diversification.fbd.quadrature.rates import Rates, find_predictors
+from dendropy_diversification.fbd.quadrature.reporting import Reporter
+from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
 from dendropy_diversification.inference.runtime.checkpoints import State
-from dendropy_diversification.inference.samplers.hamiltonian import Quadratic
+from dendropy_diversification.inference.samplers.hamiltonian import Guide
+from dendropy_diversification.inference.samplers.quadratics import Point, Quadratic
+from dendropy_diversification.inference.samplers.scales import Hyper
+
+NO_VALUE = "its likelihood cannot be evaluated at the rates tried"
+_FAINTER = 15  # the mesh that measures the error keeps terms so many times lighter
+_SURVEYED_PULSE = 0.3
 
 
 @dataclass(frozen=True)
@@ -22,22 +39,24 @@ class Plan:
     """Arrays only, so that a checkpoint can hold it. Any stage's plan can start the chains."""
 
     n_stages: np.ndarray  # that are done
-    fineness: np.ndarray  # of the slices and classes: 1, or more if the error asked for it
-    cell_fineness: np.ndarray  # likewise of the cells, by piece
-    lightest: np.ndarray  # the chains' mesh drops the slices that fewer lives than this reach
     n_attempts: np.ndarray  # runs of the chains that were set aside for the mesh's error
+    cell_fineness: np.ndarray  # by piece: 1, or more if the error asked for it
+    class_fineness: np.ndarray
+    lightest: np.ndarray  # as for `support.Weights.thinned`
     edges: np.ndarray
-    slice_patterns: np.ndarray
-    slice_ages: np.ndarray  # rows of old and young ends
-    tails: np.ndarray  # by slice, as in `Mesh.tails`
-    variation: np.ndarray  # the largest that the classes of multiplier must resolve
+    before: np.ndarray
+    after: np.ndarray
+    scores: np.ndarray
+    surveyed: np.ndarray  # the points at which the terms are weighed
+    stretches: np.ndarray  # rows of the filter's ends and numbers of particles
     quadratic: np.ndarray  # rows of the centre, the slope, then the information
-    draws: np.ndarray  # of the coordinates, roughly from the posterior
-    starts: np.ndarray  # each chain's coordinates
-    hypers: np.ndarray
+    draws: np.ndarray  # points, roughly from the posterior
+    starts: np.ndarray  # by chain, as are the next three
+    scales: np.ndarray
+    jumps: np.ndarray
     tunings: np.ndarray
     tilts: np.ndarray  # rows as in `Tilts`
-    stretches: np.ndarray  # rows of the filter's ends and numbers of particles
+    filter_error: np.ndarray  # as `accuracy.FilterError`, end to end
 
     def get_state(self) -> State:
         return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
@@ -50,29 +69,93 @@ class Plan:
     def guess(self) -> Quadratic:
         return Quadratic(self.quadratic[0], self.quadratic[1], self.quadratic[2:])
 
-    def position(self, chain: int) -> Position:
-        return Position(self.starts[chain], self.hypers[chain], self.tunings[chain])
+    def hyper(self, chain: int) -> Hyper:
+        return Hyper(self.scales[chain], self.jumps[chain])
+
+
+class Survey(NamedTuple):
+    """The chains' mesh, one with fainter terms too, and what the surveyed points have in common."""
+
+    mesh: Mesh
+    whole: Mesh
+    shifts: np.ndarray
+    pulls: np.ndarray  # by station
 
 
 class Problem:
-    """A model as the quadrature sees it. It does not change, so threads share it."""
+    """A model as the quadrature sees it. Threads share it. `own` is as for `find_predictors`."""
 
-    def __init__(self, model: RangeModel) -> None:
-        self.model, self.patterns = model, find_patterns(model)
-        self.coordinates = Coordinates(model)
+    def __init__(self, model: RangeModel, own: Rival | None = None) -> None:
+        self.model, self.bins = model, find_bins(model)
+        patterns = self.patterns = find_patterns(model, self.bins)
+        self.predictors = find_predictors(model, own)
+        self.coordinates = Coordinates(model, self.bins, self.predictors)
+        self.traits, sds = standardised(patterns.traits, patterns.counts)
+        self.reporter = Reporter(model, self.bins, self.coordinates, np.r_[self.predictors.sds, sds])
+        self.histories = Histories(model, self.bins, patterns)
+        self._surveyed: tuple[tuple[bytes, ...], Survey] | None = None
+        self._lock = threading.Lock()
 
-    def mesh(self, plan: Plan, whole: bool = False) -> Mesh:
-        """The chains' mesh, or the `whole` one that their error is measured against."""
-        slices = Slices(plan.slice_patterns, *plan.slice_ages)
-        kept = plan.tails > (0 if whole else plan.lightest)
-        return Mesh(self.patterns, plan.edges, slices.select(kept))
+    def survey(self, plan: Plan, pause: Callable[[], None] = lambda: None) -> Survey:
+        """The plan's meshes. The last are kept."""
+        key = tuple(one.tobytes() for one in (plan.edges, plan.scores, plan.surveyed, plan.lightest))
+        with self._lock:
+            if self._surveyed is None or self._surveyed[0] != key:
+                self._surveyed = key, self._survey(plan, pause)
+            return self._surveyed[1]
 
-    def surface(self, plan: Plan) -> Surface:
-        classes = multiplier_classes(float(plan.variation), float(plan.fineness))
-        likelihood = Likelihood(self.model, self.mesh(plan), classes)
-        return Surface(likelihood, self.coordinates, Tilts(*plan.tilts))
+    def _survey(self, plan: Plan, pause: Callable[[], None]) -> Survey:
+        cells, points, n = Cells(plan.edges, plan.before, plan.after), plan.surveyed.copy(), self.coordinates.size
+        # Any pulse may come on, so its terms must be there.
+        points[::2, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE)
+        values, rates = list(map(self.coordinates.values, points)), Rates(self.model, cells, self.predictors)
+        lowest = np.min([rates.by_station(one) for one in values], axis=0)
+        if self.model.hypotheses.age_dependence or self.model.hypotheses.trait_names:
+            lowest /= 2
+        support = widest_support(cells, self.patterns, lowest, len(plan.scores) // N_IN_BLOCK)
+        mesh = Mesh(self.bins, self.patterns, cells, plan.scores, support)
+        shifts = np.zeros(len(self.patterns.counts), np.float32)
+        likelihood, sampled, unseen, pulls = self.likelihood(mesh, shifts), 0, 0, []
+        shifts[:] = likelihood.lives.preservation.usual_shifts(values[-1])
+        for one in values:
+            pause()
+            if (found := likelihood.evaluate(one)) is not None:
+                expected = likelihood.expected(found)
+                sampled, unseen = expected[0] + sampled, expected[1] + unseen
+                pulls.append(found.saddle.pull)
+        if not pulls:
+            raise UnsuitableError(NO_VALUE)
+        weights = Weights(support, self.patterns, sampled / len(pulls), unseen / len(pulls))
+        kept, whole = (
+            mesh.with_support(weights.thinned(plan.lightest / fainter)) for fainter in (1, _FAINTER)
+        )
+        return Survey(kept, whole, shifts, np.mean(pulls, axis=0))
+
+    def likelihood(self, mesh: Mesh, shifts: np.ndarray, plain: bool = False) -> Likelihood:
+        return Likelihood(self.model, mesh, self.predictors, shifts, plain)
+
+    def surface(self, plan: Plan, bare: bool = False, pause: Callable[[], None] = lambda: None) -> Surface:
+        survey = self.survey(plan, pause)
+        likelihood = self.likelihood(survey.mesh, survey.shifts)
+        return Surface(likelihood, self.coordinates, Tilts(*plan.tilts), bare, pause)
+
+    def guide(self, plan: Plan) -> Guide:
+        chances = self.coordinates.pulse_chances(plan.draws)
+        return Guide(self.coordinates.prior, self.coordinates.shares, plan.guess, chances)
+
+    def start(self, surface: Surface, plan: Plan, chain: int) -> Point:
+        """The chain's own, or else any point that has a value."""
+        for x in (plan.starts[chain], *plan.surveyed[::-1]):
+            if (point := surface.with_gradient(surface(x))).gradient is not None:
+                return point
+        raise UnsuitableError(NO_VALUE)
 
 
 def particle_filter(likelihood: Likelihood, stretches: np.ndarray) -> Filter:
     ends, sizes = (np.array(row, np.intp) for row in stretches)
-    return Filter(likelihood.sums, ends, sizes, likelihood.is_inhabited)
+    return Filter(likelihood.mesh, ends, sizes, likelihood.is_inhabited)
+
+
+def spaced(draws: np.ndarray, n: int) -> np.ndarray:
+    """At most n of the draws, evenly through them."""
+    return draws[np.unique(np.linspace(0, len(draws) - 1, n).astype(int))]

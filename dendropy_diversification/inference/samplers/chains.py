@@ -107,6 +107,7 @@ class Ensemble:
         pending: Callable[[Draws], list[str]] | None = None,
         targets: Mixing | None = None,
         warm_up_share: float = _WARM_UP_SHARE,
+        first_round: int = _FIRST_ROUND_DRAWS,
     ) -> None:
         self._warm_up_share = warm_up_share
         self._targets = targets or run.targets
@@ -115,7 +116,7 @@ class Ensemble:
         self._monitored = monitored
         self._pending = pending
         self._thin = thin
-        self._target = _FIRST_ROUND_DRAWS * thin
+        self._target = first_round * thin
         # Thinning must leave enough draws for both targets to be reachable.
         self._capacity = max(5 * self._targets.ess / len(chains), 5 / (self._targets.rhat - 1), 200)
 

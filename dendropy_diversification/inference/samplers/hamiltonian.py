@@ -1,164 +1,133 @@
-"""Hamiltonian Monte Carlo for a costly, nearly quadratic log likelihood under random walks.
+"""Markov moves for a costly, nearly quadratic log likelihood.
 
-A quadratic in place of the log likelihood makes the posterior normal for any hyperparameters.
-The moves follow that normal exactly, so only what the quadratic misses costs evaluations.
+The moves follow the quadratic's normal posterior exactly, so only what it misses costs evaluations
+and counts against them. See `quadratics` for the terms.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
-import scipy.optimize
 
-from dendropy_diversification.inference.samplers.random_walks import RandomWalks
+from dendropy_diversification.inference.samplers.quadratics import (
+    Likelihood,
+    Normal,
+    Point,
+    Quadratic,
+    Shares,
+)
+from dendropy_diversification.inference.samplers.scales import Hyper, Scales
 
-_TURN = 1.6  # radians: a quarter turn forgets where it began
-_LONG_TURN = 2.5  # hyperparameters lag behind, and need more
 FIRST_TUNING = 0.4, 0.0
-_MOST_LEAPS = 40
-_ACCEPTANCE = 0.7
+_TURN = 1.7  # radians: a quarter turn forgets where it began
+_MOST_LEAPS = 30
+_ACCEPTANCE = 0.75
 _DIVERGED = 50.0  # an error in the energy from which a trajectory does not come back
+_SHARES_A_MOVE, _MOST_SHARE_MOVES = 10, 4
 
 
-class Point(NamedTuple):
-    """A log likelihood and its gradient. The value is minus infinity where there is none."""
+class Guide(NamedTuple):
+    """What the moves steer by. The likelihood includes the shares' prior, which `chances` is near."""
 
-    x: np.ndarray
-    value: float
-    gradient: np.ndarray
+    prior: Scales
+    shares: Shares
+    quadratic: Quadratic
+    chances: np.ndarray  # logarithms, by share and level
 
+    def normal(self, hyper: Hyper) -> Normal:
+        return Normal(self.prior, self.shares, self.quadratic, hyper)
 
-Evaluate = Callable[[np.ndarray], Point]
-
-
-class Quadratic(NamedTuple):
-    """The log likelihood as ``slope · d − d · information · d / 2``, with d = x − `centre`."""
-
-    centre: np.ndarray
-    slope: np.ndarray
-    information: np.ndarray
-
-    def miss(self, point: Point) -> tuple[float, np.ndarray]:
-        """What it leaves out of a point's value, but for a constant, and of its gradient."""
-        away = point.x - self.centre
-        pull = self.information @ away
-        return point.value - (self.slope - pull / 2) @ away, point.gradient - self.slope + pull
-
-
-class Normal:
-    """The posterior given the hyperparameters, were the log likelihood quadratic."""
-
-    def __init__(self, prior: RandomWalks, quadratic: Quadratic, hyper: np.ndarray) -> None:
-        self.hyper, precision = hyper, prior.precision(hyper)
-        pull = quadratic.slope + precision @ (prior.mean - quadratic.centre)
-        precision += quadratic.information
-        self._root = scipy.linalg.cholesky(precision.T, lower=True, check_finite=False)
-        self.mean = quadratic.centre + self.spread(self.gather(pull))
-
-    def spread(self, z: np.ndarray) -> np.ndarray:
-        """Standard normal values as distances from the mean."""
-        return scipy.linalg.lapack.dtrtrs(self._root, z, lower=1, trans=1)[0]
-
-    def gather(self, gradient: np.ndarray) -> np.ndarray:
-        """The transpose of `spread`."""
-        return scipy.linalg.lapack.dtrtrs(self._root, gradient, lower=1)[0]
-
-    def standardise(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.mean) @ self._root
-
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        return self.mean + self.spread(rng.standard_normal(len(self.mean)))
-
-    def log_density(self, x: np.ndarray) -> float:
-        z = self.standardise(x)
-        return float(np.log(self._root.diagonal()).sum() - (z @ z + len(z) * np.log(2 * np.pi)) / 2)
-
-
-def find_peak(
-    evaluate: Evaluate, prior: RandomWalks, guess: Quadratic, start: Point, n_steps: int
-) -> Point:
-    """Climb the posterior under loose hyperparameters. `guess` sets the scale of the steps."""
-    normal, precision = Normal(prior, guess, prior.loose()), prior.precision(prior.loose())
-
-    def loss(point: Point) -> tuple[float, np.ndarray]:
-        pull = precision @ (point.x - prior.mean)
-        return pull @ (point.x - prior.mean) / 2 - point.value, normal.gather(pull - point.gradient)
-
-    best = start
-
-    def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best
-        point = evaluate(start.x + normal.spread(z))
-        if not np.isfinite(point.value):
-            return loss(start)[0] + 1, 0 * z
-        best = min(best, point, key=lambda one: loss(one)[0])
-        return loss(point)
-
-    options = {"maxfun": n_steps, "maxcor": 30, "gtol": 0.05}
-    scipy.optimize.minimize(objective, 0 * start.x, jac=True, method="L-BFGS-B", options=options)
-    return best
-
-
-def fit_quadratic(
-    evaluate: Callable[[list[np.ndarray]], list[Point]], at: Point, normal: Normal
-) -> Quadratic:
-    """From gradients half a standard deviation of `normal` away along each of its axes."""
-    identity = np.eye(len(at.x))
-    axes = normal.spread(identity)
-    # Alternate signs keep the third derivatives from all erring one way.
-    steps = 0.5 * (-1.0) ** np.arange(len(at.x))
-    points = evaluate([at.x + step * axis for step, axis in zip(steps, axes.T, strict=True)])
-    changes = np.array([one.gradient - at.gradient for one in points]) / steps[:, None]
-    changes[~np.isfinite([one.value for one in points])] = 0
-    values, vectors = np.linalg.eigh(-(changes @ axes + axes.T @ changes.T) / 2)
-    vectors = np.linalg.solve(axes.T, vectors)
-    return Quadratic(at.x, at.gradient, vectors * np.maximum(values, 0) @ vectors.T)
+    def deviations(self, x: np.ndarray) -> np.ndarray:
+        """Of the coordinates from the prior's mean."""
+        return x[: self.prior.size] - self.shares.mean(x[self.prior.size :])
 
 
 class Hamiltonian:
-    """A move that is reversible under the posterior.
+    """`tuning` holds the step in radians, which adapts less and less, and the number of sweeps."""
 
-    `tuning` holds the step in radians, which adapts less and less, and the number of moves made.
-    """
-
-    def __init__(
-        self, evaluate: Evaluate, prior: RandomWalks, quadratic: Quadratic, rng: np.random.Generator
-    ) -> None:
-        self._evaluate, self._prior, self._quadratic, self._rng = evaluate, prior, quadratic, rng
+    def __init__(self, likelihood: Likelihood, guide: Guide, rng: np.random.Generator) -> None:
+        self._likelihood, self._guide, self._rng, self._n = likelihood, guide, rng, guide.prior.size
         self.tuning = np.array(FIRST_TUNING)
+        self.stats = {}
 
-    def move(self, start: Point, hyper: np.ndarray) -> tuple[Point, np.ndarray]:
-        """Turn in the normal's own flow, between kicks from what it misses.
+    def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
+        """Moves of each kind, in an order as likely as its reverse. So the whole is reversible."""
+        n_moves = min(math.ceil((len(point.x) - self._n) / _SHARES_A_MOVE), _MOST_SHARE_MOVES)
+        moves = [self._turn, *[self._move_shares] * n_moves]
+        moves += [self._move_scales] * bool(self._guide.prior.groups)
+        normal = self._guide.normal(hyper)
+        for move in moves[:: (1, -1)[self._rng.integers(2)]]:
+            old = point
+            point, normal = move(point, normal)
+            self.stats.setdefault(move.__name__, []).append(old.x is not point.x)
+        return point, normal.hyper
 
-        The hyperparameters are redrawn between leaps, so that they travel with the coordinates.
-        That keeps the posterior, and only the leaps' errors in the energy count against the move.
-        """
-        rng, prior, quadratic = self._rng, self._prior, self._quadratic
-        turn = (_LONG_TURN if prior.has_hyperparameters else _TURN) * rng.uniform(0.8, 1.2)
+    def _miss(self, point: Point) -> float:
+        return point.value - self._guide.quadratic.at(point.x)[0]
+
+    def _carried(self, point: Point, normal: Normal, new: Normal, f: np.ndarray, gain: float = 0) -> tuple[Point, Normal]:
+        """Propose the place under `new` and f that the point has under `normal`."""
+        moved = self._likelihood(new.place(normal.standardise(point.x), f))
+        gain += self._miss(moved) - self._miss(point)
+        return (moved, new) if gain > -self._rng.exponential() else (point, normal)
+
+    def _move_scales(self, point: Point, normal: Normal) -> tuple[Point, Normal]:
+        """Where the data say little, coordinates and their scale can only move together."""
+        prior, rng, f = self._guide.prior, self._rng, point.x[self._n :]
+        new, level = normal, normal.log_marginal(f)
+        for group in rng.permutation(len(prior.groups)):
+            if (hyper := prior.nudged(new.hyper, group, rng)) is not None:
+                trial = self._guide.normal(hyper)
+                if (found := trial.log_marginal(f)) - level > -rng.exponential():
+                    new, level = trial, found
+        return (point, normal) if new is normal else self._carried(point, normal, new, f)
+
+    def _move_shares(self, point: Point, normal: Normal) -> tuple[Point, Normal]:
+        """Redraw some in turn, with the coordinates integrated out of the quadratic."""
+        shares, rng, f = self._guide.shares, self._rng, point.x[self._n :].copy()
+        some = rng.permutation(len(f))[:_SHARES_A_MOVE]
+        slope, curvature = normal.of_shares(f, some)
+        terms, gain = np.array([-np.log1p(-shares.levels), shares.levels]), 0.0
+        noise = rng.gumbel(size=(len(some), len(shares.levels)))
+        for k, (share, old) in enumerate(zip(some, shares.places(f[some]), strict=True)):
+            own, steps = slice(k, None, len(some)), terms - terms[:, old, None]
+            logs = ((slope[own, None] + curvature[own, own] @ steps / 2) * steps).sum(axis=0)
+            chances = self._guide.chances[share]
+            new = np.argmax(logs + chances + noise[k])
+            slope += curvature[:, own] @ steps[:, new]
+            f[share], gain = shares.levels[new], gain + chances[old] - chances[new]
+        if np.array_equal(f, point.x[self._n :]):
+            return point, normal
+        return self._carried(point, normal, normal, f, gain)
+
+    def _turn(self, start: Point, first: Normal) -> tuple[Point, Normal]:
+        """Turn in the normal's own flow, between kicks from what it misses."""
+        rng, guide, f = self._rng, self._guide, start.x[self._n :]
+        point = start = self._likelihood.with_gradient(start)
+        turn = _TURN * rng.uniform(0.8, 1.2)
         # Now and then a shorter step frees a chain that stands against a steep wall.
         n_leaps = math.ceil(turn / (self.tuning[0] * rng.uniform(0.7, 1.3)))
         step = turn / n_leaps
         cos, sin = math.cos(step), math.sin(step)
-        point, normal, log_ratio = start, Normal(prior, quadratic, hyper), 0.0
-        momentum, (miss, force) = rng.standard_normal(len(start.x)), quadratic.miss(start)
-        for leap in range(n_leaps):
-            if leap and prior.has_hyperparameters:
-                normal = Normal(prior, quadratic, prior.draw_hyperparameters(point.x, rng))
-            z = normal.standardise(point.x)
-            log_ratio += (z @ z + momentum @ momentum) / 2 - miss
-            momentum = momentum + step / 2 * normal.gather(force)
-            z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
-            point = self._evaluate(normal.mean + normal.spread(z))
-            miss, force = quadratic.miss(point)
-            momentum += step / 2 * normal.gather(force)
-            log_ratio -= (z @ z + momentum @ momentum) / 2 - miss
-            if not abs(log_ratio) < _DIVERGED:
+        z, momentum = first.standardise(start.x), rng.standard_normal(self._n)
+        energy = log_ratio = 0.0
+        for leap in range(n_leaps + 1):
+            if point.gradient is None:
                 log_ratio = -math.inf
                 break
+            value, gradient = guide.quadratic.at(point.x)
+            kick, miss = step / 2 * first.gather(point.gradient - gradient), point.value - value
+            momentum = momentum + kick * (leap > 0)
+            reached = (z @ z + momentum @ momentum) / 2 - miss
+            energy = energy if leap else reached
+            if not abs(log_ratio := energy - reached) < _DIVERGED:
+                log_ratio = -math.inf
+                break
+            if leap < n_leaps:
+                z, momentum = cos * z + sin * (momentum + kick), cos * (momentum + kick) - sin * z
+                point = self._likelihood.with_gradient(self._likelihood(first.place(z, f)))
         self.tuning[1] += 1
         gain = 0.5 * (1 + self.tuning[1] / 10) ** -0.75
         factor = math.exp(gain * (math.exp(min(log_ratio, 0)) - _ACCEPTANCE))
         self.tuning[0] = min(max(self.tuning[0] * factor, _TURN / _MOST_LEAPS), _TURN)
-        return (point, normal.hyper) if log_ratio > -rng.exponential() else (start, hyper)
+        return point if log_ratio > -rng.exponential() else start, first

@@ -13,6 +13,7 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 from numpy.random cimport bitgen_t
 
+from dendropy_diversification._native._dispatch cimport wide_void
 from dendropy_diversification._native._memory cimport grown
 from dendropy_diversification._native._random cimport bit_generator_of, exponential, uniform
 from dendropy_diversification._native._variates cimport (
@@ -21,19 +22,21 @@ from dendropy_diversification._native._variates cimport (
     seed_generators,
 )
 from dendropy_diversification.fbd._common cimport allocate
-from dendropy_diversification.fbd.quadrature._life_loops cimport (
-    Box,
-    add_product,
-    draw_from,
-    padded,
-)
-from dendropy_diversification.fbd.quadrature._sums cimport Sums
 
 cdef enum:
     BATCH = 256
     UNDRAWN = -1
 
 cdef double RARE = 0.15  # below this chance, waiting times are quicker than a trial a particle
+
+
+# A pattern's table: a row for each station of birth, and a column for each station of death.
+cdef struct Box:
+    Py_ssize_t start
+    int first_birth
+    int n_births
+    int first_death
+    int n_deaths
 
 
 cdef struct Life:
@@ -54,8 +57,9 @@ cdef class Filter:
     """`ends` are the stations at which stretches end, and `sizes` their numbers of particles."""
 
     cdef list memory
-    cdef Sums sums
-    cdef int n, n_stretches, n_drawn, most
+    cdef Box* boxes
+    cdef const Py_ssize_t[::1] places
+    cdef int n, n_patterns, n_stretches, n_drawn, most
     cdef const Py_ssize_t[::1] ends, sizes, first_species, first_stretch, last_stretch
     cdef Py_ssize_t[::1] rows
     cdef int[:, ::1] parents
@@ -77,24 +81,35 @@ cdef class Filter:
     #: By stretch in the last run, the relative variance of the weights.
     cdef readonly object variances
 
-    def __init__(self, Sums sums, ends, sizes, is_inhabited):
-        cdef Box* box
+    def __init__(self, mesh, ends, sizes, is_inhabited):
+        cdef Py_ssize_t[:, ::1] table
         cdef int i
-        self.memory, self.sums, self.n = [], sums, sums.n_stations
+        counts, pair, self.memory = mesh.patterns.counts, mesh.support.pair, []
+        self.n, self.n_patterns = len(mesh.widths), len(counts)
         self.ends, self.sizes, self.n_stretches, self.most = ends, sizes, len(ends), max(sizes)
         self.is_inhabited = is_inhabited.view(np.uint8)
-        self.first_species = np.r_[0, np.cumsum(sums.counts)]
-        reach = np.empty((2, sums.n_patterns), np.intp)
-        for i in range(sums.n_patterns):
-            box = sums.boxes + i
-            reach[:, i] = box.first_death, max(box.first_death, box.first_birth + box.n_births - 1)
+        self.first_species = np.r_[0, np.cumsum(counts)]
+        stations = np.array([mesh.birth[pair], mesh.death[pair]])
+        firsts, lasts = np.full((2, len(counts)), self.n), np.zeros((2, len(counts)), np.intp)
+        for i in range(2):
+            np.minimum.at(firsts[i], mesh.pattern, stations[i])
+            np.maximum.at(lasts[i], mesh.pattern, stations[i])
+        lengths = lasts + 1 - firsts
+        starts = np.r_[0, np.cumsum(lengths.prod(axis=0))]
+        stations -= firsts[:, mesh.pattern]
+        self.places = starts[mesh.pattern] + stations[0] * lengths[1, mesh.pattern] + stations[1]
+        table = np.c_[starts[: len(counts)], firsts[0], lengths[0], firsts[1], lengths[1]]
+        self.boxes = <Box*> allocate(self.memory, self.n_patterns * sizeof(Box))
+        for i in range(self.n_patterns):
+            self.boxes[i] = Box(table[i, 0], table[i, 1], table[i, 2], table[i, 3], table[i, 4])
+        reach = firsts[1], np.maximum(firsts[1], lasts[0])
         self.first_stretch, self.last_stretch = np.searchsorted(ends, reach, side="right")
-        self.rows = np.empty(np.sum(sums.counts), np.intp)
+        self.rows = np.empty(np.sum(counts), np.intp)
         self.parents = np.empty((len(ends), self.most), np.intc)
         self.alive, self.stamps = np.empty(2 * self.most, np.intc), np.empty(self.n, np.intc)
-        self.log_weights, self.death_odds = np.empty(self.most), np.empty_like(sums.table)
+        self.log_weights, self.death_odds = np.empty(self.most), np.empty(starts[len(counts)])
         self.birth_odds = np.empty(self.n * self.n)
-        self.unattached, self.row_totals = np.empty((2, sums.n_patterns, padded(self.n + 1)))
+        self.unattached, self.row_totals = np.empty((2, self.n_patterns, self.n + 1))
         self.events = <Events*> allocate(self.memory, self.most * self.n * sizeof(Events))
         self.spare_events = <Events*> allocate(self.memory, self.most * self.n * sizeof(Events))
         self.spare_lives = <Life*> allocate(self.memory, self.most * sizeof(Life))
@@ -102,15 +117,16 @@ cdef class Filter:
     def __dealloc__(self):
         free(self.lives)
 
-    def run(self, saddle, founding, generator):
+    def run(self, saddle, const double[::1] weights, founding, generator):
         """The log of an unbiased estimate of the mean weight, for a `saddle.Solution`.
 
-        `founding` is, by station, the factor of a lineage that attaches to none.
+        `weights` are the slots'. `founding` is, by station, the factor of a lineage that attaches to none.
         """
         cdef const double[::1] v = saddle.v
-        cdef double[:, ::1] by_birth = np.zeros((self.n, padded(self.n + 1)))
+        cdef double[:, ::1] by_birth = np.zeros((self.n, self.n + 1))
         cdef double[::1] variances = np.full(self.n_stretches, np.nan)
         cdef double total = 0
+        cdef Py_ssize_t s
         cdef int i, k
         self.stems, self.lineages, self.pull = saddle.stems, saddle.lineages, saddle.pull
         self.offset, self.founding = saddle.offset, founding
@@ -121,10 +137,13 @@ cdef class Filter:
             seed_generators(&self.generators, self.rng)
             self.n_drawn, self.n_lives, self.wait = BATCH, 0, exponential(self.rng)
             memset(self.events, 0, self.sizes[0] * self.n * sizeof(Events))
-            for i in range(self.sums.n_patterns):
+            self.death_odds[:] = 0
+            for s in range(weights.shape[0]):
+                self.death_odds[self.places[s]] += weights[s]
+            for i in range(self.n_patterns):
                 tabulate(self, i, &v[0], &by_birth[0, 0])
             for k in range(self.n_stretches):
-                for i in range(self.sums.n_patterns):
+                for i in range(self.n_patterns):
                     if k <= self.last_stretch[i]:
                         advance(self, i, k)
                 for i in range(self.sizes[k]):
@@ -144,11 +163,22 @@ cdef class Filter:
         cdef int i, k
         for k in range(self.n_stretches - 1, -1, -1):
             line[k] = self.parents[k, line[k + 1]]
-        for i in range(self.sums.n_patterns):
+        for i in range(self.n_patterns):
             for s in range(self.first_species[i], self.first_species[i + 1]):
                 life = self.lives[self.rows[s] + line[self.last_stretch[i]]]
                 out[0, s], out[1, s], out[2, s] = life.attachment, life.birth, life.death
         return np.asarray(out)
+
+
+cdef inline int draw_from(const double* cumulative, int n, double u) noexcept nogil:
+    """The place at which running totals pass the share u of the last."""
+    cdef double target = u * cumulative[n - 1]
+    cdef int place = 0, half
+    while n > 1:
+        half = n // 2
+        place += half * (cumulative[place + half - 1] <= target)
+        n -= half
+    return place
 
 
 cdef inline double quick_uniform(Filter self) noexcept nogil:
@@ -159,23 +189,27 @@ cdef inline double quick_uniform(Filter self) noexcept nogil:
     return self.uniforms[self.n_drawn - 1]
 
 
-cdef void tabulate(Filter self, int i, const double* v, const double* by_birth) noexcept nogil:
+cdef wide_void tabulate(
+    Filter self, int i, const double* v, const double* by_birth
+) noexcept nogil:
     """A pattern's odds of each death given the birth, and of attaching at each station or later."""
-    cdef Box* box = self.sums.boxes + i
+    cdef Box* box = self.boxes + i
     cdef double* later = &self.unattached[i, 0]
     cdef int b, d, width = <int> self.unattached.shape[1]
+    cdef const double* row
     cdef Py_ssize_t start
     cdef double total
     for b in range(box.n_births):
-        start, total = box.start + b * box.width, 0
+        start, total = box.start + b * box.n_deaths, 0
         for d in range(box.n_deaths):
-            total += self.sums.weights[start + d] * v[box.first_death + d]
+            total += self.death_odds[start + d] * v[box.first_death + d]
             self.death_odds[start + d] = total
         self.row_totals[i, b] = total
     memset(later, 0, width * sizeof(double))
-    add_product(
-        &self.row_totals[i, 0], box.n_births, by_birth + box.first_birth * width, width, later
-    )
+    for b in range(box.n_births):
+        total, row = self.row_totals[i, b], by_birth + (box.first_birth + b) * width
+        for d in range(box.first_birth + b + 1):
+            later[d] += total * row[d]
     for b in range(box.first_birth + box.n_births - 1, -1, -1):
         later[b] += later[b + 1]
 
@@ -249,7 +283,7 @@ cdef inline void attach(
 
 cdef inline void finish_life(Filter self, int i, Life* life, int p) noexcept nogil:
     """Draw the birth given the attachment, and the death given the birth."""
-    cdef Box* box = self.sums.boxes + i
+    cdef Box* box = self.boxes + i
     cdef double* odds = &self.birth_odds[life.attachment * box.n_births]
     cdef Events* events
     cdef double total = 0
@@ -260,7 +294,7 @@ cdef inline void finish_life(Filter self, int i, Life* life, int p) noexcept nog
             total += self.stems[life.attachment, box.first_birth + b] * self.row_totals[i, b]
             odds[b] = total
     b = draw_from(odds, box.n_births, quick_uniform(self))
-    d = draw_from(&self.death_odds[box.start + b * box.width], box.n_deaths, quick_uniform(self))
+    d = draw_from(&self.death_odds[box.start + b * box.n_deaths], box.n_deaths, quick_uniform(self))
     life.birth, life.death = box.first_birth + b, box.first_death + d
     events, b = self.events + p * self.n + life.death, life.death == life.attachment
     events.brief += b

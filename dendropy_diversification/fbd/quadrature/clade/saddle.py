@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from dendropy_diversification.fbd.quadrature._sums import Sums
+from dendropy_diversification.fbd.quadrature.clade._sums import Sums
 
-_TOLERANCE = 5e-3  # in standard deviations of a cell's count
+_TOLERANCE = 0.02  # in standard deviations of a cell's count
 _MOST_STEPS = 60
 _LONGEST_STEP = 1.5
 # Nothing attaches to the lineages that enter. So that their number too stays above its offset, the
@@ -36,6 +36,7 @@ class Solution(NamedTuple):
     attachments: np.ndarray
     deaths: np.ndarray
     alive: np.ndarray
+    briefness: np.ndarray  # the lives expected within one station, over u
     residual: np.ndarray
 
 
@@ -56,8 +57,8 @@ class Saddle:
     allowing half a lineage for that takes in most of what the saddle point alone would miss.
     """
 
-    def __init__(self, sums: Sums, offset: np.ndarray) -> None:
-        self._sums, self._offset = sums, offset
+    def __init__(self, sums: Sums, offset: np.ndarray, counts: np.ndarray) -> None:
+        self._sums, self._offset, self._roots = sums, offset, np.sqrt(counts).astype(np.float32)
         self._own, self._spare = np.maximum(offset[:-1], 0), np.maximum(-offset[:-1], 0)
         #: The logarithm of k, and the pull less the part that the sampled offspring explain.
         self.start = np.zeros((2, len(offset) - 1))
@@ -110,16 +111,16 @@ class Saddle:
     def _evaluate(self, point: np.ndarray, births: np.ndarray, stems: np.ndarray) -> Solution:
         self.n_passes += 1
         n = len(births)
-        lineages, pull, v = np.ones(n), np.zeros(n), np.zeros(n + 3)
+        lineages, pull = np.ones(n), np.zeros(n)
         k = lineages[:-1] = np.exp(point[: n - 1])
         y = pull[:-1] = point[n - 1 :]
-        v[:n] = np.exp(to_middles(pull))
-        sources = births * lineages / v[:n]
+        v = np.exp(to_middles(pull))
+        sources = births * lineages / v
         sources[0] = births[0] / v[0]
         u = sources @ stems
-        value, (of_u, of_v) = self._sums.add_up(u, v)
+        value, (of_u, of_v, of_both) = self._sums.add_up(u, v)
         worth = stems @ of_u
-        attachments, deaths = sources * worth, v[:n] * of_v
+        attachments, deaths = sources * worth, v * of_v
         alive = to_middles(attachments - deaths)
         residual = np.concatenate(
             [attachments[:-1] / k - y, np.log((alive[:-1] + self._spare) / (k + self._own))]
@@ -127,16 +128,21 @@ class Saddle:
         residual[0] = ENTRY_BARRIER / k[0] - y[0]
         value += ENTRY_BARRIER * point[0] - pull @ (lineages + self._offset)
         fields = lineages, pull, self._offset, sources, stems, u, v, worth
-        return Solution(value, *fields, attachments, deaths, alive, residual)
+        return Solution(value, *fields, attachments, deaths, alive, of_both * v, residual)
 
     def _jacobian(self, at: Solution) -> np.ndarray:
         """From the covariances, over each species, of its stations of attachment and of death."""
         self.n_jacobians += 1
-        v, routes = at.v[:-3], at.sources[:, None] * at.stems
-        uu, uv, vv = self._sums.curvature(at.u, at.v)
-        aa = np.diag(at.attachments) + routes @ uu @ routes.T
-        ad = routes @ uv * v
-        dd = np.diag(at.deaths) + v[:, None] * vv * v
+        n, (joint, chances) = len(at.u), self._sums.moments(at.u, at.v)
+        chances *= self._roots
+        products = chances @ chances.T
+        # The chance of each station of attachment, given that of birth.
+        routes = np.divide(
+            at.sources[:, None] * at.stems, at.u, out=np.zeros((n, n)), where=at.u > 0
+        )
+        aa = np.diag(at.attachments) - routes @ products[:n, :n] @ routes.T
+        ad = routes @ (joint - products[:n, n:])
+        dd = np.diag(at.deaths) - products[n:, n:]
         cross = _from_middles(ad.T - aa)[:-1, :-1]
         times = _from_middles(_from_middles(dd - ad - ad.T + aa).T)[:-1, :-1]
         k, alive = at.lineages[:-1], (at.alive[:-1] + self._spare)[:, None]

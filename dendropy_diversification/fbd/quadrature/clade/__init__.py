@@ -1,0 +1,1 @@
+"""The species together: each needs a parent, and most left no fossil."""

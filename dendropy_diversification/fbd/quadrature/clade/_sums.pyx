@@ -1,0 +1,150 @@
+"""Sums over the lives of the sampled species, whatever their preservation and length of life.
+
+A slot whose life runs from station b to station d weighs u[b] · weights[slot] · v[d].
+"""
+
+import numpy as np
+
+cimport cython
+from libc.math cimport log
+
+cdef double SLIGHT = 1e-5  # lives expected in a slot, below which the gradient leaves it out
+
+
+@cython.final
+cdef class Sums:
+    """One thread's work on a `mesh.Mesh`. `weights` are those that the methods read."""
+
+    cdef const Py_ssize_t[::1] offsets, birth, death, counts
+    cdef const int[::1] pattern
+    cdef const float[::1] chances
+    cdef double[::1] scales
+    cdef Py_ssize_t n_stations
+    cdef public double[::1] weights
+
+    def __init__(self, mesh):
+        self.offsets, self.birth, self.death = mesh.support.offsets, mesh.birth, mesh.death
+        self.counts, self.pattern, self.chances = mesh.patterns.counts, mesh.pattern, mesh.chances
+        self.scales, self.n_stations = np.zeros(len(self.counts)), len(mesh.widths)
+
+    def weigh(self, const float[::1] finds, const double[:, ::1] lives, const double[:, ::1] mixes):
+        """The slots' weights. `lives` are by pair and class of trait, which each pattern `mixes`."""
+        cdef double[::1] out = np.empty(finds.shape[0])
+        cdef Py_ssize_t k, s
+        with nogil:
+            for k in range(lives.shape[0]):
+                for s in range(self.offsets[k], self.offsets[k + 1]):
+                    out[s] = finds[s] * self.chances[s] * mixed(lives, k, mixes, self.pattern[s])
+        return np.asarray(out)
+
+    cdef double add_totals(self, const double[::1] u, const double[::1] v) noexcept nogil:
+        """Sets each pattern's scale to its count over its total."""
+        cdef const double* weights = &self.weights[0]
+        cdef const int* pattern = &self.pattern[0]
+        cdef double* totals = &self.scales[0]
+        cdef double ends, value = 0
+        cdef Py_ssize_t k, s
+        self.scales[:] = 0
+        for k in range(self.birth.shape[0]):
+            ends = u[self.birth[k]] * v[self.death[k]]
+            for s in range(self.offsets[k], self.offsets[k + 1]):
+                totals[pattern[s]] += ends * weights[s]
+        for k in range(self.counts.shape[0]):
+            value += self.counts[k] * log(totals[k])
+            totals[k] = self.counts[k] / totals[k]
+        return value
+
+    cdef inline double by_pair(self, Py_ssize_t k) noexcept nogil:
+        cdef const double* weights = &self.weights[0]
+        cdef const int* pattern = &self.pattern[0]
+        cdef const double* scales = &self.scales[0]
+        cdef Py_ssize_t s, after = self.offsets[k + 1]
+        cdef double even = 0, odd = 0  # two sums hide the wait for each
+        for s in range(self.offsets[k], after - 1, 2):
+            even += weights[s] * scales[pattern[s]]
+            odd += weights[s + 1] * scales[pattern[s + 1]]
+        if (after - self.offsets[k]) % 2:
+            even += weights[after - 1] * scales[pattern[after - 1]]
+        return even + odd
+
+    def add_up(self, const double[::1] u, const double[::1] v):
+        """The sum over species of their log totals, and rows of its derivatives in u and in v,
+        and in both at once for the lives that end in the station of their birth."""
+        cdef double[:, ::1] slopes = np.zeros((3, self.n_stations))
+        cdef double value, slope
+        cdef Py_ssize_t k, b, d
+        with nogil:
+            value = self.add_totals(u, v)
+            for k in range(self.birth.shape[0]):
+                b, d, slope = self.birth[k], self.death[k], self.by_pair(k)
+                slopes[0, b] += slope * v[d]
+                slopes[1, d] += slope * u[b]
+                slopes[2, b] += slope * (b == d)
+        return value, np.asarray(slopes)
+
+    def moments(self, const double[::1] u, const double[::1] v):
+        """The lives expected by station of birth and of death, and by pattern one species' chance
+        of each station of birth, then of death."""
+        cdef double[:, ::1] joint = np.zeros((self.n_stations, self.n_stations))
+        cdef float[:, ::1] chances = np.zeros((2 * self.n_stations, len(self.counts)), np.float32)
+        cdef double ends, chance
+        cdef Py_ssize_t k, s, b, d
+        cdef int i
+        with nogil:
+            self.add_totals(u, v)
+            for k in range(self.birth.shape[0]):
+                b, d = self.birth[k], self.death[k]
+                ends = u[b] * v[d]
+                joint[b, d] += ends * self.by_pair(k)
+                for s in range(self.offsets[k], self.offsets[k + 1]):
+                    i = self.pattern[s]
+                    chance = ends * self.weights[s] * self.scales[i] / self.counts[i]
+                    if chance > 1e-12:  # products of these must not be subnormal, which is slow
+                        chances[b, i] += chance
+                        chances[self.n_stations + d, i] += chance
+        return np.asarray(joint), np.asarray(chances)
+
+    def gradient(
+        self,
+        const double[::1] u,
+        const double[::1] v,
+        const float[::1] finds,
+        const double[:, ::1] lives,
+        const double[:, ::1] mixes,
+    ):
+        """Of `add_up` in the arguments of `weigh`: `finds`, and the logs of the other two."""
+        cdef float[::1] of_finds = np.empty(finds.shape[0], np.float32)
+        cdef double[:, ::1] of_lives = np.zeros_like(lives), of_mixes = np.zeros_like(mixes)
+        cdef double ends, expected, part, total
+        cdef Py_ssize_t k, s, a
+        cdef int i
+        with nogil:
+            self.add_totals(u, v)
+            for k in range(self.birth.shape[0]):
+                ends, total = u[self.birth[k]] * v[self.death[k]], 0
+                for s in range(self.offsets[k], self.offsets[k + 1]):
+                    i = self.pattern[s]
+                    expected = ends * self.weights[s] * self.scales[i]
+                    of_finds[s] = (expected > SLIGHT) * <float> expected / max(finds[s], 1e-30)
+                    total += expected
+                    if lives.shape[1] > 1:
+                        expected = ends * finds[s] * self.chances[s] * self.scales[i]
+                        for a in range(lives.shape[1]):
+                            part = expected * lives[k, a] * mixes[i, a]
+                            of_lives[k, a] += part
+                            of_mixes[i, a] += part
+                if lives.shape[1] == 1:
+                    of_lives[k, 0] = total
+        return np.asarray(of_finds), np.asarray(of_lives), np.asarray(of_mixes)
+
+
+cdef inline double mixed(
+    const double[:, ::1] lives, Py_ssize_t k, const double[:, ::1] mixes, int i
+) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t a
+    if lives.shape[1] == 1:
+        return lives[k, 0]
+    for a in range(lives.shape[1]):
+        total += lives[k, a] * mixes[i, a]
+    return total

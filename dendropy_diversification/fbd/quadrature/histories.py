@@ -1,0 +1,123 @@
+"""From the stations of the filter's chosen particle to ages, and to the unsampled species."""
+
+import numpy as np
+import pandas as pd
+
+from dendropy_diversification.fbd.model import RangeModel
+from dendropy_diversification.fbd.quadrature.clade._hidden import Hidden, close_gaps
+from dendropy_diversification.fbd.quadrature.likelihood import Evaluation
+from dendropy_diversification.fbd.quadrature.lives.bins import Bins, is_plain, tile_at
+from dendropy_diversification.fbd.quadrature.lives.cells import Cells
+from dendropy_diversification.fbd.quadrature.lives.patterns import Patterns
+from dendropy_diversification.inference.samplers.chains import Draws
+
+
+class Histories:
+    """It does not change, so threads share it. Species are listed pattern by pattern."""
+
+    def __init__(self, model: RangeModel, bins: Bins, patterns: Patterns) -> None:
+        self._model, self._bins, self._place = model, bins, patterns.place
+        own, end = model.rows, model.window.end
+        species = patterns.place[pd.factorize(own["taxon"])[0]]
+        columns = {"young": bins.rows["min_age"], "old": bins.rows["max_age"]}
+        table = pd.DataFrame(columns | {"first": own["min_age"], "last": own["max_age"]})
+        unlisted = np.setdiff1d(np.arange(patterns.counts.sum()), patterns.place)
+        table = pd.concat([table.assign(species=species), pd.DataFrame({"species": unlisted})])
+        groups = table.fillna(end).groupby(["species", "young", "old"])
+        table = groups.agg(first=("first", "max"), last=("last", "min"), n=("last", "size"))
+        exact = (own["min_age"] == own["max_age"]) & (own["max_age"] > 0)
+        self._exact_ages = np.unique(own["max_age"][exact])
+        # A row for each species and bin, from its oldest find.
+        table = table.reset_index().sort_values(["species", "first"], ascending=[True, False])
+        self._species, self._young, self._old, self._first, self._last, self._n = (
+            table[name].to_numpy() for name in table
+        )
+        self._starts = np.flatnonzero(np.diff(self._species, prepend=-1))
+        self._is_exact = np.isin([self._first, self._last], self._exact_ages)
+        self._is_pooled = not is_plain(model) and not own.equals(bins.rows)
+
+    def draw(
+        self, last: Evaluation, cells: Cells, stations: np.ndarray, rng: np.random.Generator
+    ) -> Draws:
+        """`stations` has rows of attachment, birth and death."""
+        model, tops = self._model, np.r_[cells.edges[0], cells.edges]
+        bottoms = np.r_[cells.edges, cells.edges[-1]]
+        _, born, died = stations
+        is_true = np.ones(len(self._species), bool)
+        if model.prior.stray_share != 0:
+            is_true = (self._young < tops[born][self._species]) | (self._old == 0)
+            is_true &= (self._old > bottoms[died][self._species]) | (self._old == 0)
+        born_by, alive_until = self._limits(self._young, self._old, is_true)
+        lowest = np.clip(born_by, bottoms[born], tops[born])
+        highest = np.clip(alive_until, bottoms[died], tops[died])
+        # Lives within one cell crowd its middle. The others make room: they begin late and end early.
+        is_brief, n = born == died, len(tops)
+        crowding = 4 * np.bincount(born, is_brief, n) / (np.bincount(stations[1:].ravel(), None, n) + 1)
+        leaning = np.minimum(crowding, np.minimum(last.rates[1] * cells.widths, 2))[stations[1:]]
+        shares = rng.random((2, len(born)))
+        shares += ~is_brief * leaning * shares * (1 - shares) / 2
+        ends = tops[born] - shares[0] * (tops[born] - lowest)
+        ends = np.array([ends, bottoms[died] + shares[1] * (highest - bottoms[died])])
+        birth, death = ends.max(axis=0), ends.min(axis=0)
+
+        ages = np.ascontiguousarray(model.ages)
+        hidden = Hidden(last, cells.edges, ages, rng)
+        attachment = hidden.attach(stations, birth)
+        if self._is_pooled:
+            is_own = attachment == birth
+            is_fixed = cells.widths[stations[1:]] == 0
+            birth, death = self._on_own_ages(birth, death, is_fixed, is_true, last, rng)
+            attachment = np.where(is_own, birth, np.maximum(attachment, birth))
+        close_gaps(attachment, death, np.argsort(-attachment, kind="stable"), model.window.end)
+        births, deaths, attachments = np.sort([birth, death, attachment])
+        alive = np.searchsorted(deaths, ages, side="right") - np.searchsorted(births, ages)
+        own = {"attachment_age": attachment, "origination_age": birth, "extinction_age": death}
+        draws = {name: one[self._place].astype(model.age_type) for name, one in own.items()}
+        if model.window.start is None:
+            draws["origin"] = attachments[-1]
+        before = _time_before(attachments, model.bounds) - _time_before(deaths, model.bounds)
+        return draws | {"n_lineages": alive + hidden.count(), "lineage_time": np.diff(before)[::-1]}
+
+    def _limits(self, young: np.ndarray, old: np.ndarray, is_true: np.ndarray) -> np.ndarray:
+        """By species, the youngest birth and the oldest death that its true finds allow."""
+        born_by = np.maximum.reduceat(np.where(is_true, young, -np.inf), self._starts)
+        return np.array([born_by, np.minimum.reduceat(np.where(is_true, old, np.inf), self._starts)])
+
+    def _on_own_ages(
+        self,
+        birth: np.ndarray,
+        death: np.ndarray,
+        is_fixed: np.ndarray,
+        is_true: np.ndarray,
+        last: Evaluation,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Move lives that were drawn for pooled ages onto the fossils' own.
+
+        The gap to an exact age is that to a find placed at random in the life's part of its block.
+        """
+        model, index = self._model, np.arange(len(is_true))
+        limits = self._limits(self._first, self._last, is_true)
+        rows = np.abs(self._limits(-index, -index, is_true))
+        rows = np.where(np.isfinite(rows), rows, self._starts).astype(int)
+        top, bottom = np.minimum(birth, self._old[rows]), np.maximum(death, self._young[rows])
+        lived, n = np.maximum(top - bottom, 0), self._n[rows]
+        if model.sampling == "ranges":
+            rates = np.exp(last.values.efforts) / (self._bins.old - self._bins.young)
+            n = np.maximum(n, lived * rates.take(tile_at(self._bins, bottom), mode="clip"))
+        gaps = np.abs([birth - top[0], bottom[1] - death]) + lived * rng.beta(1, n)
+        ways, ages = np.array([[1], [-1]]), np.array([birth, death])
+        beyond, room = ways * (ages - limits), ways * ([[model.top], [model.window.end]] - limits)
+        is_exact = np.take_along_axis(self._is_exact, rows, axis=1) & ~is_fixed
+        gaps = np.where(is_exact, gaps, np.abs(beyond))
+        with np.errstate(invalid="ignore"):
+            gaps = np.where(gaps < room, gaps, room * rng.random(gaps.shape))
+            is_moved = np.isfinite(limits) & (is_exact | (beyond < 0))
+            ages = np.where(is_moved, limits + ways * gaps, ages)
+        return ages.max(axis=0), ages.min(axis=0)
+
+
+def _time_before(ordered: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """For each of the intervals' bounds, the sum of the ages cut off at it."""
+    n_younger = np.searchsorted(ordered, bounds)
+    return np.r_[0, np.cumsum(ordered)][n_younger] + (len(ordered) - n_younger) * bounds

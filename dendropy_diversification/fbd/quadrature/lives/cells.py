@@ -1,0 +1,117 @@
+"""How time is cut up.
+
+Time runs from the oldest age. Its *stations* are the entry into the window, the cells, and
+survival past the end. The first and last have no length, and nor has the cell of a pulse. Where
+the shape of a whole life matters, the entry and survival each stand for several *stops* outside
+the window. Every other station is one stop.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dendropy_diversification.fbd.model import RangeModel
+from dendropy_diversification.fbd.quadrature.lives.bins import Bins
+from dendropy_diversification.fbd.terms import appearances
+
+_WIDENING = 1.12  # of the cells that are older than every fossil
+_OUTSIDE = np.array([0, 0.15, 0.45, 1.0, 2.0, 4.0])  # cuts of the time outside, in mean lives
+_CLOSEST = 0.3  # cells between a bin's edge and one that has more finds
+_CROWDING = 0.8
+_SLIGHT = 0.002  # the share of all finds beyond which a bin's edge is always a cell's
+
+
+class Cells(NamedTuple):
+    """`edges` descend. `before` and `after` rise from 0, and cut the time outside into stops."""
+
+    edges: np.ndarray
+    before: np.ndarray
+    after: np.ndarray
+
+    @property
+    def widths(self) -> np.ndarray:
+        """By station."""
+        return np.r_[0, -np.diff(self.edges), 0]
+
+    @property
+    def stops(self) -> np.ndarray:
+        """The edges of the stops."""
+        start, end = self.edges[[0, -1]]
+        return np.r_[start + self.before[:0:-1], self.edges, end - self.after[1:]]
+
+    @property
+    def stations(self) -> np.ndarray:
+        """By stop."""
+        n_stops = len(self.edges) + len(self.before) + len(self.after) - 3
+        return np.clip(np.arange(n_stops) - len(self.before) + 2, 0, len(self.edges))
+
+    @property
+    def pulses(self) -> np.ndarray:
+        """Their stations."""
+        return np.flatnonzero(np.diff(self.edges) == 0) + 1
+
+    def cell_of(self, ages: np.ndarray) -> np.ndarray:
+        """The station of each age. One on an edge belongs to the older cell."""
+        return np.maximum(np.searchsorted(-self.edges, -ages), 1)
+
+    def refined(self, parts: int) -> tuple[Self, np.ndarray]:
+        """Every cell in so many parts, and the stop that each new stop was part of."""
+        counts = np.where(self.widths[self.stations] > 0, parts, 1)
+        inner = counts[len(self.before) - 1 :][: len(self.edges) - 1]
+        cell = np.repeat(np.arange(len(inner)), inner)
+        shares = (np.arange(len(cell)) - (np.cumsum(inner) - inner)[cell]) / parts
+        edges = np.r_[self.edges[cell] + shares * np.diff(self.edges)[cell], self.edges[-1]]
+        return self._replace(edges=edges), np.repeat(np.arange(len(counts)), counts)
+
+
+def make_cells(
+    model: RangeModel, bins: Bins, density: np.ndarray, fineness: np.ndarray, rates: np.ndarray
+) -> Cells:
+    """At least `density` cells a unit of time, times `fineness`, in each piece from the oldest.
+
+    `rates` are a speciation rate at the start, and an extinction rate at the end.
+    """
+
+    def piece_at(ages: np.ndarray) -> np.ndarray:
+        return np.searchsorted(-model.pieces[-2:0:-1], -ages)
+
+    ends = np.unique(np.r_[model.pieces, model.oldest, model.pulse_ages])
+    finds = np.tile(bins.n_finds, 2) / bins.n_finds.sum()
+    offered, place = np.unique([bins.young, bins.old], return_inverse=True)
+    weights = np.bincount(place.ravel(), finds)
+    for k in np.argsort(-weights, kind="stable"):
+        distance = np.abs(ends - offered[k]).min() * (density * fineness)[piece_at(offered[k])]
+        if weights[k] and distance > _CLOSEST * (1 if weights[k] < _SLIGHT else 0.01):
+            ends = np.r_[ends, offered[k]]
+    ends = np.sort(ends)[::-1]
+    edges, piece = [ends[:1]], piece_at(ends[1:])
+    counts = np.maximum(-np.diff(ends) * density[piece], _crowding(model, bins, ends)) * fineness[piece]
+    for old, young, count in zip(ends[:-1], ends[1:], counts, strict=True):
+        if young >= model.oldest:
+            pace = (_WIDENING - 1) * count / (old - young)
+            stretch = np.log1p(pace * (np.array([old, young]) - model.oldest))
+            count = int(np.ceil((stretch[0] - stretch[1]) / np.log(_WIDENING)))
+            ages = model.oldest + np.expm1(np.linspace(*stretch, count + 1)) / pace
+        else:
+            ages = np.linspace(old, young, max(int(np.ceil(count - 0.25)), 1) + 1)
+        edges += [ages[1:-1], np.full(1 + (young in model.pulse_ages), young)]
+    has_hat, is_windowed = model.prior.hat != 0, model.window.start is not None
+    is_aged = is_windowed and (has_hat or model.hypotheses.age_dependence)
+    before, after = (
+        _OUTSIDE / rate if matters else np.zeros(2)
+        for rate, matters in zip(rates, (is_aged, has_hat), strict=True)
+    )
+    return Cells(np.concatenate(edges), before, after)
+
+
+def _crowding(model: RangeModel, bins: Bins, ends: np.ndarray) -> np.ndarray:
+    """The cells that the spans between `ends` need for the first and last appearances in them.
+
+    A bin's error falls as the square of its cells, and its effect in posterior standard deviations
+    grows as the root of those appearances.
+    """
+    taxa = appearances(bins.rows[bins.rows["max_age"] > 0]).to_numpy(float)
+    dated, counts = np.unique(np.r_[taxa[:, :2], taxa[:, 2:4]], axis=0, return_counts=True)
+    dated, counts = dated[dated[:, 0] > dated[:, 1]], counts[dated[:, 0] > dated[:, 1]]
+    shares = -np.diff(np.clip(ends, dated[:, 1:], dated[:, :1])) / -np.diff(dated)
+    return _CROWDING * (counts @ shares**4) ** 0.25

@@ -1,0 +1,144 @@
+"""Cells, classes and the terms that are kept, with all that follows from them alone."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from dendropy_diversification.fbd.quadrature.lives.bins import Bins
+from dendropy_diversification.fbd.quadrature.lives.cells import Cells
+from dendropy_diversification.fbd.quadrature.lives.patterns import Patterns
+from dendropy_diversification.fbd.quadrature.lives.support import Support
+
+_AT_ONCE = 4_000_000  # elements of a table of pairs by readings or by bins
+
+
+class Locals(NamedTuple):
+    """For each pair, the bins that its lives meet, and the features that its slots need.
+
+    Strays add the other bins in which a slot has finds, and last one that stands for all the bins
+    outside the life. A feature's `first` and `after` are places among the pair's bins.
+    """
+
+    offsets: np.ndarray
+    bin: np.ndarray
+    shares: np.ndarray  # columns: flat, under the hat, of strays, and the weight in a silence
+    feature_offsets: np.ndarray
+    features: np.ndarray  # columns: the feature, first, after
+
+
+class Mesh:
+    """It does not change, so threads share it. `scores` are the classes' normal scores."""
+
+    def __init__(
+        self, bins: Bins, patterns: Patterns, cells: Cells, scores: np.ndarray, support: Support
+    ) -> None:
+        self.bins, self.patterns, self.cells = bins, patterns, cells
+        self.scores, self.support = scores, support
+        self.widths, stations = cells.widths, cells.stations
+        #: By pair, the stations.
+        self.birth, self.death = stations[support.birth], stations[support.death]
+        self.pattern = patterns.readings.pattern[support.reading]
+        self._locals: dict[bool, Locals] = {}
+
+    def with_support(self, support: Support, scores: np.ndarray | None = None) -> "Mesh":
+        scores = self.scores if scores is None else scores
+        return Mesh(self.bins, self.patterns, self.cells, scores, support)
+
+    def refined(self, parts: int) -> "Mesh":
+        """Every cell in so many parts."""
+        cells, parent = self.cells.refined(parts)
+        support = self.support.refined(parent)
+        return Mesh(self.bins, self.patterns, cells, self.scores, support)
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        """By slot, its multiple times the chances of the status, and of a life in its cells
+        holding the exact ages."""
+        patterns, pair, reading = self.patterns, self.support.pair, self.support.reading
+        survives = (self.death == len(self.widths) - 1)[pair]
+        chances = np.where(survives, patterns.survival[self.pattern], 1).astype(np.float32)
+        chances *= self.support.slot_multiples
+        if patterns.n_exact.any():
+            birth, death, edges = self.birth[pair], self.death[pair], self.cells.edges
+            older = edges[np.maximum(birth - 1, 0)] - patterns.readings.first_exact[reading]
+            younger = patterns.readings.last_exact[reading] - edges.take(death, mode="clip")
+            with np.errstate(divide="ignore", invalid="ignore"):
+                for gap, station in ((older, birth), (younger, death)):
+                    chances *= np.clip(np.nan_to_num(gap / self.widths[station], nan=1), 0, 1)
+            chances *= 1 + ((birth == death) & np.isfinite(older))
+        return chances
+
+    def locals(self, has_strays: bool) -> Locals:
+        if has_strays not in self._locals:
+            n_pairs, step = len(self.birth), max(_AT_ONCE // (len(self.bins.old) + 1), 1)
+            parts = [self._some_locals(k, k + step, has_strays) for k in range(0, n_pairs, step)]
+            sizes, *columns, n_features, features = map(np.concatenate, zip(*parts, strict=True))
+            offsets, feature_offsets = (np.r_[0, np.cumsum(n)] for n in (sizes, n_features))
+            self._locals[has_strays] = Locals(offsets, *columns, feature_offsets, features)
+        return self._locals[has_strays]
+
+    def _some_locals(self, first: int, after: int, has_strays: bool) -> tuple[np.ndarray, ...]:
+        bins, support, terms = self.bins, self.support, self.patterns.terms
+        birth, death, stops = support.birth[first:after], support.death[first:after], self.cells.stops
+        offsets = support.offsets[first : after + 1]
+        slots = np.ones(offsets[-1] - offsets[0], np.float32), support.reading[offsets[0] : offsets[-1]]
+        shape = len(birth), terms.shape[0]
+        needed = scipy.sparse.csr_array((*slots, offsets - offsets[0]), shape) @ abs(terms)
+        needed.sort_indices()
+        user = np.repeat(np.arange(len(birth)), np.diff(needed.indptr))
+        spans = self.patterns.features[:, needed.indices]
+
+        is_met = (stops[birth, None] > bins.young) & (stops[death + 1, None] < bins.old)
+        is_local = np.c_[is_met, np.full(len(birth), has_strays)]
+        if has_strays:
+            is_local[user, spans[0]] = True
+        pair, which = np.nonzero(is_local)
+        shares = np.zeros((len(pair), 4), np.float32)
+        met = np.flatnonzero(np.c_[is_met, np.zeros(len(birth), bool)][pair, which])
+        own = birth[pair[met]], death[pair[met]], bins.young[which[met]], bins.old[which[met]]
+        shares[met, :2], shares[met, 3] = _shares(stops, *own), 1
+        if has_strays:
+            chances = bins.n_finds / bins.n_finds.sum()
+            total, squares = (~is_met @ np.c_[chances, chances**2]).T + 1e-30
+            shares[:, 2] = np.r_[chances, 0][which]
+            # As so many bins alike that their silence is right to the second order.
+            shares[which == len(chances), 2:] = np.c_[squares / total, total**2 / squares]
+        before = np.c_[np.zeros(len(birth), np.intc), np.cumsum(is_local, axis=1, dtype=np.intc)]
+        features = np.c_[needed.indices, before[user, spans[0]], before[user, spans[1]]]
+        return (
+            before[:, -1],
+            (which % len(bins.old)).astype(np.intc),
+            shares,
+            np.diff(needed.indptr),
+            features.astype(np.intc),
+        )
+
+
+def under_hat(x: np.ndarray) -> np.ndarray:
+    """The share of Beta(3, 3) that lies below x."""
+    return x**3 * (10 - x * (15 - 6 * x))
+
+
+def _shares(
+    stops: np.ndarray, birth: np.ndarray, death: np.ndarray, young: np.ndarray, old: np.ndarray
+) -> np.ndarray:
+    """Columns of the mean share of a bin that is lived through: plain, and weighted by the hat."""
+    widths = -np.diff(stops)
+
+    def time_since(stop: np.ndarray, age: np.ndarray) -> np.ndarray:
+        elapsed = np.maximum(stops[stop] - age, 0)
+        within = np.minimum(elapsed, widths[stop])
+        return within**2 / np.maximum(2 * widths[stop], 1e-300) + elapsed - within
+
+    def lived(age: np.ndarray) -> np.ndarray:
+        """The mean time alive before an age."""
+        x = np.clip((stops[birth] - age) / np.maximum(widths[birth], 1e-300), 0, 1)
+        brief = widths[birth] * x * x * (1 - 2 * x / 3)
+        return np.where(birth == death, brief, time_since(birth, age) - time_since(death, age))
+
+    whole = lived(stops[death + 1])
+    x = np.clip(np.array([lived(old), lived(young)]) / whole, 0, 1)
+    hat = under_hat(x)
+    return np.maximum(np.c_[x[1] - x[0], hat[1] - hat[0]], 0) * (whole / (old - young))[:, None]

@@ -1,0 +1,119 @@
+"""How species are found: one of the two factors of a life's weight."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dendropy_diversification.fbd.model import RangeModel
+from dendropy_diversification.fbd.quadrature.lives._preservation import Finds
+from dendropy_diversification.fbd.quadrature.lives.classes import Classes, Table
+from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
+from dendropy_diversification.fbd.quadrature.values import HAT, PATCHINESS, STRAYS, VARIATION, Values
+
+_SAFE = 1e-14, 1e20  # for a pattern's largest weight in single precision
+_POISSON = 1e-6  # a patchiness below which it is 0
+
+
+class Settings(NamedTuple):
+    """What the kernel reads, in single precision."""
+
+    efforts: np.ndarray
+    multipliers: np.ndarray  # rows of the classes' factors and of their logs
+    classes: np.ndarray
+    spread: float
+    hat: float
+    strays: float
+    shifts: np.ndarray
+
+
+class Found(NamedTuple):
+    """The sampled species' chances are the slots' weights times exp(`level`) in all."""
+
+    slots: np.ndarray
+    unseen: np.ndarray  # by pair and class
+    level: float
+    classes: Table
+    settings: Settings
+
+
+class Preservation:
+    """One thread's. `shifts` are, by pattern, the logs of weights that are usual for it."""
+
+    def __init__(self, model: RangeModel, mesh: Mesh, traits: np.ndarray, shifts: np.ndarray) -> None:
+        patterns = self._patterns = mesh.patterns
+        self.classes, self._n_traits = Classes(mesh.scores, traits), traits.shape[1]
+        self._n_exact, rows = np.unique(patterns.n_exact, return_inverse=True)
+        if self._n_traits:
+            self._n_exact, rows = patterns.n_exact, np.arange(len(rows))
+        self._owner, self._shifts = patterns.readings.pattern, shifts
+        self._first_readings = np.searchsorted(self._owner, np.arange(len(rows)))
+        self._log_lengths = np.log(mesh.bins.old - mesh.bins.young)
+        has_strays, is_presence = model.prior.stray_share != 0, model.sampling != "occurrences"
+        self._kernel = Finds(mesh, rows[self._owner], has_strays, is_presence)
+
+    def _settings(self, values: Values) -> tuple[Table, Settings]:
+        scalars = values.scalars
+        table = self.classes.tabulate(scalars[VARIATION], values.trait_effects[self._n_traits :])
+        return table, Settings(
+            np.exp(values.efforts).astype(np.float32),
+            np.array([np.exp(table.logs), table.logs], np.float32),
+            (table.log_weights + self._n_exact[:, None] * table.logs).astype(np.float32),
+            scalars[PATCHINESS] ** 2 * (scalars[PATCHINESS] > _POISSON),
+            scalars[HAT],
+            scalars[STRAYS],
+            self._shifts[self._owner],
+        )
+
+    def usual_shifts(self, values: Values) -> np.ndarray:
+        settings = self._settings(values)[1]
+        peaks = self._kernel.log_peaks(settings) + settings.shifts
+        return np.maximum.reduceat(peaks, self._first_readings)
+
+    def tabulate(self, values: Values) -> Found:
+        table, settings = self._settings(values)
+        slots, peaks, unseen = self._kernel.weigh(settings)
+        peaks, shifts = np.maximum.reduceat(peaks, self._first_readings), self._shifts
+        if not _SAFE[0] < peaks.min() <= peaks.max() < _SAFE[1]:
+            shifts = self.usual_shifts(values)
+            settings = settings._replace(shifts=shifts[self._owner])
+            slots, _, unseen = self._kernel.weigh(settings)
+        patterns = self._patterns
+        level = patterns.counts @ shifts.astype(float)
+        level += patterns.exact_finds @ (values.efforts - self._log_lengths)
+        level += patterns.repeats @ np.log1p(settings.spread * np.arange(len(patterns.repeats)))
+        return Found(slots, unseen, level, table, settings)
+
+    def by_block(self, found: Found) -> np.ndarray:
+        """The slots' weights, with a column for each block of classes."""
+        return self._kernel.weigh(found.settings, True)[0].reshape(len(found.slots), -1)
+
+    def add_gradient(
+        self,
+        values: Values,
+        found: Found,
+        of_slots: np.ndarray,
+        unseen_lives: np.ndarray,
+        of_log_weights: np.ndarray,
+        out: Values,
+    ) -> None:
+        """`unseen_lives` are those expected by pair and class."""
+        patterns, scalars = self._patterns, values.scalars
+        by_row = bool(self._n_traits or self._n_exact.any())
+        efforts, logs, classes, (spread, hat, strays) = self._kernel.gradient(
+            found.settings, of_slots, unseen_lives, by_row
+        )
+        out.efforts[:] += efforts + patterns.exact_finds
+        steps = found.settings.spread * np.arange(len(patterns.repeats))
+        spread += patterns.repeats @ (steps / (1 + steps))
+        out.scalars[PATCHINESS] += 2 * spread / scalars[PATCHINESS] if found.settings.spread else 0
+        out.scalars[HAT] += hat
+        out.scalars[STRAYS] += strays
+        slopes = self.classes.gradient(
+            scalars[VARIATION],
+            values.trait_effects[self._n_traits :],
+            found.classes,
+            logs + self._n_exact @ classes,
+            classes + of_log_weights,
+        )
+        out.scalars[VARIATION] += slopes[0]
+        out.trait_effects[self._n_traits :] += slopes[1:]

@@ -1,0 +1,163 @@
+"""The terms that the sums over lives keep.
+
+A *pair* is a stop of birth and one of death. A *slot* is a pair that some reading may have lived.
+The classes of multiplier come in *blocks*, and each pair and slot keeps a range of them.
+
+Most terms are light. Dropping them would bias every sum one way, so an even sample of them is
+kept instead, and each stands in for those around it.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
+from dendropy_diversification.fbd.quadrature.lives.cells import Cells
+from dendropy_diversification.fbd.quadrature.lives.patterns import Patterns
+
+_REACH, _UNSEEN_REACH = 8.0, 14.0  # in expected births or deaths of one lineage
+_MOST_TERMS = 1e8
+_CAUTION = 0.7  # below 1, light terms are kept more often than their weight asks, as it may grow
+_FAINT_BLOCK, _FAINT_TERM = 3e-3, 1e-5  # of the lightest weight that is always kept
+_PAIR_WEIGHT = 2.0  # lives, beside the heaviest slot of a lone taxon
+
+
+class Support(NamedTuple):
+    """Pairs are in order of birth, then of death. Pair k has the slots from ``offsets[k]``."""
+
+    birth: np.ndarray
+    death: np.ndarray
+    blocks: np.ndarray  # by pair, the first and the one after the last
+    multiples: np.ndarray  # by pair, how many it stands for
+    offsets: np.ndarray
+    reading: np.ndarray
+    slot_blocks: np.ndarray
+    slot_multiples: np.ndarray
+
+    @property
+    def pair(self) -> np.ndarray:
+        """By slot."""
+        return np.repeat(np.arange(len(self.birth), dtype=np.intc), np.diff(self.offsets))
+
+    def taken(self, pairs: np.ndarray) -> Self:
+        """With these pairs, which may repeat, and their slots."""
+        counts = np.diff(self.offsets)[pairs]
+        offsets = np.r_[0, np.cumsum(counts)]
+        slots = np.repeat(self.offsets[pairs] - offsets[:-1], counts) + np.arange(offsets[-1])
+        return self._make([*(a[pairs] for a in self[:4]), offsets, *(a[slots] for a in self[5:])])
+
+    def refined(self, parent: np.ndarray) -> Self:
+        """For stops that are parts of the `parent` ones."""
+        index = np.full((parent[-1] + 1,) * 2, -1, np.intc)
+        index[self.birth, self.death] = np.arange(len(self.birth))
+        index = index[np.ix_(parent, parent)]
+        birth, death = _pairs(index >= 0)
+        return self.taken(index[birth, death])._replace(birth=birth, death=death)
+
+    def with_blocks_split(self) -> Self:
+        """For twice as many classes."""
+        return self._replace(blocks=2 * self.blocks, slot_blocks=2 * self.slot_blocks)
+
+
+class Weights:
+    """The lives that are expected by block (column): `sampled` by slot, and `unseen` by pair."""
+
+    def __init__(
+        self, support: Support, patterns: Patterns, sampled: np.ndarray, unseen: np.ndarray
+    ) -> None:
+        totals, pair = sampled @ np.ones(sampled.shape[1], np.float32), support.pair
+        pattern = patterns.readings.pattern[support.reading]
+        units = np.zeros(len(patterns.counts), np.float32)
+        np.maximum.at(units, pattern, totals)
+        # The errors of a pattern's taxa add up, where those of different patterns cancel.
+        units /= np.sqrt(patterns.counts)
+        slots = np.flatnonzero(totals > 1e-3 * _FAINT_TERM * units[pattern])
+        self._slots = slots[np.argsort(pattern[slots].astype(np.uint16), kind="stable")]
+        self._sampled = sampled[self._slots] / units[pattern[self._slots], None]
+        self._support, self._pair, self._unseen = support, pair[self._slots], unseen / _PAIR_WEIGHT
+        self._totals = self._sampled.sum(axis=1)
+        self._pairs = self._unseen.sum(axis=1) + np.bincount(pair, totals, len(unseen)) / _PAIR_WEIGHT
+        np.maximum.at(self._pairs, self._pair, self._totals.astype(float))
+
+    def thinned(self, lightest: float) -> Support:
+        """Terms of this weight or more are all kept. A pattern's heaviest weighs about 1."""
+        support, of_pairs = self._support, _chances(self._pairs, lightest)
+        is_kept = _even_sample(of_pairs)
+        chances = np.minimum(_chances(self._totals, lightest), of_pairs[self._pair])
+        given_pair = np.divide(chances, of_pairs[self._pair], out=0 * chances, where=is_kept[self._pair])
+        kept = np.flatnonzero(_even_sample(given_pair))
+        kept = kept[np.argsort(self._slots[kept])]
+        pair, sampled, chances = self._pair[kept], self._sampled[kept], chances[kept]
+        least = np.minimum(_FAINT_BLOCK * lightest * chances, sampled.max(axis=1))
+        has_block = sampled >= least[:, None]
+        is_used = self._unseen > _FAINT_BLOCK * lightest * of_pairs[:, None]
+        for block, flags in enumerate(has_block.T):
+            is_used[pair[flags], block] = True
+        return Support(
+            *support[:2],
+            _ranges(is_used),
+            1 / np.maximum(of_pairs, 1e-30),
+            np.searchsorted(pair, np.arange(len(is_kept) + 1)),
+            support.reading[self._slots[kept]],
+            _ranges(has_block),
+            (1 / chances).astype(np.float32),
+        ).taken(np.flatnonzero(is_kept & is_used.any(axis=1)))
+
+
+def _chances(weights: np.ndarray, lightest: float) -> np.ndarray:
+    ratios = np.minimum(weights / lightest, 1).astype(float)
+    return (ratios > _FAINT_TERM) * ratios**_CAUTION
+
+
+def _even_sample(chances: np.ndarray) -> np.ndarray:
+    """Flags, each set with its chance, that are spread as evenly as can be."""
+    return (np.diff(np.floor(np.cumsum(chances % 1) + 0.5), prepend=0) > 0) | (chances >= 1)
+
+
+def _pairs(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns that are flagged, on or above the diagonal."""
+    return np.divmod(np.flatnonzero(np.triu(flags)), len(flags))
+
+
+def _ranges(flags: np.ndarray) -> np.ndarray:
+    ends = flags.argmax(axis=1), flags.shape[1] - flags[:, ::-1].argmax(axis=1)
+    return np.stack(ends, axis=1).astype(np.uint8)
+
+
+def widest_support(cells: Cells, patterns: Patterns, rates: np.ndarray, n_blocks: int) -> Support:
+    """Every life that the fossils allow and that is not far too long.
+
+    `rates` are low ones, of speciation and of extinction, by station.
+    """
+    stops, stations, readings = cells.stops, cells.stations, patterns.readings
+    last, (start, end) = stations[-1], cells.edges[[0, -1]]
+    old, young = np.clip(stops[:-1], end, start), np.clip(stops[1:], end, start)
+    births, deaths = np.cumsum(rates * cells.widths, axis=1)[:, :-1]
+
+    def clock(totals: np.ndarray, ages: np.ndarray) -> np.ndarray:
+        return np.interp(-ages, -cells.edges, totals)
+
+    is_station = cells.widths[stations] == 0
+    begins = (stations == 0) | ~is_station
+    may_begin = begins[:, None] & ((old[:, None] > readings.born_by) | (stations == 0)[:, None])
+    may_begin &= clock(births, young)[:, None] >= clock(births, readings.oldest) - _REACH
+    is_last, owner = (stations == last)[:, None], readings.pattern
+    may_die = (young[:, None] < readings.alive_until) & ~patterns.is_living[owner]
+    may_end = np.where(is_last, patterns.survival[owner] > 0, may_die) & (stations > 0)[:, None]
+    may_end &= clock(deaths, old)[:, None] <= clock(deaths, readings.youngest) + _REACH
+
+    sizes = np.triu(may_begin.astype(np.float32) @ may_end.T.astype(np.float32))
+    if sizes.sum() * n_blocks > _MOST_TERMS:
+        raise UnsuitableError(
+            f"{len(patterns.counts):,} distinct taxa in {last - 1:,} cells of time are too many"
+        )
+    is_near = clock(deaths, old) - clock(deaths, young)[:, None] <= _UNSEEN_REACH
+    birth, death = _pairs((sizes > 0) | begins[:, None] & (stations > 0) & is_near)
+    found = [
+        np.nonzero(may_end[b:][death[birth == b] - b] & may_begin[b])[1].astype(np.intc)
+        for b in np.unique(birth)
+    ]
+    offsets, whole = np.r_[0, np.cumsum(sizes[birth, death].astype(int))], [0, n_blocks]
+    blocks, slot_blocks = (np.tile(np.uint8(whole), (n, 1)) for n in (len(birth), offsets[-1]))
+    of_slots = np.concatenate(found), slot_blocks, np.ones(offsets[-1], np.float32)
+    return Support(birth, death, blocks, np.ones(len(birth)), offsets, *of_slots)

@@ -1,0 +1,71 @@
+"""From coordinates to the parameters of ``posterior_``."""
+
+import numpy as np
+
+from dendropy_diversification.fbd.model import RangeModel
+from dendropy_diversification.fbd.parameters import RATE_NAMES, RATES
+from dendropy_diversification.fbd.quadrature.coordinates import Coordinates
+from dendropy_diversification.fbd.quadrature.lives.bins import Bins
+from dendropy_diversification.fbd.quadrature.rates import Rates, piece_lengths
+from dendropy_diversification.fbd.quadrature.values import KAPPA, SCALARS
+from dendropy_diversification.inference.samplers.chains import Draws
+from dendropy_diversification.inference.samplers.scales import Hyper
+
+EFFECTS = tuple(f"{name}_effect" for name in RATES)
+
+
+class Reporter:
+    """`sds` are the predictors' standard deviations."""
+
+    def __init__(self, model: RangeModel, bins: Bins, coordinates: Coordinates, sds: np.ndarray) -> None:
+        self._model, self._bins, self._coordinates, self._sds = model, bins, coordinates, sds
+        lengths = piece_lengths(model)
+        edges = np.r_[model.pieces[-2] + lengths[0], model.pieces[-2::-1]]
+        self._collecting = (bins.overlaps(edges) / (bins.old - bins.young)[:, None] / lengths).T
+        self._scalars = [(name, k) for k, name in enumerate(SCALARS) if name in model.parameters]
+        #: The variables that must converge.
+        self.monitored = [*RATE_NAMES, *(name for name, _ in self._scalars), *EFFECTS * bool(len(sds))]
+
+    def draws(self, x: np.ndarray, rates: Rates) -> Draws:
+        values = self._coordinates.values(x)
+        efforts, scalars = np.exp(values.efforts), values.scalars.copy()
+        scalars[KAPPA:] = np.exp(scalars[KAPPA:])
+        draws = dict(zip(RATE_NAMES, [*rates.by_piece(values), self._collecting @ efforts], strict=True))
+        draws |= {name: scalars[k] for name, k in self._scalars} | {"bin_effort": efforts}
+        if len(values.pulses):
+            draws["killed"] = -np.expm1(-rates.pulses(values)) * (values.pulses > 0)
+        if len(self._sds):
+            effects, on_fossils = np.zeros((3, len(self._sds))), self._coordinates.fossil_effects(x)
+            n_curves = len(values.curve_effects) // 2
+            effects[:2, :n_curves] = values.curve_effects.reshape(2, -1)
+            effects[2, : len(on_fossils)] = on_fossils
+            effects[1:, n_curves:] = values.trait_effects.reshape(2, -1)
+            draws |= dict(zip(EFFECTS, effects / self._sds, strict=True))
+        return draws
+
+    def watched(self, x: np.ndarray, rates: Rates) -> np.ndarray:
+        """The monitored variables, end to end, on scales on which they are about normal."""
+        draws = self.draws(x, rates)
+        logs = (np.log(draws[name]) if name in (*RATE_NAMES, "kappa") else draws[name] for name in self.monitored)
+        return np.hstack(list(logs))
+
+    def jumps(self, hyper: Hyper) -> Draws:
+        draws, n_boundaries = {}, len(self._model.intervals.boundaries)
+        for name, (places, boundaries) in self._coordinates.steps.items():
+            if name != "fossil" and n_boundaries:
+                jumps = draws[f"{name}_jump"] = np.zeros(n_boundaries, np.int8)
+                jumps[boundaries] = hyper.jumps[places]
+        return draws
+
+    def labels(self) -> dict[str, tuple[str, np.ndarray]]:
+        """The coordinates of the variables that only this engine has."""
+        model = self._model
+        return {
+            "bin_min_age": ("bin", self._bins.young),
+            "bin_max_age": ("bin", self._bins.old),
+            "pulse": ("pulse", model.pulse_ages),
+            "boundary": ("boundary", model.intervals.boundaries),
+            "predictor": ("predictor", np.array(model.hypotheses.predictors, object)),
+            "predictor_sd": ("predictor", self._sds),
+            "row": ("row", model.rows.index.to_numpy()),
+        }

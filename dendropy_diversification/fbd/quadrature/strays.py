@@ -1,0 +1,40 @@
+"""Each fossil's chance of being a stray, from draws of the lives and the efforts."""
+
+import numpy as np
+import pandas as pd
+
+from dendropy_diversification.fbd.model import RangeModel
+from dendropy_diversification.fbd.quadrature.lives.bins import Bins
+from dendropy_diversification.fbd.quadrature.lives.mesh import under_hat
+from dendropy_diversification.inference.samplers.chains import Draws
+
+_MOST_DRAWS = 400
+
+
+def stray_chances(model: RangeModel, bins: Bins, draws: Draws) -> np.ndarray:
+    """By row. It is 1 outside the life, and within it the strays' part of the finds expected."""
+    own = {pair: j for j, pair in enumerate(zip(bins.young, bins.old, strict=True))}
+    pairs = zip(bins.rows["min_age"], bins.rows["max_age"], strict=True)
+    ages = model.rows[["min_age", "max_age"]].to_numpy()
+    keys = np.c_[pd.factorize(model.rows["taxon"])[0], [own.get(pair, -1) for pair in pairs], ages]
+    keys, place = np.unique(keys, axis=0, return_inverse=True)
+    (taxon, which), (young, old) = keys[:, :2].T.astype(int), keys[:, 2:].T
+    edges, lengths = np.unique([bins.young, bins.old]), bins.old - bins.young
+    below = np.clip((edges[:, None] - bins.young) / lengths, 0, 1)
+    names = "origination_age", "extinction_age", "bin_effort", "stray_share"
+    n_chains, n_draws = draws[names[0]].shape[:2]
+    total, chosen = np.zeros(len(keys)), range(0, n_chains * n_draws, n_chains * n_draws // _MOST_DRAWS + 1)
+    for at in (divmod(k, n_draws) for k in chosen):
+        birth, death, efforts, strays = (draws[name][at] for name in names)
+        birth, death, clock = birth[taxon], death[taxon], below @ efforts
+        expected = np.interp(birth, edges, clock) - np.interp(death, edges, clock)
+        span = np.maximum(birth - death, 1e-300, dtype=float)
+        x = np.clip((np.array([bins.young[which], bins.old[which]]) - death) / span, 0, 1)
+        # The draws do not say where a life that the window cuts began or ended.
+        hat = ((birth < model.top) & (death > model.window.end)) * (draws["hat"][at] if "hat" in draws else 0)
+        lived = np.diff(x + hat * (under_hat(x) - x), axis=0)[0] * span
+        stray = strays * expected * bins.n_finds[which] / bins.n_finds.sum() + 1e-300
+        chance = stray / (stray + (1 - strays) * efforts[which] * lived / lengths[which])
+        margin = 1e-6 * old  # ages may be kept in single precision
+        total += np.where((birth + margin < young) | (death - margin > old), 1, chance)
+    return (total * (which >= 0) / len(chosen))[place.ravel()]

@@ -1,0 +1,84 @@
+"""The stand-in as a function of the coordinates."""
+
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from dendropy_diversification.fbd.quadrature.clade._filter import Filter
+from dendropy_diversification.fbd.quadrature.coordinates import Coordinates
+from dendropy_diversification.fbd.quadrature.likelihood import Evaluation, Likelihood
+from dendropy_diversification.inference.samplers.quadratics import Point
+
+
+class Tilts(NamedTuple):
+    """Slopes in the coordinates that are added to the stand-in."""
+
+    grid: np.ndarray  # takes out the mesh's error, and so is part of the posterior
+    steering: np.ndarray  # anticipates the filter, and is taken off its correction again
+
+
+class Surface:
+    """One thread's. Unless it is `bare`, it includes the pulses' prior. `pause` may raise."""
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        coordinates: Coordinates,
+        tilts: Tilts,
+        bare: bool = False,
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.likelihood, self.coordinates, self.tilts = likelihood, coordinates, tilts
+        self._is_bare, self._pause, self._tilt = bare, pause, tilts.grid + tilts.steering
+        self.n_evaluations = self.n_failures = 0
+
+    def __call__(self, x: np.ndarray) -> Point:
+        self._pause()
+        self.n_evaluations += 1
+        found = self.likelihood.evaluate(self.coordinates.values(x))
+        if found is None:
+            self.n_failures += 1
+            return Point(x, -np.inf)
+        value = found.value + self._tilt @ x
+        value += 0 if self._is_bare else self.coordinates.pulse_prior(found.values)
+        return Point(x, value, None, found)
+
+    def with_gradient(self, point: Point) -> Point:
+        """It stays None where it cannot be worked out."""
+        if point.gradient is not None or point.found is None:
+            return point
+        found = evaluation(point)
+        flat = np.zeros(sum(map(len, found.values)))
+        out = self.coordinates.split(flat)
+        with np.errstate(all="ignore"):
+            self.likelihood.add_gradient(found, out)
+            if not self._is_bare:
+                self.coordinates.pulse_prior(found.values, out.extinction)
+            gradient = self.coordinates.gradient(point.x, flat) + self._tilt
+        is_finite = np.isfinite(gradient).all()
+        self.n_failures += not is_finite
+        return point._replace(gradient=gradient) if is_finite else point
+
+    def bare_gradient(self, point: Point) -> np.ndarray:
+        """A point's gradient, less that of the pulses' prior."""
+        values = self.coordinates.values(point.x)
+        flat = np.zeros(sum(map(len, values)))
+        self.coordinates.pulse_prior(values, self.coordinates.split(flat).extinction)
+        return point.gradient - self.coordinates.gradient(point.x, flat)
+
+    def gradient(self, x: np.ndarray) -> np.ndarray:
+        """NaN where there is none."""
+        found = self.with_gradient(self(x)).gradient
+        return np.full(len(x), np.nan) if found is None else found
+
+    def exact(self, point: Point, particles: Filter, rng: np.random.Generator) -> float:
+        """The log of an unbiased estimate of what the point's value stands in for."""
+        if point.found is None:
+            return -np.inf
+        correction = self.likelihood.correction(evaluation(point), particles, rng)
+        return point.value - self.tilts.steering @ point.x + correction
+
+
+def evaluation(point: Point) -> Evaluation:
+    return cast(Evaluation, point.found)
