@@ -11,7 +11,6 @@ from dendropy_diversification.fbd.quadrature.clade._filter import Filter
 from dendropy_diversification.fbd.quadrature.clade._sums import Sums
 from dendropy_diversification.fbd.quadrature.clade._unsampled import find_handovers, unsampled_chances
 from dendropy_diversification.fbd.quadrature.clade.saddle import (
-    ENTRY_BARRIER,
     Saddle,
     Solution,
     to_middles,
@@ -158,7 +157,7 @@ class Likelihood:
                 return None
 
         value = saddle.value + weighed.level
-        root_term = ENTRY_BARRIER * np.log(saddle.lineages[0])
+        root_term = saddle.barrier
         sampled, conditioned = 1 - unsampled[self._anchor], self.model.conditioned
         if self._is_windowed:
             entering, founding = kappa * sampled, np.zeros(n)

@@ -11,8 +11,9 @@ from dendropy_diversification.fbd.quadrature.surface import evaluation
 from dendropy_diversification.inference.runtime.run import Run
 
 _PULL_A_STRETCH = 0.6
-_NOISE = 0.15  # the variance wanted of the filter's log weight
-_WILDEST = 2.5  # its sd beyond which nearly every move would be refused
+# What a sweep costs, in lives drawn by the filter: in any case, and for each slot.
+_SWEEP_COST = 5e5, 40
+_WILDEST = 2.5  # the sd of the filter's log weight beyond which nearly every move would be refused
 _PARTICLES = 8, 48, 4096  # fewest, first and most
 _MOST_LIVES = 3e6  # over all particles
 _N_TRIALS = 12
@@ -61,11 +62,15 @@ def settle_filter(
         variances = np.where(np.isnan(variances), 1, variances).mean(axis=0) + 1e-6
         return corrections.reshape(-1, n_repeats), variances, costs.mean(axis=0)
 
+    sweep = _SWEEP_COST[0] + _SWEEP_COST[1] * len(problem.survey(plan).mesh.pattern)
     for _ in range(2):
         corrections, variances, costs = trials(spaced(plan.draws, _N_TRIALS), 2)
         # The weights' own variances say where the noise arises, and the repeats how much.
         variances *= _noise(corrections) / (variances @ (1 / plan.stretches[1]))
-        wanted = np.sqrt(variances / costs) * np.sqrt(variances * costs).sum() / _NOISE
+        # Noise of sd s costs a share s of the sweeps, and takes work in proportion to 1 / s².
+        effort = np.sqrt(variances * costs).sum()
+        noise = min((2 * effort**2 / sweep) ** (1 / 3), 0.8)
+        wanted = np.sqrt(variances / costs) * effort / noise**2
         wanted = np.clip(wanted * min(1, _MOST_LIVES / (wanted @ costs)), *_PARTICLES[::2])
         plan = replace(plan, stretches=np.array([plan.stretches[0], wanted.astype(int)]))
     corrections = trials(plan.draws, 1)[0][:, 0]

@@ -23,7 +23,7 @@ _TURN = 1.7  # radians: a quarter turn forgets where it began
 _MOST_LEAPS = 30
 _ACCEPTANCE = 0.75
 _DIVERGED = 50.0  # an error in the energy from which a trajectory does not come back
-_SHARES_A_MOVE, _MOST_SHARE_MOVES = 10, 4
+_SHARES_A_MOVE, _JUMPS_A_MOVE, _MOST_MOVES = 16, 8, 4
 
 
 class Guide(NamedTuple):
@@ -52,8 +52,9 @@ class Hamiltonian:
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
         """Moves of each kind, in an order as likely as its reverse. So the whole is reversible."""
-        n_moves = min(math.ceil((len(point.x) - self._n) / _SHARES_A_MOVE), _MOST_SHARE_MOVES)
-        moves = [self._turn, *[self._move_shares] * n_moves]
+        sizes = (len(point.x) - self._n) / _SHARES_A_MOVE, self._guide.prior.n_jumps / _JUMPS_A_MOVE
+        of_shares, of_jumps = (min(math.ceil(size), _MOST_MOVES) for size in sizes)
+        moves = [self._turn, *[self._move_shares] * of_shares, *[self._move_jumps] * of_jumps]
         moves += [self._move_scales] * bool(self._guide.prior.groups)
         normal = self._guide.normal(hyper)
         for move in moves[:: (1, -1)[self._rng.integers(2)]]:
@@ -81,6 +82,15 @@ class Hamiltonian:
                 if (found := trial.log_marginal(f)) - level > -rng.exponential():
                     new, level = trial, found
         return (point, normal) if new is normal else self._carried(point, normal, new, f)
+
+    def _move_jumps(self, point: Point, normal: Normal) -> tuple[Point, Normal]:
+        """A jump that the data call for can only shift if its neighbours move with it."""
+        prior, f = self._guide.prior, point.x[self._n :]
+        some = prior.window(_JUMPS_A_MOVE, self._rng)
+        hyper = prior.flip_jumps(normal.hyper, some, *normal.moments(f, some), self._rng)
+        if np.array_equal(hyper.jumps, normal.hyper.jumps):
+            return point, normal
+        return self._carried(point, normal, self._guide.normal(hyper), f)
 
     def _move_shares(self, point: Point, normal: Normal) -> tuple[Point, Normal]:
         """Redraw some in turn, with the coordinates integrated out of the quadratic."""

@@ -108,6 +108,14 @@ class Normal:
         value = (pull @ pull - self.stiffness @ away**2 + np.log(self.stiffness).sum()) / 2
         return value - np.log(self._root.diagonal()).sum() + self._prior.log_chance(self.hyper)
 
+    def moments(self, f: np.ndarray, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Some coordinates' mean distances from the prior's mean, and their covariances."""
+        away, pull = self._pulls(f)
+        units = np.zeros((self.size, len(some)), order="F")
+        units[some, np.arange(len(some))] = 1
+        gathered = self.gather(units)
+        return pull @ gathered - away[some], gathered.T @ gathered
+
     def of_shares(self, f: np.ndarray, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log marginal's slope and curvature at f, in the shifts and then the values of some."""
         n, (centre, slope, information) = self.size, self._quadratic

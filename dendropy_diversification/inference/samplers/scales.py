@@ -10,6 +10,7 @@ import scipy.special
 # the integral, and each draw of the scale is then exact.
 _SCORES = np.linspace(-5, 5, 201)
 _LOG_CHANCES = scipy.special.log_softmax(-(_SCORES**2) / 2)
+_FLIPPING_TIME = 4.0  # in which a jump that the data leave free flips about as many times
 
 
 class Group(NamedTuple):
@@ -33,6 +34,8 @@ class Scales:
     def __init__(self, size: int, groups: Sequence[Group]) -> None:
         self.size, self.groups = size, [group for group in groups if len(group.places)]
         self._grids = [np.exp(group.centre + group.spread * _SCORES) for group in self.groups]
+        #: The most coordinates that may jump in one group.
+        self.n_jumps = max((len(one.places) for one in self.groups if one.jump_chance), default=0)
         self._jump_chances, self._jump_sds = np.zeros(size), np.ones(size)
         for group in self.groups:
             self._jump_chances[group.places], self._jump_sds[group.places] = group[3:]
@@ -64,6 +67,31 @@ class Scales:
         scales = hyper.scales.copy()
         scales[group] += round(rng.normal() * (8, 22)[rng.integers(2)])
         return hyper._replace(scales=scales) if 0 <= scales[group] < len(_SCORES) else None
+
+    def window(self, length: int, rng: np.random.Generator) -> np.ndarray:
+        """The coordinates that may jump, from one random stretch of each group that has them."""
+        first = rng.integers(1 - length // 2, max(self.n_jumps - length // 2, 1))
+        stretch = slice(max(first, 0), first + length)
+        return np.concatenate([one.places[stretch] for one in self.groups if one.jump_chance])
+
+    def flip_jumps(
+        self, hyper: Hyper, some: np.ndarray, means: np.ndarray, covariances: np.ndarray, rng: np.random.Generator
+    ) -> Hyper:
+        """Let some jumps come and go for a while, with their normal coordinates integrated out."""
+        jumps, is_on, clock = hyper.jumps.copy(), hyper.jumps[some], 0.0
+        usual, loose = self.stiffness(Hyper(hyper.scales, np.False_))[some], self._jump_sds[some] ** -2
+        odds = np.sqrt(loose / usual) * self._jump_chances[some] / (1 - self._jump_chances[some])
+        changes, odds = np.where(is_on, -1, 1) * (loose - usual), np.where(is_on, 1 / odds, odds)
+        while True:
+            factors = np.maximum(1 + changes * covariances.diagonal(), 1e-12)
+            ratios = odds / np.sqrt(factors) * np.exp(np.minimum(-changes * means**2 / (2 * factors), 50))
+            rates = np.cumsum(np.minimum(ratios, 1))
+            if (clock := clock + rng.exponential() / (rates[-1] + 1e-300)) > _FLIPPING_TIME:
+                return hyper._replace(jumps=jumps)
+            k = np.searchsorted(rates, rng.random() * rates[-1])
+            pull = covariances[k] * (changes[k] / factors[k])
+            means, covariances = means - means[k] * pull, covariances - pull[:, None] * covariances[k]
+            jumps[some[k]], changes[k], odds[k] = not jumps[some[k]], -changes[k], 1 / odds[k]
 
     def draw_hyperparameters(self, x: np.ndarray, hyper: Hyper, rng: np.random.Generator) -> Hyper:
         """Given the coordinates: the scales and the jumps in a random order, so it is reversible."""

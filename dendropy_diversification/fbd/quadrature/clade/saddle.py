@@ -14,17 +14,20 @@ import scipy.linalg
 from dendropy_diversification.fbd.quadrature.clade._sums import Sums
 
 _TOLERANCE = 0.02  # in standard deviations of a cell's count
-_MOST_STEPS = 60
+_MOST_STEPS = 40
 _LONGEST_STEP = 1.5
 # Nothing attaches to the lineages that enter. So that their number too stays above its offset, the
 # entry counts as a cell with this many attachments.
-ENTRY_BARRIER = 0.2
+_ENTRY_BARRIER = 0.2
+# Elsewhere, as k falls below the second figure, the first times log k holds it off 0.
+_BARRIER, _FEW = 0.1, 0.15
 
 
 class Solution(NamedTuple):
     """Arrays by station. The filter reads them by name."""
 
     value: float
+    barrier: float  # the part of the value that only keeps k above 0
     lineages: np.ndarray  # k
     pull: np.ndarray  # y
     offset: np.ndarray
@@ -60,6 +63,7 @@ class Saddle:
     def __init__(self, sums: Sums, offset: np.ndarray, counts: np.ndarray) -> None:
         self._sums, self._offset, self._roots = sums, offset, np.sqrt(counts).astype(np.float32)
         self._own, self._spare = np.maximum(offset[:-1], 0), np.maximum(-offset[:-1], 0)
+        self._barriers = _BARRIER * (offset[:-1] > 0)
         #: The logarithm of k, and the pull less the part that the sampled offspring explain.
         self.start = np.zeros((2, len(offset) - 1))
         #: An estimate of the inverse of the residual's Jacobian, or an empty array.
@@ -123,12 +127,13 @@ class Saddle:
         attachments, deaths = sources * worth, v * of_v
         alive = to_middles(attachments - deaths)
         residual = np.concatenate(
-            [attachments[:-1] / k - y, np.log((alive[:-1] + self._spare) / (k + self._own))]
+            [(attachments[:-1] + self._barriers * _FEW / (k + _FEW)) / k - y, np.log((alive[:-1] + self._spare) / (k + self._own))]
         )
-        residual[0] = ENTRY_BARRIER / k[0] - y[0]
-        value += ENTRY_BARRIER * point[0] - pull @ (lineages + self._offset)
+        residual[0] = _ENTRY_BARRIER / k[0] - y[0]
+        barrier = _ENTRY_BARRIER * point[0] - self._barriers[1:] @ np.log1p(_FEW / k[1:])
+        value += barrier - pull @ (lineages + self._offset)
         fields = lineages, pull, self._offset, sources, stems, u, v, worth
-        return Solution(value, *fields, attachments, deaths, alive, of_both * v, residual)
+        return Solution(value, barrier, *fields, attachments, deaths, alive, of_both * v, residual)
 
     def _jacobian(self, at: Solution) -> np.ndarray:
         """From the covariances, over each species, of its stations of attachment and of death."""
@@ -147,8 +152,9 @@ class Saddle:
         times = _from_middles(_from_middles(dd - ad - ad.T + aa).T)[:-1, :-1]
         k, alive = at.lineages[:-1], (at.alive[:-1] + self._spare)[:, None]
         own, of_pull = aa[:-1, :-1] - np.diag(at.attachments[:-1]), cross.T.copy()
+        own -= np.diag(self._barriers * (1 - (k / (k + _FEW)) ** 2))
         own[0] = own[:, 0] = of_pull[0] = cross[:, 0] = 0
-        own[0, 0] = -ENTRY_BARRIER
+        own[0, 0] = -_ENTRY_BARRIER
         # Far from the root the Jacobian can be singular. This leans the step toward setting each
         # unknown to the value that the lineages give it, which does not stall.
         misses = np.abs(at.residual).reshape(2, -1)
