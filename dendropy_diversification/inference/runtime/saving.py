@@ -54,7 +54,7 @@ def write_fit(fit: SavedFit, path: str | os.PathLike[str]) -> None:
         f"/{group}": {
             name: {"fletcher32": True}
             for name, values in groups[group].data_vars.items()
-            if values.ndim and values.size
+            if values.ndim and values.size and values.dtype.kind not in "OU"  # text takes no filter
         }
         for group in ("posterior", "constant_data")
     }
