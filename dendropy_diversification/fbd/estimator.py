@@ -418,8 +418,7 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
 
     def _draw_prior(self, n: int, rng: np.random.Generator) -> pd.DataFrame:
         draws = tables.prior_draws(self._model, n, rng)
-        names = [name for name in self._model.parameters if name in self.posterior_]
-        return self._with_unit(tables.as_columns(draws, names))
+        return self._with_unit(tables.as_columns(draws, self._model.parameters))
 
     def _ages_to_paint(self, flat: FlatTree, end_age: float | None) -> np.ndarray:
         if end_age is not None:

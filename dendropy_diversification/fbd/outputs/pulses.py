@@ -6,6 +6,8 @@ import xarray as xr
 
 from dendropy_diversification.fbd.outputs.estimates import estimates
 
+_FEWEST_SPARED = 1e-12
+
 
 def pulse_table(posterior: xr.Dataset) -> pd.DataFrame:
     """A row for each age at which the model allows a pulse, oldest first."""
@@ -33,6 +35,9 @@ def background_extinction(posterior: xr.Dataset) -> np.ndarray:
         return total
     intervals = _ended(posterior, posterior["pulse"].to_numpy())
     lengths = (posterior["interval_max_age"] - posterior["interval_min_age"]).to_numpy()
-    rest = total.copy()
-    rest[..., intervals] += np.log1p(-posterior["killed"].to_numpy()) / lengths[intervals]
+    spared, rest = 1 - posterior["killed"].to_numpy(), total.copy()
+    rest[..., intervals] += np.log(np.maximum(spared, _FEWEST_SPARED)) / lengths[intervals]
+    # Beside a pulse that kills all, rounding has lost the rest. The interval before stands in.
+    before = rest[..., np.maximum(intervals - 1, 0)]
+    rest[..., intervals] = np.where(spared > _FEWEST_SPARED, rest[..., intervals], before)
     return np.maximum(rest, 1e-12 * total)

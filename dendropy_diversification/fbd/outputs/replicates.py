@@ -37,7 +37,7 @@ def replicate(
         )
         speciation, extinction, fossil = (draw[name].to_numpy()[::-1] for name in RATE_NAMES)
         birth = _births(model, speciation, draw["n_lineages"], rng)
-        if not model.is_published and "bin_effort" in draw:
+        if not model.is_published:
             yield _with_remedies(model, draw, birth, dating, rng)
             continue
         fossil = draw["fossil_rate_detail"].to_numpy()[::-1] if len(model.splits) else fossil
