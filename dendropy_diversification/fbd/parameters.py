@@ -137,8 +137,6 @@ _LATENT = (
     Parameter("n_lineages", "Number of lineages", dims=("age",)),
     Parameter("bin_effort", "Finds per species", dims=("bin",)),
     Parameter("killed", "Share killed", support=(0, 1), dims=("pulse",)),
-    Parameter("speciation_jump", "Jump in speciation", support=(0, 1), dims=("boundary",)),
-    Parameter("extinction_jump", "Jump in extinction", support=(0, 1), dims=("boundary",)),
     Parameter("speciation_effect", "Effect on speciation", support=_SIGNED, dims=("predictor",)),
     Parameter("extinction_effect", "Effect on extinction", support=_SIGNED, dims=("predictor",)),
     Parameter("fossil_effect", "Effect on fossilisation", support=_SIGNED, dims=("predictor",)),

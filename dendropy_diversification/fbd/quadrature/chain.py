@@ -66,7 +66,7 @@ class QuadratureChain:
     def observe(self) -> Draws:
         x, rates = self._point.x, self._surface.likelihood.rates
         inner = {"x": x, "exact": np.array(self._exact)} | self._hyper._asdict()
-        draws = self._problem.reporter.draws(x, rates) | self._problem.reporter.jumps(self._hyper)
+        draws = self._problem.reporter.draws(x, rates)
         return draws | self._history | nest("inner", inner)
 
     def get_state(self) -> State:

@@ -16,7 +16,7 @@ import scipy.special
 from dendropy_diversification.fbd import priors
 from dendropy_diversification.fbd.hypotheses import EFFECT_SD, LIFETIME_SHAPE_SD
 from dendropy_diversification.fbd.model import RangeModel
-from dendropy_diversification.fbd.parameters import PRIOR_SETTINGS, RATES
+from dendropy_diversification.fbd.parameters import PRIOR_SETTINGS
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins, neighbours, usual_efforts
 from dendropy_diversification.fbd.quadrature.rates import Predictors, piece_lengths, pulse_pieces
 from dendropy_diversification.fbd.quadrature.values import SCALARS, Values
@@ -63,10 +63,8 @@ class Coordinates:
     def __init__(self, model: RangeModel, bins: Bins, predictors: Predictors) -> None:
         self.size, self._groups, self._model = 0, [], model
         self._curves: list[tuple[slice, np.ndarray, np.ndarray]] = []
-        #: For each smoothed rate's name, its steps' coordinates, and the boundary of each.
-        self.steps: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         hypotheses, n_traits = model.hypotheses, len(model.hypotheses.trait_names)
-        rates = [self._rate(*pair) for pair in zip(RATES, model.fields, strict=True)]
+        rates = [self._rate(field) for field in model.fields]
         scalars = [self._scalar(name) for name in SCALARS[:-1]]
         scalars.append(self._normal(1, LIFETIME_SHAPE_SD * hypotheses.age_dependence))
         rest = [
@@ -120,13 +118,12 @@ class Coordinates:
             return self._tabulated(1, tabulate(given, log=setting.is_log, high=setting.high), 0)
         return self._tabulated(1, None, math.log(given) if setting.is_log else given)
 
-    def _rate(self, name: str, field: priors.Field) -> _Linear:
+    def _rate(self, field: priors.Field) -> _Linear:
         if field.kind != "smoothed":
             return self._tabulated(len(field.tied) + 1, field.table, field.centre)
         free, smoothing = np.flatnonzero(~field.tied[::-1]), self._model.smoothing
         walk = np.arange(len(field.tied) + 1)[:, None] > free
         places = self.size + 1 + np.arange(len(free))
-        self.steps[name] = places, free
         scale = smoothing.scale_centre, smoothing.scale_spread
         self._groups.append(Group(places, *scale, smoothing.jump_chance, smoothing.jump_sd))
         return self._take(np.c_[np.full(len(walk), field.spread), walk - walk.mean(axis=0)], field.centre)

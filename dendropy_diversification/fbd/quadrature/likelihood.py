@@ -11,6 +11,7 @@ from dendropy_diversification.fbd.quadrature.clade._filter import Filter
 from dendropy_diversification.fbd.quadrature.clade._sums import Sums
 from dendropy_diversification.fbd.quadrature.clade._unsampled import find_handovers, unsampled_chances
 from dendropy_diversification.fbd.quadrature.clade.saddle import (
+    NO_INVERSE,
     Saddle,
     Solution,
     to_middles,
@@ -114,7 +115,7 @@ class Likelihood:
         )
         ranging = (np.cumsum(first - last) + last)[:-1]
         self.saddle.start = np.array([np.log(1 + ranging), np.zeros(len(ranging))])
-        self.saddle.inverse = np.empty(0)
+        self.saddle.inverse = NO_INVERSE
 
     def evaluate(self, values: Values) -> Evaluation | None:
         """The stand-in, or None where it cannot be worked out."""

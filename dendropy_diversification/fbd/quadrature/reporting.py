@@ -9,7 +9,6 @@ from dendropy_diversification.fbd.quadrature.lives.bins import Bins
 from dendropy_diversification.fbd.quadrature.rates import Rates, piece_lengths
 from dendropy_diversification.fbd.quadrature.values import KAPPA, SCALARS
 from dendropy_diversification.inference.samplers.chains import Draws
-from dendropy_diversification.inference.samplers.scales import Hyper
 
 EFFECTS = tuple(f"{name}_effect" for name in RATES)
 
@@ -49,14 +48,6 @@ class Reporter:
         logs = (np.log(draws[name]) if name in (*RATE_NAMES, "kappa") else draws[name] for name in self.monitored)
         return np.hstack(list(logs))
 
-    def jumps(self, hyper: Hyper) -> Draws:
-        draws, n_boundaries = {}, len(self._model.intervals.boundaries)
-        for name, (places, boundaries) in self._coordinates.steps.items():
-            if name != "fossil" and n_boundaries:
-                jumps = draws[f"{name}_jump"] = np.zeros(n_boundaries, np.int8)
-                jumps[boundaries] = hyper.jumps[places]
-        return draws
-
     def labels(self) -> dict[str, tuple[str, np.ndarray]]:
         """The coordinates of the variables that only this engine has."""
         model = self._model
@@ -64,7 +55,6 @@ class Reporter:
             "bin_min_age": ("bin", self._bins.young),
             "bin_max_age": ("bin", self._bins.old),
             "pulse": ("pulse", model.pulse_ages),
-            "boundary": ("boundary", model.intervals.boundaries),
             "predictor": ("predictor", np.array(model.hypotheses.predictors, object)),
             "predictor_sd": ("predictor", self._sds),
             "row": ("row", model.rows.index.to_numpy()),

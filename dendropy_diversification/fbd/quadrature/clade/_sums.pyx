@@ -7,6 +7,7 @@ import numpy as np
 
 cimport cython
 from libc.math cimport log
+from libc.string cimport memset
 
 cdef double SLIGHT = 1e-5  # lives expected in a slot, below which the gradient leaves it out
 
@@ -14,13 +15,6 @@ cdef double SLIGHT = 1e-5  # lives expected in a slot, below which the gradient 
 @cython.final
 cdef class Sums:
     """One thread's work on a `mesh.Mesh`. `weights` are those that the methods read."""
-
-    cdef const Py_ssize_t[::1] offsets, birth, death, counts
-    cdef const int[::1] pattern
-    cdef const float[::1] chances
-    cdef double[::1] scales
-    cdef Py_ssize_t n_stations
-    cdef public double[::1] weights
 
     def __init__(self, mesh):
         self.offsets, self.birth, self.death = mesh.support.offsets, mesh.birth, mesh.death
@@ -37,50 +31,18 @@ cdef class Sums:
                     out[s] = finds[s] * self.chances[s] * mixed(lives, k, mixes, self.pattern[s])
         return np.asarray(out)
 
-    cdef double add_totals(self, const double[::1] u, const double[::1] v) noexcept nogil:
-        """Sets each pattern's scale to its count over its total."""
-        cdef const double* weights = &self.weights[0]
-        cdef const int* pattern = &self.pattern[0]
-        cdef double* totals = &self.scales[0]
-        cdef double ends, value = 0
-        cdef Py_ssize_t k, s
-        self.scales[:] = 0
+    cdef double add_up(self, const double* u, const double* v, double* slopes) noexcept nogil:
+        """The sum over species of their log totals. `slopes` takes rows of its derivatives in u and
+        in v, and in both at once for the lives that end in the station of their birth."""
+        cdef double value = add_totals(self, u, v), slope
+        cdef Py_ssize_t k, b, d, n = self.n_stations
+        memset(slopes, 0, 3 * n * sizeof(double))
         for k in range(self.birth.shape[0]):
-            ends = u[self.birth[k]] * v[self.death[k]]
-            for s in range(self.offsets[k], self.offsets[k + 1]):
-                totals[pattern[s]] += ends * weights[s]
-        for k in range(self.counts.shape[0]):
-            value += self.counts[k] * log(totals[k])
-            totals[k] = self.counts[k] / totals[k]
+            b, d, slope = self.birth[k], self.death[k], by_pair(self, k)
+            slopes[b] += slope * v[d]
+            slopes[n + d] += slope * u[b]
+            slopes[2 * n + b] += slope * (b == d)
         return value
-
-    cdef inline double by_pair(self, Py_ssize_t k) noexcept nogil:
-        cdef const double* weights = &self.weights[0]
-        cdef const int* pattern = &self.pattern[0]
-        cdef const double* scales = &self.scales[0]
-        cdef Py_ssize_t s, after = self.offsets[k + 1]
-        cdef double even = 0, odd = 0  # two sums hide the wait for each
-        for s in range(self.offsets[k], after - 1, 2):
-            even += weights[s] * scales[pattern[s]]
-            odd += weights[s + 1] * scales[pattern[s + 1]]
-        if (after - self.offsets[k]) % 2:
-            even += weights[after - 1] * scales[pattern[after - 1]]
-        return even + odd
-
-    def add_up(self, const double[::1] u, const double[::1] v):
-        """The sum over species of their log totals, and rows of its derivatives in u and in v,
-        and in both at once for the lives that end in the station of their birth."""
-        cdef double[:, ::1] slopes = np.zeros((3, self.n_stations))
-        cdef double value, slope
-        cdef Py_ssize_t k, b, d
-        with nogil:
-            value = self.add_totals(u, v)
-            for k in range(self.birth.shape[0]):
-                b, d, slope = self.birth[k], self.death[k], self.by_pair(k)
-                slopes[0, b] += slope * v[d]
-                slopes[1, d] += slope * u[b]
-                slopes[2, b] += slope * (b == d)
-        return value, np.asarray(slopes)
 
     def moments(self, const double[::1] u, const double[::1] v):
         """The lives expected by station of birth and of death, and by pattern one species' chance
@@ -91,11 +53,11 @@ cdef class Sums:
         cdef Py_ssize_t k, s, b, d
         cdef int i
         with nogil:
-            self.add_totals(u, v)
+            add_totals(self, &u[0], &v[0])
             for k in range(self.birth.shape[0]):
                 b, d = self.birth[k], self.death[k]
                 ends = u[b] * v[d]
-                joint[b, d] += ends * self.by_pair(k)
+                joint[b, d] += ends * by_pair(self, k)
                 for s in range(self.offsets[k], self.offsets[k + 1]):
                     i = self.pattern[s]
                     chance = ends * self.weights[s] * self.scales[i] / self.counts[i]
@@ -119,7 +81,7 @@ cdef class Sums:
         cdef Py_ssize_t k, s, a
         cdef int i
         with nogil:
-            self.add_totals(u, v)
+            add_totals(self, &u[0], &v[0])
             for k in range(self.birth.shape[0]):
                 ends, total = u[self.birth[k]] * v[self.death[k]], 0
                 for s in range(self.offsets[k], self.offsets[k + 1]):
@@ -136,6 +98,38 @@ cdef class Sums:
                 if lives.shape[1] == 1:
                     of_lives[k, 0] = total
         return np.asarray(of_finds), np.asarray(of_lives), np.asarray(of_mixes)
+
+
+cdef double add_totals(Sums self, const double* u, const double* v) noexcept nogil:
+    """Sets each pattern's scale to its count over its total. Returns the sum of the log totals."""
+    cdef const double* weights = &self.weights[0]
+    cdef const int* pattern = &self.pattern[0]
+    cdef double* totals = &self.scales[0]
+    cdef double ends, value = 0
+    cdef Py_ssize_t k, s
+    self.scales[:] = 0
+    for k in range(self.birth.shape[0]):
+        ends = u[self.birth[k]] * v[self.death[k]]
+        for s in range(self.offsets[k], self.offsets[k + 1]):
+            totals[pattern[s]] += ends * weights[s]
+    for k in range(self.counts.shape[0]):
+        value += self.counts[k] * log(totals[k])
+        totals[k] = self.counts[k] / totals[k]
+    return value
+
+
+cdef inline double by_pair(Sums self, Py_ssize_t k) noexcept nogil:
+    cdef const double* weights = &self.weights[0]
+    cdef const int* pattern = &self.pattern[0]
+    cdef const double* scales = &self.scales[0]
+    cdef Py_ssize_t s, after = self.offsets[k + 1]
+    cdef double even = 0, odd = 0  # two sums hide the wait for each
+    for s in range(self.offsets[k], after - 1, 2):
+        even += weights[s] * scales[pattern[s]]
+        odd += weights[s + 1] * scales[pattern[s + 1]]
+    if (after - self.offsets[k]) % 2:
+        even += weights[after - 1] * scales[pattern[after - 1]]
+    return even + odd
 
 
 cdef inline double mixed(

@@ -9,18 +9,18 @@ precise, and make the sum smooth enough to steer by.
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
+from dendropy_diversification.fbd.quadrature.clade._newton import Newton
 from dendropy_diversification.fbd.quadrature.clade._sums import Sums
 
 _TOLERANCE = 0.02  # in standard deviations of a cell's count
 _MOST_STEPS = 40
-_LONGEST_STEP = 1.5
 # Nothing attaches to the lineages that enter. So that their number too stays above its offset, the
 # entry counts as a cell with this many attachments.
 _ENTRY_BARRIER = 0.2
 # Elsewhere, as k falls below the second figure, the first times log k holds it off 0.
 _BARRIER, _FEW = 0.1, 0.15
+NO_INVERSE = np.empty((0, 0))
 
 
 class Solution(NamedTuple):
@@ -28,24 +28,24 @@ class Solution(NamedTuple):
 
     value: float
     barrier: float  # the part of the value that only keeps k above 0
+    offset: np.ndarray
+    stems: np.ndarray  # of being born at the column's station, having attached at the row's
+    residual: np.ndarray
+    briefness: np.ndarray  # the lives expected within one station, over u
     lineages: np.ndarray  # k
     pull: np.ndarray  # y
-    offset: np.ndarray
     sources: np.ndarray  # the weight of attaching
-    stems: np.ndarray  # of being born at the column's station, having attached at the row's
     u: np.ndarray  # of being born
     v: np.ndarray  # of dying
     worth: np.ndarray  # the derivative of the value in `sources`
     attachments: np.ndarray
     deaths: np.ndarray
     alive: np.ndarray
-    briefness: np.ndarray  # the lives expected within one station, over u
-    residual: np.ndarray
 
 
 def to_middles(by_station: np.ndarray) -> np.ndarray:
     """Running totals along the first axis, with half of each station's own."""
-    return np.cumsum(by_station, axis=0) - by_station / 2
+    return by_station.cumsum(axis=0) - by_station / 2
 
 
 def _from_middles(by_station: np.ndarray) -> np.ndarray:
@@ -64,76 +64,32 @@ class Saddle:
         self._sums, self._offset, self._roots = sums, offset, np.sqrt(counts).astype(np.float32)
         self._own, self._spare = np.maximum(offset[:-1], 0), np.maximum(-offset[:-1], 0)
         self._barriers = _BARRIER * (offset[:-1] > 0)
+        self._barriers[0] = _ENTRY_BARRIER
+        self._newton = Newton(sums, offset, self._barriers, _FEW)
         #: The logarithm of k, and the pull less the part that the sampled offspring explain.
         self.start = np.zeros((2, len(offset) - 1))
-        #: An estimate of the inverse of the residual's Jacobian, or an empty array.
-        self.inverse = np.empty(0)
-        self.n_passes = self.n_jacobians = 0
+        #: An estimate of the transposed inverse of the residual's Jacobian, or an empty array.
+        self.inverse = NO_INVERSE
+        self.n_jacobians = 0
 
     def solve(self, births: np.ndarray, stems: np.ndarray, usual: np.ndarray) -> Solution | None:
         """`births` is λΔ, and κ at the entry. `usual` is the pull that would be expected."""
-        point = np.concatenate([self.start[0], self.start[1] + usual[:-1]])
-        found, inverse = self._evaluate(point, births, stems), self.inverse.copy()
-        n = len(point) // 2
-        for _ in range(_MOST_STEPS):
-            if not np.isfinite(found.value + found.residual.sum()):
-                return None
-            errors = found.residual.reshape(2, -1) ** 2 * (1 + found.lineages[:-1])
-            if errors.max() < _TOLERANCE**2:
+        newton, inverse, is_fresh, n_steps = self._newton, self.inverse.copy(), False, _MOST_STEPS
+        newton.begin(np.concatenate([self.start[0], self.start[1] + usual[:-1]]), births, stems)
+        while n_steps:
+            n_steps, is_close = newton.search(inverse, is_fresh, _TOLERANCE, n_steps)
+            point, residual, value, barrier, table = newton.found()
+            briefness = table[-1] * table[4]
+            found = Solution(value, barrier, self._offset, stems, residual, briefness, *table[:-3])
+            if is_close:
                 self.start, self.inverse = point.reshape(2, -1), inverse
                 self.start[1] -= usual[:-1]
                 return found
-            units = 1 + np.abs(point)
-            units[:n] = 1
-            if is_fresh := not inverse.size:
-                try:
-                    inverse = np.linalg.inv(self._jacobian(found))
-                except np.linalg.LinAlgError:
-                    return None
-            whole = inverse @ found.residual
-            step = -whole * min(1, _LONGEST_STEP / np.abs(whole / units).max())
-            trial = self._evaluate(point + step, births, stems)
-            # The saddle is a maximum in one direction and a minimum in another, so the value is no
-            # guide. A step is judged by the length of the one that would follow it.
-            following = inverse @ trial.residual
-            gain = np.linalg.norm(following / units) / np.linalg.norm(whole / units)
-            if gain < 1.5 or is_fresh:
-                point, found = point + step, trial
-            if gain < 0.9:
-                change = following - whole  # Broyden's update
-                inverse = scipy.linalg.blas.dger(
-                    1 / (step @ change),
-                    step @ inverse,
-                    step - change,
-                    a=inverse.T,
-                    overwrite_a=True,
-                ).T
-            else:
-                inverse = np.empty(0)
+            try:
+                inverse, is_fresh = np.linalg.inv(self._jacobian(found).T), True
+            except np.linalg.LinAlgError:
+                break
         return None
-
-    def _evaluate(self, point: np.ndarray, births: np.ndarray, stems: np.ndarray) -> Solution:
-        self.n_passes += 1
-        n = len(births)
-        lineages, pull = np.ones(n), np.zeros(n)
-        k = lineages[:-1] = np.exp(point[: n - 1])
-        y = pull[:-1] = point[n - 1 :]
-        v = np.exp(to_middles(pull))
-        sources = births * lineages / v
-        sources[0] = births[0] / v[0]
-        u = sources @ stems
-        value, (of_u, of_v, of_both) = self._sums.add_up(u, v)
-        worth = stems @ of_u
-        attachments, deaths = sources * worth, v * of_v
-        alive = to_middles(attachments - deaths)
-        residual = np.concatenate(
-            [(attachments[:-1] + self._barriers * _FEW / (k + _FEW)) / k - y, np.log((alive[:-1] + self._spare) / (k + self._own))]
-        )
-        residual[0] = _ENTRY_BARRIER / k[0] - y[0]
-        barrier = _ENTRY_BARRIER * point[0] - self._barriers[1:] @ np.log1p(_FEW / k[1:])
-        value += barrier - pull @ (lineages + self._offset)
-        fields = lineages, pull, self._offset, sources, stems, u, v, worth
-        return Solution(value, barrier, *fields, attachments, deaths, alive, of_both * v, residual)
 
     def _jacobian(self, at: Solution) -> np.ndarray:
         """From the covariances, over each species, of its stations of attachment and of death."""
