@@ -46,7 +46,6 @@ class Lives:
         self._lifetimes = Lifetimes(model, mesh, traits)
         self._traits, self._counts = np.nan_to_num(traits), patterns.counts
         self._unlisted = 1 - model.window.rho * (mesh.death == len(mesh.widths) - 1)
-        self._unlisted *= mesh.support.multiples
 
     def weigh(self, values: Values, rates: np.ndarray, pulses: np.ndarray) -> Weighed:
         """The arguments are as for `lifetimes.Lifetimes.tabulate`."""

@@ -4,7 +4,8 @@ A *pair* is a stop of birth and one of death. A *slot* is a pair that some readi
 The classes of multiplier come in *blocks*, and each pair and slot keeps a range of them.
 
 Most terms are light. Dropping them would bias every sum one way, so an even sample of them is
-kept instead, and each stands in for those around it.
+kept instead, and each stands in for those around it. Not so for the unseen lives: their chances
+must never add up to more than 1, or the likelihood has no bound.
 """
 
 from typing import NamedTuple, Self
@@ -19,7 +20,7 @@ _REACH, _UNSEEN_REACH = 8.0, 14.0  # in expected births or deaths of one lineage
 _MOST_TERMS = 1e8
 _CAUTION = 0.7  # below 1, light terms are kept more often than their weight asks, as it may grow
 _FAINT_BLOCK, _FAINT_TERM = 3e-3, 1e-5  # of the lightest weight that is always kept
-_PAIR_WEIGHT = 2.0  # lives, beside the heaviest slot of a lone taxon
+_UNSEEN_WEIGHT = 0.03  # unseen lives that count as much as the heaviest slot of a lone taxon
 
 
 class Support(NamedTuple):
@@ -28,11 +29,10 @@ class Support(NamedTuple):
     birth: np.ndarray
     death: np.ndarray
     blocks: np.ndarray  # by pair, the first and the one after the last
-    multiples: np.ndarray  # by pair, how many it stands for
     offsets: np.ndarray
     reading: np.ndarray
     slot_blocks: np.ndarray
-    slot_multiples: np.ndarray
+    slot_multiples: np.ndarray  # how many each stands for
 
     @property
     def pair(self) -> np.ndarray:
@@ -44,7 +44,7 @@ class Support(NamedTuple):
         counts = np.diff(self.offsets)[pairs]
         offsets = np.r_[0, np.cumsum(counts)]
         slots = np.repeat(self.offsets[pairs] - offsets[:-1], counts) + np.arange(offsets[-1])
-        return self._make([*(a[pairs] for a in self[:4]), offsets, *(a[slots] for a in self[5:])])
+        return self._make([*(a[pairs] for a in self[:3]), offsets, *(a[slots] for a in self[4:])])
 
     def refined(self, parent: np.ndarray) -> Self:
         """For stops that are parts of the `parent` ones."""
@@ -74,14 +74,15 @@ class Weights:
         slots = np.flatnonzero(totals > 1e-3 * _FAINT_TERM * units[pattern])
         self._slots = slots[np.argsort(pattern[slots].astype(np.uint16), kind="stable")]
         self._sampled = sampled[self._slots] / units[pattern[self._slots], None]
-        self._support, self._pair, self._unseen = support, pair[self._slots], unseen / _PAIR_WEIGHT
+        self._support, self._pair, self._unseen = support, pair[self._slots], unseen / _UNSEEN_WEIGHT
         self._totals = self._sampled.sum(axis=1)
-        self._pairs = self._unseen.sum(axis=1) + np.bincount(pair, totals, len(unseen)) / _PAIR_WEIGHT
+        self._pairs = np.bincount(pair, totals, len(unseen))
         np.maximum.at(self._pairs, self._pair, self._totals.astype(float))
 
     def thinned(self, lightest: float) -> Support:
         """Terms of this weight or more are all kept. A pattern's heaviest weighs about 1."""
-        support, of_pairs = self._support, _chances(self._pairs, lightest)
+        support, is_used = self._support, self._unseen > lightest
+        of_pairs = np.where(is_used.any(axis=1), 1, _chances(self._pairs, lightest))
         is_kept = _even_sample(of_pairs)
         chances = np.minimum(_chances(self._totals, lightest), of_pairs[self._pair])
         given_pair = np.divide(chances, of_pairs[self._pair], out=0 * chances, where=is_kept[self._pair])
@@ -90,13 +91,11 @@ class Weights:
         pair, sampled, chances = self._pair[kept], self._sampled[kept], chances[kept]
         least = np.minimum(_FAINT_BLOCK * lightest * chances, sampled.max(axis=1))
         has_block = sampled >= least[:, None]
-        is_used = self._unseen > _FAINT_BLOCK * lightest * of_pairs[:, None]
         for block, flags in enumerate(has_block.T):
             is_used[pair[flags], block] = True
         return Support(
             *support[:2],
             _ranges(is_used),
-            1 / np.maximum(of_pairs, 1e-30),
             np.searchsorted(pair, np.arange(len(is_kept) + 1)),
             support.reading[self._slots[kept]],
             _ranges(has_block),
@@ -160,4 +159,4 @@ def widest_support(cells: Cells, patterns: Patterns, rates: np.ndarray, n_blocks
     offsets, whole = np.r_[0, np.cumsum(sizes[birth, death].astype(int))], [0, n_blocks]
     blocks, slot_blocks = (np.tile(np.uint8(whole), (n, 1)) for n in (len(birth), offsets[-1]))
     of_slots = np.concatenate(found), slot_blocks, np.ones(offsets[-1], np.float32)
-    return Support(birth, death, blocks, np.ones(len(birth)), offsets, *of_slots)
+    return Support(birth, death, blocks, offsets, *of_slots)
