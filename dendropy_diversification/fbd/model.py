@@ -108,7 +108,12 @@ class Model:
     def fields(self) -> list[priors.Field]:
         inner = self.pieces[1:-1]
         tied = np.isin(inner, self.splits) | (inner < self.intervals.borrowing_below)
+        tied |= inner <= self._empty_below()
         return [priors.rate_field(self.prior, n, tied & (n != "fossil")) for n in RATES]
+
+    def _empty_below(self) -> float:
+        """The age after which default speciation and extinction no longer change."""
+        return -np.inf
 
     def rate_draws(self, rates: np.ndarray) -> dict[str, np.ndarray]:
         """The posterior's variables, from a row for each rate of its pieces, youngest first."""
@@ -163,6 +168,11 @@ class RangeModel(Model):
 
     def _has(self) -> dict[str, bool]:
         return super()._has() | {"lifetime_shape": self.hypotheses.age_dependence}
+
+    def _empty_below(self) -> float:
+        # Time after the last find has nothing to set rates by. A pulse accounts for its emptiness.
+        last_find = self.rows["min_age"][self.rows["max_age"] > 0].min()
+        return last_find if last_find in self.pulse_ages else -np.inf
 
     def observations(self) -> tuple:
         """What the likelihood is the probability of, whatever the order of the rows."""

@@ -24,6 +24,7 @@ _MOST_LEAPS = 30
 _ACCEPTANCE = 0.75
 _DIVERGED = 50.0  # an error in the energy from which a trajectory does not come back
 _SHARES_A_MOVE, _JUMPS_A_MOVE, _MOST_MOVES = 16, 8, 4
+_NEAR_SHARE, _NEAR_LEVELS = 0.35, 6
 
 
 class Guide(NamedTuple):
@@ -95,11 +96,16 @@ class Hamiltonian:
     def _move_shares(self, point: Point, normal: Normal) -> tuple[Point, Normal]:
         """Redraw some in turn, with the coordinates integrated out of the quadratic."""
         shares, rng, f = self._guide.shares, self._rng, point.x[self._n :].copy()
-        some = rng.permutation(len(f))[:_SHARES_A_MOVE]
+        some, n_levels = rng.permutation(len(f))[:_SHARES_A_MOVE], len(shares.levels)
         slope, curvature = normal.of_shares(f, some)
         terms, gain = np.array([-np.log1p(-shares.levels), shares.levels]), 0.0
-        noise = rng.gumbel(size=(len(some), len(shares.levels)))
-        for k, (share, old) in enumerate(zip(some, shares.places(f[some]), strict=True)):
+        noise, places = rng.gumbel(size=(len(some), n_levels)), shares.places(f[some])
+        # Far from its centre the quadratic is no guide, so some moves only go to nearby levels.
+        if rng.random() < _NEAR_SHARE:
+            blocks = (np.arange(n_levels) + rng.integers(_NEAR_LEVELS)) // _NEAR_LEVELS
+            blocks[0] = -1
+            noise[blocks != blocks[places, None]] = -np.inf
+        for k, (share, old) in enumerate(zip(some, places, strict=True)):
             own, steps = slice(k, None, len(some)), terms - terms[:, old, None]
             logs = ((slope[own, None] + curvature[own, own] @ steps / 2) * steps).sum(axis=0)
             chances = self._guide.chances[share]
