@@ -107,7 +107,7 @@ class Problem:
     def _survey(self, plan: Plan, pause: Callable[[], None]) -> Survey:
         cells, points, n = Cells(plan.edges, plan.before, plan.after), plan.surveyed.copy(), self.coordinates.size
         # Any pulse may come on, so its terms must be there.
-        points[::2, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE)
+        points[::-2, n:] = np.maximum(points[::-2, n:], _SURVEYED_PULSE)
         values, rates = list(map(self.coordinates.values, points)), Rates(self.model, cells, self.predictors)
         lowest = np.min([rates.by_station(one) for one in values], axis=0)
         if self.model.hypotheses.age_dependence or self.model.hypotheses.trait_names:

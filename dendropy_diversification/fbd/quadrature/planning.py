@@ -153,7 +153,8 @@ class Planner:
         plan = replace(plan, draws=draws, starts=starts, scales=scales, jumps=jumps, tunings=np.array(tunings))
         centre = draws.mean(axis=0)
         found = self._with_quadratic(plan, centre).guess
-        slope = np.mean([point.gradient for point in points], axis=0)
+        slope, n = np.mean([point.gradient for point in points], axis=0), guide.prior.size
+        slope[n:] = found.slope[n:]
         return replace(plan, quadratic=np.vstack([centre, slope, found.information]))
 
     def _grid_error(self, plan: Plan, most: int) -> GridError | None:

@@ -11,7 +11,6 @@ from dendropy_diversification.fbd.quadrature.values import Values
 from dendropy_diversification.io.curves import Curve
 
 N_COMPONENTS = 6  # the principal ways in which a rival's curve may depart from its mean
-_FAINTEST = 1e-9  # a pulse that is off, so that its derivative is still worked out
 
 
 class Predictors(NamedTuple):
@@ -93,7 +92,7 @@ class Rates:
     def pulses(self, values: Values) -> np.ndarray:
         """Their hazards."""
         tolls = (np.exp(values.extinction) * self._lengths)[self._pulsed]
-        return tolls * np.expm1(np.maximum(values.pulses, _FAINTEST))
+        return tolls * np.expm1(values.pulses)
 
     def by_piece(self, values: Values) -> np.ndarray:
         """The mean rates, with the pulses."""
@@ -111,7 +110,7 @@ class Rates:
         for total, slopes in zip(out[:2], of_rates, strict=True):
             total += np.bincount(self._piece, slopes, len(total))
         out.extinction[self._pulsed] += of_pulses
-        out.pulses[:] -= of_pulses / np.expm1(-np.maximum(values.pulses, _FAINTEST))
+        out.pulses[:] -= of_pulses / np.expm1(-np.maximum(values.pulses, 1e-300))
         if len(self._curves):
             out.curve_effects[:] += (of_rates @ self._predictors(values).T).ravel()
         if self._n_rivals:

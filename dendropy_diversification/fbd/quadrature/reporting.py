@@ -32,7 +32,7 @@ class Reporter:
         draws = dict(zip(RATE_NAMES, [*rates.by_piece(values), self._collecting @ efforts], strict=True))
         draws |= {name: scalars[k] for name, k in self._scalars} | {"bin_effort": efforts}
         if len(values.pulses):
-            draws["killed"] = -np.expm1(-rates.pulses(values)) * (values.pulses > 0)
+            draws["killed"] = -np.expm1(-rates.pulses(values))
         if len(self._sds):
             effects, on_fossils = np.zeros((3, len(self._sds))), self._coordinates.fossil_effects(x)
             n_curves = len(values.curve_effects) // 2

@@ -10,6 +10,8 @@ from dendropy_diversification.fbd.quadrature.coordinates import Coordinates
 from dendropy_diversification.fbd.quadrature.likelihood import Evaluation, Likelihood
 from dendropy_diversification.inference.samplers.quadratics import Point
 
+_FAINTEST = 1e-6  # a pulse that is off has no terms, and so no derivative
+
 
 class Tilts(NamedTuple):
     """Slopes in the coordinates that are added to the stand-in."""
@@ -19,7 +21,8 @@ class Tilts(NamedTuple):
 
 
 class Surface:
-    """One thread's. Unless it is `bare`, it includes the pulses' prior. `pause` may raise."""
+    """One thread's. It includes the pulses' prior, unless it is `bare`; only then is it smooth in
+    their shares. `pause` may raise."""
 
     def __init__(
         self,
@@ -36,7 +39,10 @@ class Surface:
     def __call__(self, x: np.ndarray) -> Point:
         self._pause()
         self.n_evaluations += 1
-        found = self.likelihood.evaluate(self.coordinates.values(x))
+        values = self.coordinates.values(x)
+        if self._is_bare:
+            np.maximum(values.pulses, _FAINTEST, out=values.pulses)
+        found = self.likelihood.evaluate(values)
         if found is None:
             self.n_failures += 1
             return Point(x, -np.inf)

@@ -19,7 +19,7 @@ from dendropy_diversification.inference.samplers.quadratics import (
 from dendropy_diversification.inference.samplers.scales import Hyper, Scales
 
 FIRST_TUNING = 0.4, 0.0
-_TURN = 1.7  # radians: a quarter turn forgets where it began
+_TURN = 2.1  # radians: a quarter turn would do, were no tail longer than the normal's
 _MOST_LEAPS = 30
 _ACCEPTANCE = 0.75
 _DIVERGED = 50.0  # an error in the energy from which a trajectory does not come back
@@ -66,6 +66,13 @@ class Hamiltonian:
 
     def _miss(self, point: Point) -> float:
         return point.value - self._guide.quadratic.at(point.x)[0]
+
+    def _force(self, point: Point, normal: Normal) -> tuple[float, np.ndarray]:
+        """What the quadratic misses of the value and of the gradient, gathered."""
+        if point.gradient is None:
+            return math.nan, np.zeros(self._n)
+        value, gradient = self._guide.quadratic.at(point.x)
+        return point.value - value, normal.gather(point.gradient - gradient)
 
     def _carried(self, point: Point, normal: Normal, new: Normal, f: np.ndarray, gain: float = 0) -> tuple[Point, Normal]:
         """Propose the place under `new` and f that the point has under `normal`."""
@@ -116,34 +123,30 @@ class Hamiltonian:
             return point, normal
         return self._carried(point, normal, normal, f, gain)
 
-    def _turn(self, start: Point, first: Normal) -> tuple[Point, Normal]:
+    def _turn(self, start: Point, normal: Normal) -> tuple[Point, Normal]:
         """Turn in the normal's own flow, between kicks from what it misses."""
-        rng, guide, f = self._rng, self._guide, start.x[self._n :]
+        rng, f = self._rng, start.x[self._n :]
         point = start = self._likelihood.with_gradient(start)
         turn = _TURN * rng.uniform(0.8, 1.2)
         # Now and then a shorter step frees a chain that stands against a steep wall.
         n_leaps = math.ceil(turn / (self.tuning[0] * rng.uniform(0.7, 1.3)))
         step = turn / n_leaps
         cos, sin = math.cos(step), math.sin(step)
-        z, momentum = first.standardise(start.x), rng.standard_normal(self._n)
-        energy = log_ratio = 0.0
-        for leap in range(n_leaps + 1):
-            if point.gradient is None:
+        z, momentum = normal.standardise(start.x), rng.standard_normal(self._n)
+        miss, force = self._force(start, normal)
+        energy = (z @ z + momentum @ momentum) / 2 - miss
+        for _ in range(n_leaps):
+            momentum += step / 2 * force
+            z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
+            point = self._likelihood.with_gradient(self._likelihood(normal.place(z, f)))
+            miss, force = self._force(point, normal)
+            momentum += step / 2 * force
+            log_ratio = energy - (z @ z + momentum @ momentum) / 2 + miss
+            if not abs(log_ratio) < _DIVERGED:
                 log_ratio = -math.inf
                 break
-            value, gradient = guide.quadratic.at(point.x)
-            kick, miss = step / 2 * first.gather(point.gradient - gradient), point.value - value
-            momentum = momentum + kick * (leap > 0)
-            reached = (z @ z + momentum @ momentum) / 2 - miss
-            energy = energy if leap else reached
-            if not abs(log_ratio := energy - reached) < _DIVERGED:
-                log_ratio = -math.inf
-                break
-            if leap < n_leaps:
-                z, momentum = cos * z + sin * (momentum + kick), cos * (momentum + kick) - sin * z
-                point = self._likelihood.with_gradient(self._likelihood(first.place(z, f)))
         self.tuning[1] += 1
         gain = 0.5 * (1 + self.tuning[1] / 10) ** -0.75
         factor = math.exp(gain * (math.exp(min(log_ratio, 0)) - _ACCEPTANCE))
         self.tuning[0] = min(max(self.tuning[0] * factor, _TURN / _MOST_LEAPS), _TURN)
-        return point if log_ratio > -rng.exponential() else start, first
+        return point if log_ratio > -rng.exponential() else start, normal

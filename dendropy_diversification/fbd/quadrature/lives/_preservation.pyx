@@ -46,6 +46,7 @@ cdef class Finds:
     cdef const unsigned char[:, ::1] blocks, slot_blocks
     cdef const float[:, ::1] bin_shares, classes, multipliers
     cdef const float[::1] efforts
+    cdef const unsigned char[::1] is_idle
     cdef Reading* readings
     cdef int* place
     cdef Shared shared
@@ -101,7 +102,7 @@ cdef class Finds:
         cdef const float[::1] shifts = settings.shifts
         cdef int i
         self.efforts, self.classes = settings.efforts, settings.classes
-        self.multipliers = settings.multipliers
+        self.multipliers, self.is_idle = settings.multipliers, settings.is_idle
         self.spread, self.hat, self.strays = settings.spread, settings.hat, settings.strays
         for i in range(self.n_readings):
             self.readings[i].shift = shifts[i]
@@ -117,6 +118,8 @@ cdef class Finds:
         self.load(settings)
         with nogil:
             for k in range(unseen.shape[0]):
+                if self.is_idle[k]:
+                    continue
                 begin_pair(self, k)
                 for block in range(self.blocks[k, 0], self.blocks[k, 1]):
                     begin_block(self, block, &unseen[k, block * BLOCK])
@@ -138,6 +141,8 @@ cdef class Finds:
         self.load(settings)
         with nogil:
             for k in range(self.blocks.shape[0]):
+                if self.is_idle[k]:
+                    continue
                 begin_pair(self, k)
                 for block in range(self.blocks[k, 0], self.blocks[k, 1]):
                     begin_block(self, block, unseen)
@@ -168,6 +173,8 @@ cdef class Finds:
         of_classes = np.zeros_like(self.classes)
         with nogil:
             for k in range(unseen.shape[0]):
+                if self.is_idle[k]:
+                    continue
                 begin_pair(self, k)
                 memset(&self.by_bin[OF_MEANS, 0], 0, self.n_bins * BLOCK * sizeof(float))
                 for block in range(self.blocks[k, 0], self.blocks[k, 1]):

@@ -24,6 +24,7 @@ class Settings(NamedTuple):
     hat: float
     strays: float
     shifts: np.ndarray
+    is_idle: np.ndarray  # by pair: it ends in a pulse that is off
 
 
 class Found(NamedTuple):
@@ -48,6 +49,9 @@ class Preservation:
         self._owner, self._shifts = patterns.readings.pattern, shifts
         self._first_readings = np.searchsorted(self._owner, np.arange(len(rows)))
         self._log_lengths = np.log(mesh.bins.old - mesh.bins.young)
+        pulse = np.full(len(mesh.widths), -1)
+        pulse[mesh.cells.pulses] = np.arange(len(mesh.cells.pulses))
+        self._pulse = pulse[mesh.death]
         has_strays, is_presence = model.prior.stray_share != 0, model.sampling != "occurrences"
         self._kernel = Finds(mesh, rows[self._owner], has_strays, is_presence)
 
@@ -62,6 +66,7 @@ class Preservation:
             scalars[HAT],
             scalars[STRAYS],
             self._shifts[self._owner],
+            np.append(values.pulses == 0, False)[self._pulse].view(np.uint8),
         )
 
     def usual_shifts(self, values: Values) -> np.ndarray:
