@@ -96,7 +96,9 @@ def rival(rng, replicate):
 
 
 def diversity(rng, _):
-    truth = {"speciation": 0.8, "kappa": 8, "speciation_effects": {"diversity": -0.7}}
+    """A clade that rises to its limit, and again after a pulse. A steady N would say little."""
+    truth = {"speciation": 1.1, "kappa": 5, "speciation_effects": {"diversity": -0.7}}
+    truth["pulses"] = {10: 0.85}
     return effect_scores(rng, truth, {"diversity_dependence": True})
 
 

@@ -34,6 +34,10 @@ PROMISES = {
         ["figure.pdf", "panels.pdf", "report.html"],
         lambda n: list(n["tests"].query("p_adjusted < 0.05").index) == ["wing length"],
     ),
+    "08_climate_and_traits": (
+        ["causes.pdf", "report.html"],
+        lambda n: n["least"] > 0 and n["cold"]["bayes_factor"] > 3 > n["mass"]["bayes_factor"],
+    ),
 }
 
 

@@ -105,7 +105,8 @@ def shifts(
     --------
     >>> record, _ = dd.simulate_fossils(0.4, 0.2, 1, start_age=6, kappa=4, random_state=1)
     >>> quick = {"min_ess": 30, "max_rhat": 1.2, "n_chains": 2, "random_state": 1}
-    >>> dd.plot.shifts(dd.FBDRangeEstimator(intervals=[3], **quick).fit(record)).get_xlabel()
+    >>> fit = dd.FBDRangeEstimator(intervals=[3], method="augmentation", **quick).fit(record)
+    >>> dd.plot.shifts(fit).get_xlabel()
     'Age (Ma)'
     """
     style.check_fit(fit, FBDRangeEstimator)

@@ -128,7 +128,8 @@ def skylines(
 
     Examples
     --------
-    >>> fit = dd.FBDRangeEstimator(intervals=None, random_state=1).fit(dd.datasets.load_fossils())
+    >>> published = dd.FBDRangeEstimator(intervals=None, method="augmentation", random_state=1)
+    >>> fit = published.fit(dd.datasets.load_fossils())
     >>> figure = dd.plot.skylines(fit, ["speciation_rate", "extinction_rate"])
     """
     style.check_fit(fit, FBDRangeEstimator)

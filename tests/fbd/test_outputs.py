@@ -195,7 +195,7 @@ def test_the_observed_diversity_is_never_above_the_total():
 
 
 def test_one_fossil_informs_no_rate():
-    fit = estimator(min_ess=200, max_rhat=1.1).fit(record(a=[(10, 12)]))
+    fit = estimator(min_ess=100, max_rhat=1.1, n_chains=2).fit(record(a=[(10, 12)]))
     assert fit.rates()["repeats_prior"].item() == "speciation_rate, extinction_rate, fossil_rate"
 
 

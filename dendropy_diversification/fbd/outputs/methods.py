@@ -134,10 +134,10 @@ class Questions:
         Examples
         --------
         >>> record, _ = dd.simulate_fossils(
-        ...     [0.6, 0.05], 0.1, 2, intervals=[3], start_age=6, kappa=20, bins=[3], random_state=1
+        ...     [0.6, 0.05], 0.1, 2, intervals=[3], start_age=6, kappa=20, random_state=1
         ... )
         >>> quick = {"min_ess": 30, "max_rhat": 1.2, "n_chains": 2, "random_state": 1}
-        >>> fit = dd.FBDRangeEstimator(intervals=[3], **quick).fit(record)
+        >>> fit = dd.FBDRangeEstimator(intervals=[3], method="augmentation", **quick).fit(record)
         >>> fit.shifts().query("rate == 'speciation'")["age"].tolist()
         [3.0]
         """
