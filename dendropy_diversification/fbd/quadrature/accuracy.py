@@ -13,7 +13,7 @@ import scipy.special
 
 from dendropy_diversification.fbd.quadrature.lives.classes import doubled
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
-from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter
+from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter, spaced
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
@@ -115,8 +115,7 @@ class Meshes:
         `others` are many points, from which the covariances are taken.
         """
         surfaces, reporter = self._run.map(self._finer, range(4)), self._problem.reporter
-        # In an order whose every beginning is spread evenly.
-        draws = draws[np.argsort(np.arange(len(draws)) * (math.sqrt(5) - 1) / 2 % 1)][:most]
+        draws = spaced(draws, most)
         watched, own = (
             np.array([reporter.watched(x, surfaces[1].likelihood.rates) for x in points])
             for points in (others, draws)

@@ -139,7 +139,7 @@ def _appraise(
     run.report(0, "measuring the grid's error and the evidence")
     inner, meshes = unnest("inner", found.draws), Meshes(problem, plan, run, planner.pause)
     points, of_filter = np.concatenate(inner["x"]), FilterError.of(plan)
-    if (error := meshes.grid_error(spaced(points, _MOST_DRAWS), spaced(points, _MOST_DRAWS))) is None or not np.isfinite(of_filter.level):
+    if (error := meshes.grid_error(points, spaced(points, _MOST_DRAWS))) is None or not np.isfinite(of_filter.level):
         found.problems.append("the grid's error could not be measured")
         return None
     tilt = plan.tilts[0] - of_filter.slope

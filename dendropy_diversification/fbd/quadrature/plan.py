@@ -31,6 +31,7 @@ from dendropy_diversification.inference.samplers.scales import Hyper
 
 NO_VALUE = "its likelihood cannot be evaluated at the rates tried"
 _FAINTER = 15  # the mesh that measures the error keeps terms so many times lighter
+_SURVEY_WORK, _FEWEST_SURVEYED = 500_000_000, 5  # terms over all points, and points
 _SURVEYED_PULSE = 0.3
 
 
@@ -107,7 +108,7 @@ class Problem:
     def _survey(self, plan: Plan, pause: Callable[[], None]) -> Survey:
         cells, points, n = Cells(plan.edges, plan.before, plan.after), plan.surveyed.copy(), self.coordinates.size
         # Any pulse may come on, so its terms must be there.
-        points[::-2, n:] = np.maximum(points[::-2, n:], _SURVEYED_PULSE)
+        points[::2, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE)
         values, rates = list(map(self.coordinates.values, points)), Rates(self.model, cells, self.predictors)
         lowest = np.min([rates.by_station(one) for one in values], axis=0)
         if self.model.hypotheses.age_dependence or self.model.hypotheses.trait_names:
@@ -116,8 +117,9 @@ class Problem:
         mesh = Mesh(self.bins, self.patterns, cells, plan.scores, support)
         shifts = np.zeros(len(self.patterns.counts), np.float32)
         likelihood, sampled, unseen, pulls = self.likelihood(mesh, shifts), 0, 0, []
-        shifts[:] = likelihood.lives.preservation.usual_shifts(values[-1])
-        for one in values:
+        shifts[:] = likelihood.lives.preservation.usual_shifts(values[0])
+        n_affordable = max(_SURVEY_WORK // (len(mesh.pattern) * len(plan.scores)), _FEWEST_SURVEYED)
+        for one in values[:n_affordable]:
             pause()
             if (found := likelihood.evaluate(one)) is not None:
                 expected = likelihood.expected(found)
@@ -145,7 +147,7 @@ class Problem:
 
     def start(self, surface: Surface, plan: Plan, chain: int) -> Point:
         """The chain's own, or else any point that has a value."""
-        for x in (plan.starts[chain], *plan.surveyed[::-1]):
+        for x in (plan.starts[chain], *plan.surveyed):
             if (point := surface.with_gradient(surface(x))).gradient is not None:
                 return point
         raise UnsuitableError(NO_VALUE)
@@ -157,5 +159,5 @@ def particle_filter(likelihood: Likelihood, stretches: np.ndarray) -> Filter:
 
 
 def spaced(draws: np.ndarray, n: int) -> np.ndarray:
-    """At most n of the draws, evenly through them."""
-    return draws[np.unique(np.linspace(0, len(draws) - 1, n).astype(int))]
+    """At most n of the draws, in an order whose every beginning is spread evenly through them."""
+    return draws[np.argsort(np.arange(len(draws)) * (5**0.5 - 1) / 2 % 1)[:n]]

@@ -67,7 +67,7 @@ class Planner:
             n_attempts=np.array(0),
             cell_fineness=np.ones(len(self._model.pieces) - 1),
             class_fineness=np.array(1.0),
-            lightest=np.array(_LIGHTEST / 10),
+            lightest=np.array(_LIGHTEST / 3),
             **dict.fromkeys(("edges", "before", "after", "scores", "surveyed", "stretches"), empty),
             quadratic=np.vstack(guess),
             draws=x[None],
@@ -106,15 +106,15 @@ class Planner:
     def _climb_again(self, plan: Plan) -> Plan:
         plan = self._around(plan, self._peak(plan, 60))
         plan = self._with_mesh(replace(plan, lightest=np.array(_LIGHTEST)))
-        peak = plan.draws[-1]
+        peak = plan.draws[0]
         return self._around(self._with_quadratic(plan, peak), peak)
 
     def _around(self, plan: Plan, peak: np.ndarray) -> Plan:
         normal, rng = self._problem.guide(plan).normal(plan.hyper(0)), self._rng(plan)
         draws = np.tile(peak, (max(self._run.n_chains, 5) + 1, 1))
         # Far out, a normal draw can be far less likely than the normal says.
-        draws[:-1, : normal.size] += 0.6 * normal.spread(rng.standard_normal((normal.size, len(draws) - 1))).T
-        return replace(plan, draws=draws, starts=draws[: self._run.n_chains])
+        draws[1:, : normal.size] += 0.6 * normal.spread(rng.standard_normal((normal.size, len(draws) - 1))).T
+        return replace(plan, draws=draws, starts=draws[-self._run.n_chains :])
 
     def _with_quadratic(self, plan: Plan, centre: np.ndarray) -> Plan:
         def gradients(points: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ from dendropy_diversification.fbd.quadrature.lives._preservation_loops cimport (
     credit_bins,
     credit_readings,
     credit_spans,
+    exponentiate,
     find_silences,
     span_features,
     sum_of,
@@ -113,7 +114,7 @@ cdef class Finds:
         cdef Py_ssize_t k, s, stride = self.n_blocks if by_block else 1
         cdef float[::1] out = np.zeros(self.reading.shape[0] * stride, np.float32)
         cdef float[::1] peaks = np.zeros(self.n_readings, np.float32)
-        cdef float[:, ::1] unseen = np.zeros((len(self.blocks), self.n_blocks * BLOCK), np.float32)
+        cdef float[:, ::1] unseen = np.full((len(self.blocks), self.n_blocks * BLOCK), -99, np.float32)
         cdef int block, i, n
         self.load(settings)
         with nogil:
@@ -130,6 +131,7 @@ cdef class Finds:
                         for i in range(n):
                             out[self.slots[i] * stride + block * by_block] += self.values[i]
                             peaks[self.chosen[i]] = max(peaks[self.chosen[i]], self.values[i])
+            exponentiate(&unseen[0, 0], unseen.shape[0] * unseen.shape[1])
         return np.asarray(out), np.asarray(peaks), np.asarray(unseen)
 
     def log_peaks(self, settings):

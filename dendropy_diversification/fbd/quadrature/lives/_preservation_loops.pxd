@@ -25,6 +25,7 @@ cdef extern from "preservation_loops.h" nogil:
         float* of_features
 
     float sum_of(const float* x)
+    void exponentiate(float* x, Py_ssize_t n)
     void find_silences(
         const float* means, const float* shares, int n, int n_last, const float* g, float spread,
         float* silences, float* base, float* unseen,

@@ -16,9 +16,9 @@ from dendropy_diversification.fbd.terms import appearances
 
 _WIDENING = 1.12  # of the cells that are older than every fossil
 _OUTSIDE = np.array([0, 0.15, 0.45, 1.0, 2.0, 4.0])  # cuts of the time outside, in mean lives
-_CLOSEST = 0.3  # cells between a bin's edge and one that has more finds
+_CLOSEST = 0.5  # cells between a bin's edge and one that has more finds
 _CROWDING = 0.8
-_SLIGHT = 0.002  # the share of all finds beyond which a bin's edge is always a cell's
+_SLIGHT = 0.02  # the share of all finds beyond which an edge may lie closer, in proportion
 
 
 class Cells(NamedTuple):
@@ -81,7 +81,7 @@ def make_cells(
     weights = np.bincount(place.ravel(), finds)
     for k in np.argsort(-weights, kind="stable"):
         distance = np.abs(ends - offered[k]).min() * (density * fineness)[piece_at(offered[k])]
-        if weights[k] and distance > _CLOSEST * (1 if weights[k] < _SLIGHT else 0.01):
+        if weights[k] and distance > _CLOSEST * min(_SLIGHT / weights[k], 1):
             ends = np.r_[ends, offered[k]]
     ends = np.sort(ends)[::-1]
     edges, piece = [ends[:1]], piece_at(ends[1:])

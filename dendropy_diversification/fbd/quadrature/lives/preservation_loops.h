@@ -35,16 +35,21 @@ INLINE float sum_of(const float *x)
     return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
 }
 
-/* 1 - exp(-x) for x of 0 or more. */
+/* 1 - exp(-x) for x above 0: a series as far as 1/16, and the exponential beyond. */
 INLINE float chance_of_some(float x)
 {
-    const float small = x * (1 - x * (0.5f - x * (1.0f / 6 - x * (1.0f / 24))));
-    const float large = 1 - exp_single(-x);
-    return x < 0.08f ? small : large;
+    const float a = clamped_single(x, FLOOR, 0.0625f), b = clamped_single(x, 0.0625f, 60);
+    return a * (1 - a * (0.5f - a * (1.0f / 6 - a * (1.0f / 24)))) + (exp_single(-0.0625f) - exp_single(-b));
 }
 
+INLINE void exponentiate_body(float *x, ptrdiff_t n)
+{
+    for (ptrdiff_t i = 0; i < n; i++) x[i] = (float)(x[i] > -80) * exp_single(x[i]);
+}
+DISPATCHED(exponentiate, (float *x, ptrdiff_t n), (x, n))
+
 /* Each bin's silence: minus the log chance of no find in it. `spread` is the patchiness squared.
- * `base` is minus their sum, and `unseen` its exponential without the last `n_last`. */
+ * `base` is minus their sum, and `unseen` that without the last `n_last`. */
 INLINE void find_silences_body(const float *means, const float *shares, int n, int n_last,
                                const float *g, float spread, float *RESTRICT silences,
                                float *RESTRICT base, float *RESTRICT unseen)
@@ -61,7 +66,6 @@ INLINE void find_silences_body(const float *means, const float *shares, int n, i
         if (n_last) total -= shares[4 * n - 1] * ROW(silences, n - 1);
         ROW(base, 0) = total;
     }
-    for (int i = 0; i < BLOCK; i++) unseen[i] = unseen[i] > -80 ? exp_single(unseen[i]) : 0;
 }
 DISPATCHED(find_silences,
            (const float *means, const float *shares, int n, int n_last, const float *g, float spread,
@@ -99,12 +103,17 @@ INLINE void span_features_body(const int *spans, int n, int n_curved, int is_pre
                 ROW(features, i) = ROW(work, after) - ROW(work, first);
         }
     }
-    for (int i = 0; i < n_curved * BLOCK; i++) {
-        const float silence = features[i] > FLOOR ? features[i] : FLOOR;
-        const float some = is_presence ? chance_of_some(silence) : silence;
-        features[i] = log_single(some) + (is_presence ? silence : 0);
-        slopes[i] = 1 / some;
-    }
+    /* Running totals rise, so no silence is negative. */
+    if (is_presence)
+        for (int i = 0; i < n_curved * BLOCK; i++) {
+            const float some = chance_of_some(features[i]);
+            features[i] += log_single(some), slopes[i] = 1 / some;
+        }
+    else
+        for (int i = 0; i < n_curved * BLOCK; i++) {
+            const float some = features[i] + FLOOR;
+            features[i] = log_single(some), slopes[i] = 1 / some;
+        }
 }
 DISPATCHED(span_features,
            (const int *spans, int n, int n_curved, int is_presence, const float *silences,
@@ -126,7 +135,7 @@ INLINE void weigh_readings_body(const Shared *shared, const int *chosen, int n, 
         }
     }
     if (as_logs) return;
-    for (int i = 0; i < n * BLOCK; i++) weights[i] = weights[i] > -80 ? exp_single(weights[i]) : 0;
+    exponentiate_body(weights, n * BLOCK);
     if (sums)
         for (int i = 0; i < n; i++) sums[i] = sum_of(weights + i * BLOCK);
 }
