@@ -251,5 +251,4 @@ def test_the_report_gives_each_answer_and_says_what_was_assumed(fit, published, 
         "own effort",
         "Weibull",
     ):
-        assert words in pages[0].text
-        assert words not in pages[1].text
+        assert [words in page.text.rpartition("Methods")[2] for page in pages] == [True, False]
