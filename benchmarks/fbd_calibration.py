@@ -36,7 +36,6 @@ SMOOTHED = dd.FBDPrior(
     typical_rate=0.5,
     typical_fossil_rate=1,
     spread=0.5,
-    fossil_clumps=False,
     **_SHARED,
 )
 
@@ -76,7 +75,9 @@ def simulate(study, rng):
         ]
         truth = dict(zip(RATE_NAMES, rates, strict=True))
         if study.prior.fossil_variation != 0:
-            truth["fossil_variation"] = priors.draw_variation(study.prior, 1, rng)[0]
+            truth["fossil_variation"] = priors.draw_bounded(
+                study.prior, "fossil_variation", 1, rng
+            )[0]
         if study.window:
             truth["kappa"] = study.prior.kappa.rvs(random_state=rng)
         else:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dendropy_diversification.errors import InputError, check_number
 from dendropy_diversification.fbd.parameters import LARGEST_VARIATION, PRIOR_SETTINGS, RATES
@@ -33,6 +34,9 @@ class Smoothing(NamedTuple):
 SMOOTHING = Smoothing()
 # The settings that take no distribution.
 _NUMBERS = ("max_origin", "typical_rate", "typical_fossil_rate")
+#: The settings that allow for what real records do and the published model does not.
+REMEDIES = ("patchiness", "hat", "stray_share", "pulse_chance", "bin_effort")
+_PULSE_CHANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -60,14 +64,28 @@ class FBDPrior(PriorChoices):
         fossilisation. By default they are rough figures from the record's ranges and finds.
     spread : float, default 1.5
         The standard deviation of an average log rate about its centre.
-    fossil_clumps : bool, default True
-        Let the fossilisation rate also change within intervals, at those edges of the record's
-        bins where the density of finds changes sharply. It applies when there are several
-        intervals and the three rates have their default priors.
+    patchiness : frozen SciPy distribution or float, optional
+        How far the finds expected of a species vary from bin to bin, as a coefficient of
+        variation; at most 5. With 0 counts are Poisson. By default it is exponential with mean 1,
+        but 0 for ranges and presences, which cannot show it.
+    hat : frozen SciPy distribution or float, optional
+        The share of a species' finds that peak in the middle of its life. By default uniform.
+    stray_share : frozen SciPy distribution or float, optional
+        The share of finds whose name or age is wrong; at most 0.5. By default it is Beta(1, 60),
+        but 0 for ranges.
+    pulse_chance : float, optional
+        The chance of a pulse of extinction at each interval boundary. By default it is 0.05, but
+        0 if `extinction` is given.
+    bin_effort : bool, optional
+        Whether each dating bin has its own effort of collecting, as it does by default.
 
     Notes
     -----
     Rates are per species and unit of time, and ages are in the record's unit.
+
+    The last five are off (0 or False) in the published model. Giving `fossil` asks for that, and
+    turns off each that is not given too. They are off for a tree and for
+    ``method="augmentation"``.
 
     Examples
     --------
@@ -86,7 +104,11 @@ class FBDPrior(PriorChoices):
     typical_rate: float | None = None
     typical_fossil_rate: float | None = None
     spread: float = 1.5
-    fossil_clumps: bool = True
+    patchiness: Distribution | float | None = None
+    hat: Distribution | float | None = None
+    stray_share: Distribution | float | None = None
+    pulse_chance: float | None = None
+    bin_effort: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,25 +121,69 @@ class FBDPrior(PriorChoices):
         for name in _NUMBERS:
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), strict=True)
-        if not isinstance(self.fossil_clumps, bool | np.bool_):
-            raise InputError(f"fossil_clumps={self.fossil_clumps!r} must be True or False.")
+        if not isinstance(self.bin_effort, bool | np.bool_ | None):
+            raise InputError(f"bin_effort={self.bin_effort!r} must be True or False.")
         check_number("spread", self.spread, strict=True)
-        if self.fossil_variation is not None and (
-            central_value(self.fossil_variation) > LARGEST_VARIATION
-        ):
-            raise InputError(f"fossil_variation must lie below {LARGEST_VARIATION:g}.")
+        if self.pulse_chance is not None and check_number("pulse_chance", self.pulse_chance) >= 1:
+            raise InputError(f"pulse_chance={self.pulse_chance:g} must be a chance below 1.")
+        for setting in (one for one in PRIOR_SETTINGS.values() if not one.is_log):
+            value = getattr(self, setting.name)
+            if value is not None and central_value(value) > setting.high:
+                raise InputError(f"{setting.name} must lie below {setting.high:g}.")
 
 
-def complete(prior: FBDPrior, rate: float, fossil_rate: float, oldest: float) -> FBDPrior:
+def remedies_on(prior: FBDPrior) -> list[str]:
+    """Those of `REMEDIES` that a prior has, and does not turn off."""
+    return [name for name in REMEDIES if getattr(prior, name) not in (None, 0)]
+
+
+def without_remedies(prior: FBDPrior) -> FBDPrior:
+    return replace(
+        prior, patchiness=0.0, hat=0.0, stray_share=0.0, pulse_chance=0.0, bin_effort=False
+    )
+
+
+def rough_rates(taxa: pd.DataFrame, duration: float) -> tuple[float, float]:
+    """A rate of turnover and one of fossilisation, good to an order of magnitude."""
+    found = taxa[taxa["n_finds"] > 0]
+    last = np.where(found["extant"], 0, found["last_max_age"] + found["last_min_age"])
+    ranges = ((found["first_max_age"] + found["first_min_age"] - last) / 2).to_numpy()
+    # One made-up range keeps a record of single finds from having no scale.
+    lifetime = np.mean([*ranges[ranges > 0], duration / (2 + np.log2(len(taxa)))])
+    return float(1 / lifetime), float(max(found["n_finds"].mean() - 1, 0.25) / lifetime)
+
+
+def complete(
+    prior: FBDPrior, rate: float, fossil_rate: float, oldest: float, sampling: str = "occurrences"
+) -> FBDPrior:
     """Fill in all but the three rates' priors, given rough figures from the data."""
+    if sampling == "ranges" and "stray_share" in remedies_on(prior):
+        raise InputError(
+            "First and last appearances cannot tell a stray find from a long life: leave "
+            "stray_share out, or give every occurrence."
+        )
     defaults: dict[str, Distribution | float] = {
         one.name: one.default(rate) for one in PRIOR_SETTINGS.values() if one.default
     }
     defaults |= dict(zip(_NUMBERS, (2 * oldest, rate, fossil_rate), strict=True))
-    if prior.fossil is not None:
-        defaults["fossil_variation"] = 0.0
+    defaults |= {"pulse_chance": _PULSE_CHANCE, "bin_effort": prior.fossil is None}
+    is_off = {
+        "fossil_variation": False,
+        "hat": False,
+        "patchiness": sampling != "occurrences",
+        "stray_share": sampling == "ranges",
+        "pulse_chance": prior.extinction is not None,
+    }
+    defaults |= {name: 0.0 for name, off in is_off.items() if off or prior.fossil is not None}
     missing: dict[str, Any] = {k: v for k, v in defaults.items() if getattr(prior, k) is None}
     return replace(prior, **missing)
+
+
+def is_complete(prior: FBDPrior) -> bool:
+    """Whether it is filled in, as a fit's ``prior_`` is."""
+    return all(
+        getattr(prior, name) is not None for name in (*_NUMBERS, "kappa", "fossil_variation")
+    )
 
 
 def check_all_used(prior: FBDPrior, start_age: float | None) -> list[str]:
@@ -125,7 +191,7 @@ def check_all_used(prior: FBDPrior, start_age: float | None) -> list[str]:
 
     Returns notes. A fit's ``prior_`` has every part filled in, and may be given to any other fit.
     """
-    if all(getattr(prior, name) is not None for name in (*_NUMBERS, "kappa", "fossil_variation")):
+    if is_complete(prior):
         return []
     speciation, extinction, fossil = (getattr(prior, name) is not None for name in RATES)
     reasons = {
@@ -187,11 +253,12 @@ def draw_scalar(prior: Distribution | float, size: int, rng: np.random.Generator
     return np.full(size, float(prior))
 
 
-def draw_variation(prior: FBDPrior, size: int, rng: np.random.Generator) -> np.ndarray:
-    given: Distribution = prior.fossil_variation
+def draw_bounded(prior: FBDPrior, name: str, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws of a parameter whose prior is cut off at the highest value that it may take."""
+    given: Distribution = getattr(prior, name)
     if not is_distribution(given):
         return np.full(size, float(given))
-    return given.ppf(rng.uniform(0, given.cdf(LARGEST_VARIATION), size))
+    return given.ppf(rng.uniform(0, given.cdf(PRIOR_SETTINGS[name].high), size))
 
 
 def draw_rates(

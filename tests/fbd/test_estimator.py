@@ -15,10 +15,9 @@ from dendropy_diversification.fbd.example import simulate_example
 from dendropy_diversification.fbd.model import range_model
 from dendropy_diversification.fbd.outputs.cautions import cautions
 from dendropy_diversification.fbd.outputs.classical import classical_rates
-from dendropy_diversification.fbd.parameters import RATE_NAMES
 from dendropy_diversification.trees.dating import node_ages
 from dendropy_diversification.trees.flat import flatten
-from tests.fbd.helpers import estimator, record
+from tests.fbd.helpers import by_chain, record
 
 QUICK = {"min_ess": 60, "max_rhat": 1.1, "n_chains": 2}
 
@@ -30,7 +29,7 @@ def example():
 
 @pytest.fixture(scope="module")
 def fit(example):
-    return estimator(intervals="stages", **QUICK).fit(example.record)
+    return by_chain(intervals="stages", **QUICK).fit(example.record)
 
 
 def test_default_priors_recover_a_one_stage_mass_extinction(fit):
@@ -66,20 +65,6 @@ def test_summary_flags_intervals_without_information_and_finds_no_misfit(fit):
     assert finds["observed"].between(finds["low"], finds["high"]).mean() > 0.7
 
 
-def test_misidentified_fossils_that_stretch_ranges_are_named():
-    found, _ = dd.simulate_fossils(0.5, 0.5, 1, start_age=40, kappa=15, random_state=1)
-    rows = found.occurrences[["taxon", "min_age", "max_age"]]
-    oldest = rows.sort_values("max_age")["taxon"].unique()[-3:]
-    mistakes = pd.DataFrame({"taxon": oldest, "min_age": 5.0, "max_age": 6.0})
-    clean, mistaken = (
-        " ".join(estimator(intervals=None, **QUICK).fit(table).notes_)
-        for table in (rows, pd.concat([rows, mistakes]))
-    )
-    assert "far longer" not in clean
-    assert "3 taxa last far longer" in mistaken
-    assert all(name in mistaken for name in oldest)
-
-
 def test_variation_that_presses_on_its_limit_is_noted(fit):
     at_limit = fit.posterior_.assign(fossil_variation=2.99 + 0 * fit.posterior_["fossil_variation"])
     assert cautions(fit._model, fit.posterior_) == []
@@ -89,7 +74,7 @@ def test_variation_that_presses_on_its_limit_is_noted(fit):
 def test_an_interval_before_the_clade_repeats_an_independent_prior():
     rate = scipy.stats.expon()
     fossils, _ = dd.simulate_fossils(1, 0.3, 2, start_age=4, min_taxa=30, random_state=1)
-    fit = estimator(intervals=[15], prior=dd.FBDPrior(rate, rate, rate, 20), **QUICK)
+    fit = by_chain(intervals=[15], prior=dd.FBDPrior(rate, rate, rate, 20), **QUICK)
     flagged = fit.fit(fossils, start_age=None).rates()["repeats_prior"]
     assert flagged.to_dict() == {
         "before 15": "speciation_rate, extinction_rate, fossil_rate",
@@ -104,11 +89,11 @@ def test_variation_among_species_is_estimated_and_ignoring_it_is_exposed():
     fossils, _ = dd.simulate_fossils(
         0.3, 0.3, 1, start_age=15, kappa=60, fossil_variation=1.2, random_state=1
     )
-    default = estimator(intervals=None, **QUICK).fit(fossils).summary()
+    default = by_chain(intervals=None, **QUICK).fit(fossils).summary()
     assert default.loc["fossil_variation", "hpd_low"] < 1.2
     assert default.loc["fossil_variation", "hpd_high"] > 1.2
     assert "misfit" not in set(default["note"])
-    plain = estimator(intervals=None, prior=dd.FBDPrior(fossil_variation=0), **QUICK).fit(fossils)
+    plain = by_chain(intervals=None, prior=dd.FBDPrior(fossil_variation=0), **QUICK).fit(fossils)
     assert plain.summary().loc["check: sd of log finds per taxon", "note"] == "misfit"
 
 
@@ -124,33 +109,10 @@ def test_checks_of_other_schemes_pass_on_their_own_model(sampling):
         sampling=sampling,
         random_state=2,
     )
-    fit = estimator(intervals=None, prior=dd.FBDPrior(fossil_variation=0), **QUICK).fit(fossils)
+    fit = by_chain(intervals=None, prior=dd.FBDPrior(fossil_variation=0), **QUICK).fit(fossils)
     checks = fit.predictive_checks().values()
     assert len(checks) == 2
     assert all(0.01 < check.p_value < 0.99 for check in checks)
-
-
-def test_finds_clumped_within_an_interval_do_not_pass_for_turnover():
-    fossils, _ = dd.simulate_fossils(
-        0.2,
-        0.2,
-        [0.1, 3, 0.1, 3, 0.1],
-        intervals=[16, 14, 6, 4],
-        start_age=20,
-        kappa=60,
-        bins=range(0, 20, 2),
-        random_state=1,
-    )
-    largest_errors = []
-    for clumps in (False, True):
-        prior = dd.FBDPrior(fossil_clumps=clumps)
-        posterior = estimator(intervals=[10], prior=prior, **QUICK).fit(fossils).posterior_
-        rates = np.dstack([posterior[name] for name in RATE_NAMES]).reshape(-1, 6)
-        errors = (rates.mean(axis=0) - np.repeat([0.2, 0.2, 0.68], 2)) / rates.std(axis=0)
-        largest_errors.append(np.abs(errors).max())
-    assert {16, 14, 6, 4} <= set(posterior["subinterval_min_age"].to_numpy())
-    assert largest_errors[0] > 4
-    assert largest_errors[1] < 3.3
 
 
 def test_predict_gives_one_drawn_history_as_a_budding_tree(fit, tmp_path):
@@ -195,10 +157,10 @@ def test_a_saved_or_pickled_fit_is_the_same_fit(fit, tmp_path):
 
 def test_results_depend_on_neither_threads_nor_the_unit_of_time():
     rows = dd.simulate_fossils(1, 0.5, 1, start_age=4, kappa=8, random_state=1)[0].occurrences
-    one, two = (estimator(intervals=None, n_jobs=n, **QUICK).fit(rows) for n in (1, 2))
+    one, two = (by_chain(intervals=None, n_jobs=n, **QUICK).fit(rows) for n in (1, 2))
     xr.testing.assert_identical(one.posterior_, two.posterior_)
     scaled = rows.assign(min_age=1000 * rows["min_age"], max_age=1000 * rows["max_age"])
-    other = estimator(intervals=None, **QUICK).fit(scaled)
+    other = by_chain(intervals=None, **QUICK).fit(scaled)
     assert other.prior_.typical_rate == pytest.approx(one.prior_.typical_rate / 1000)
     rates = [fit.posterior_["speciation_rate"] for fit in (one, other)]
     assert abs(rates[0].mean() - 1000 * rates[1].mean()) < 0.6 * rates[0].std()
@@ -219,7 +181,7 @@ def test_any_record_gets_a_valid_start_and_stays_valid(taxa, sampling, variation
     try:
         fossils = record(**{f"t{i}": ages for i, ages in enumerate(taxa)})
         prior = dd.FBDPrior(fossil_variation=variation)
-        settings = estimator(intervals=[1, 2], sampling=sampling, prior=prior).get_params()
+        settings = by_chain(intervals=[1, 2], sampling=sampling, prior=prior).get_params()
         model = range_model(fossils, settings, **facts)
     except dd.InputError:
         return

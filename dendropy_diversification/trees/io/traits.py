@@ -7,7 +7,12 @@ import pandas as pd
 
 from dendropy_diversification.errors import InputError, suggests_keywords
 from dendropy_diversification.trees.io.reading import TreeOrPath, as_flat
-from dendropy_diversification.trees.io.tip_tables import NotNumbers, TipTableGiven, read_tip_table
+from dendropy_diversification.trees.io.tip_tables import (
+    TIPS,
+    NotNumbers,
+    TipTableGiven,
+    read_tip_table,
+)
 
 TraitColumns = dict[str, np.ndarray | pd.Categorical]  # by tip
 
@@ -96,8 +101,21 @@ def trait_columns(
     is_plain = not discrete and columns is None and sheet is None and encoding is None
     if is_plain and (ready := _ready_columns(source, tips)):
         return ready
-    table = read_tip_table(source, tips, sheet, encoding)
-    coded = {table.heading("discrete", name) for name in discrete}
+    return match_traits(source, tips, TIPS, columns, discrete, sheet, encoding)[0]
+
+
+def match_traits(
+    source: TipTableGiven,
+    tips: Sequence[str],
+    whose: str,
+    columns: str | Iterable[str] | None = None,
+    discrete: str | Iterable[str] = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> tuple[TraitColumns, list[str]]:
+    """As `trait_columns` for any names, which messages call `whose`; and the table's others."""
+    table = read_tip_table(source, tips, sheet, encoding, whose)
+    coded = {table.heading("discrete", name) for name in _listed(discrete)}
     frame = source.to_frame(*table.columns) if isinstance(source, pd.Series) else source
     orders = {}
     if isinstance(frame, pd.DataFrame):
@@ -118,4 +136,4 @@ def trait_columns(
         order = [str(state) for state in orders.get(name, ()) if str(state) in states.categories]
         if len(order) == len(states.categories):
             traits[name] = states.reorder_categories(order)
-    return traits
+    return traits, table.unmatched
