@@ -500,7 +500,7 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         self.method_: str = self.info_.get("method", "augmentation")
 
     def _parameter_table(self) -> pd.DataFrame:
-        table = self._summarize([n for n in self._model.parameters if n in self.posterior_])
+        table = self._summarize(self._model.parameters)
         table["note"] = ""
         for name, notes in self._uninformed().items():
             table.loc[table.index.str.startswith(name), "note"] = notes

@@ -5,7 +5,6 @@ from dendropy_diversification.fbd.augmentation.layout import lay_out
 from dendropy_diversification.fbd.model import RangeModel, TreeModel
 from dendropy_diversification.fbd.outputs.posterior import as_posterior
 from dendropy_diversification.fbd.parameters import PRIOR_SETTINGS
-from dendropy_diversification.fbd.priors import REMEDIES
 from dendropy_diversification.inference.estimator import Fitted
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.samplers.chains import Chain, run_chains
@@ -25,7 +24,6 @@ def sample(model: RangeModel | TreeModel, run: Run) -> Fitted | None:
     else:
         chains = [TreeChain(model, run.seed, index) for index in range(run.n_chains)]
     monitored = [name for name in model.parameters if name in PRIOR_SETTINGS]
-    monitored = [name for name in monitored if name not in REMEDIES]
     found = run_chains(chains, run, monitored, _FIRST_THINNING)
     if found is None:
         return None
