@@ -266,6 +266,9 @@ def range_model(
     if oldest <= window.end:
         raise InputError(f"Every fossil is of age {oldest:g}. Set end_age to a younger age.")
     rate, fossil_rate = priors.rough_rates(taxa, oldest - window.end)
+    if is_auto(start_age) and record.start_age is None:
+        given, opening_notes = priors.for_first_finds(given, taxa, oldest, window.end)
+        notes += opening_notes
     prior = priors.complete(given, rate, fossil_rate, oldest, sampling)
     top = _top(window, prior)
     if window.start is None:

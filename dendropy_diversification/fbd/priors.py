@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from dendropy_diversification.errors import InputError, check_number
 from dendropy_diversification.fbd.parameters import LARGEST_VARIATION, PRIOR_SETTINGS, RATES
@@ -37,6 +38,7 @@ _NUMBERS = ("max_origin", "typical_rate", "typical_fossil_rate")
 #: The settings that allow for what real records do and the published model does not.
 REMEDIES = ("patchiness", "hat", "stray_share", "pulse_chance", "bin_effort")
 _PULSE_CHANCE = 0.05
+_MOST_FOUNDERS = 20
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class FBDPrior(PriorChoices):
         is given: priors on the three rates alone specify the classical model.
     kappa : frozen SciPy distribution or float, optional
         The expected number of lineages that enter the window. By default it is lognormal with
-        median 10 and a log standard deviation of 2.
+        median 10 and a log standard deviation of 2; but 2 and 1 if no start is stated and the
+        record opens with few taxa, as a clade does at its origin.
     typical_rate, typical_fossil_rate : float, optional
         The centres of the default priors: one for speciation and extinction, one for
         fossilisation. By default they are rough figures from the record's ranges and finds.
@@ -151,6 +154,24 @@ def rough_rates(taxa: pd.DataFrame, duration: float) -> tuple[float, float]:
     # One made-up range keeps a record of single finds from having no scale.
     lifetime = np.mean([*ranges[ranges > 0], duration / (2 + np.log2(len(taxa)))])
     return float(1 / lifetime), float(max(found["n_finds"].mean() - 1, 0.25) / lifetime)
+
+
+def for_first_finds(
+    prior: FBDPrior, taxa: pd.DataFrame, start: float, end: float
+) -> tuple[FBDPrior, list[str]]:
+    """The prior, and notes, for a window that opens at the record's own first finds.
+
+    If those are of few taxa, the clade has just begun. The window cannot show that by itself: a
+    crowd of lineages that is seldom found would leave the same finds.
+    """
+    first = (taxa["first_max_age"] + taxa["first_min_age"]) / 2
+    n_early = int((first > start - (start - end) / 10).sum())
+    if prior.kappa is not None or not 0 < n_early <= min(_MOST_FOUNDERS, len(taxa) / 20):
+        return prior, []
+    return replace(prior, kappa=scipy.stats.lognorm(1, scale=2)), [
+        "The record opens with few taxa, so it was taken to begin near the clade's origin. If it "
+        f"was cut there instead, give start_age={start:g}."
+    ]
 
 
 def complete(

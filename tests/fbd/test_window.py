@@ -57,6 +57,13 @@ def test_the_first_finds_are_not_packed_against_the_start():
     assert resolve(record(a=bins)).window.start == 227
 
 
+def test_a_record_that_opens_with_few_taxa_expects_few_to_enter():
+    growing = record(a=[50, 30], **{f"t{at}": [at] for at in range(1, 41)})
+    assert resolve(growing).prior.kappa.median() == pytest.approx(2)
+    for model in (resolve(growing, {"start_age": 50}), resolve(dd.FossilRecord(OLD))):
+        assert model.prior.kappa.median() == pytest.approx(10)
+
+
 def test_finds_at_random_are_seldom_taken_for_strays():
     rng, n_trimmed = np.random.default_rng(1), 0
     for _ in range(300):
