@@ -58,9 +58,9 @@ def test_the_first_finds_are_not_packed_against_the_start():
 
 
 def test_a_record_that_opens_with_few_taxa_expects_few_to_enter():
-    growing = record(a=[50, 30], **{f"t{at}": [at] for at in range(1, 41)})
+    growing = record(a=[46, 30], **{f"t{at}": [at] for at in range(1, 41)})
     assert resolve(growing).prior.kappa.median() == pytest.approx(2)
-    for model in (resolve(growing, {"start_age": 50}), resolve(dd.FossilRecord(OLD))):
+    for model in (resolve(growing, {"start_age": 46}), resolve(dd.FossilRecord(OLD))):
         assert model.prior.kappa.median() == pytest.approx(10)
 
 
