@@ -7,40 +7,61 @@ import pytest
 import scipy.special
 
 import dendropy_diversification as dd
-from dendropy_diversification.fbd.model import range_model
-from dendropy_diversification.fbd.quadrature import saddle
-from dendropy_diversification.fbd.quadrature.factors import AgelessLives, multiplier_classes
-from dendropy_diversification.fbd.quadrature.grids import cell_edges, whole_mesh
-from dendropy_diversification.fbd.quadrature.likelihood import Likelihood
-from dendropy_diversification.fbd.quadrature.patterns import find_patterns
-from dendropy_diversification.fbd.quadrature.plan import particle_filter
-from tests.fbd.helpers import DATA, estimator, marginal_density, record
+from dendropy_diversification.fbd.hypotheses import Rival
+from dendropy_diversification.fbd.quadrature.clade import _sums, saddle
+from dendropy_diversification.fbd.quadrature.lives.cells import make_cells
+from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
+from dendropy_diversification.fbd.quadrature.lives.support import widest_support
+from dendropy_diversification.fbd.quadrature.plan import Problem, particle_filter
+from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
+from dendropy_diversification.fbd.quadrature.values import KAPPA, SCALARS
+from tests.fbd import helpers, plain_twin
+from tests.fbd.helpers import DATA, marginal_density, record
 
 RATES = ("speciation", "extinction", "fossil")
 SKYLINE = {"speciation": (0.7, 0.3), "extinction": (0.4, 0.8), "fossil": (0.5, 1.1)}
 BINNED = {"a": [(2, 3), (1, 3), (0.5, 2)], "b": [(1, 2), (1, 2)], "c": [(0, 1)]}
+PUBLISHED = dd.FBDPrior(fossil=1)
 
 
-def resolve(fossils, extant_sampling, start_age, **settings):
-    settings = estimator(**{"condition": "none"} | settings).get_params()
-    return range_model(fossils, settings, extant_sampling, start_age, 0)
+def resolve(fossils, extant_sampling, start_age, facts=(), **settings):
+    facts = {"extant_sampling": extant_sampling, "start_age": start_age, "end_age": 0, **dict(facts)}
+    return helpers.resolve(fossils, facts, **{"condition": "none", "prior": PUBLISHED} | settings)
 
 
-def likelihood_of(model, density, variation=0, parts=1):
-    edges = cell_edges(model, np.full(len(model.pieces) - 1, density))
-    mesh = whole_mesh(find_patterns(model), edges)
-    mesh = mesh.with_slices(mesh.slices.divided(parts))
-    return Likelihood(model, mesh, multiplier_classes(variation, 4))
+def likelihood_of(problem, density, scores=None, outer_rates=(0.6, 0.6)):
+    """On a mesh with every term."""
+    model, bins, patterns = problem.model, problem.bins, problem.patterns
+    ones = np.ones(len(model.pieces) - 1)
+    cells = make_cells(model, bins, density * ones, ones, np.array(outer_rates))
+    scores = np.linspace(-3.9, 3.9, 8) if scores is None else scores
+    support = widest_support(cells, patterns, np.zeros((2, len(cells.widths))), len(scores) // 8)
+    mesh = Mesh(bins, patterns, cells, scores, support)
+    return problem.likelihood(mesh, np.zeros(len(patterns.counts), np.float32))
+
+
+def blank_values(problem):
+    coordinates = problem.coordinates
+    flat = coordinates.flat(np.zeros(coordinates.size + len(problem.model.pulse_ages)))
+    return coordinates.split(0 * flat)
+
+
+def corrected(likelihood, values):
+    """Good to about 0.005: the grid gives 0.002, and the filter 0.004."""
+    found, rng = likelihood.evaluate(values), np.random.default_rng(1)
+    ends = np.linspace(0, len(likelihood.mesh.widths), 7).astype(int)[1:]
+    particles = particle_filter(likelihood, np.array([ends, np.full(6, 10_000)]))
+    corrections = [likelihood.correction(found, particles, rng) for _ in range(6)]
+    return found.value + scipy.special.logsumexp(corrections, b=1 / 6)
 
 
 def log_likelihood(model, rates, kappa=1.0):
-    """Good to about 0.005: the grid gives 0.002, and the filter 0.004."""
-    likelihood, rng = likelihood_of(model, 12), np.random.default_rng(1)
-    value = likelihood.evaluate(np.r_[np.log(np.ravel(rates)), 0, math.log(kappa)])
-    ends = np.linspace(0, len(likelihood.mesh.widths), 7).astype(int)[1:]
-    particles = particle_filter(likelihood, np.array([ends, np.full(6, 10_000)]))
-    corrections = [likelihood.correction(particles, rng) for _ in range(6)]
-    return value + scipy.special.logsumexp(corrections, b=1 / 6)
+    problem, rates = Problem(model), np.reshape(rates, (3, -1))
+    values = blank_values(problem)
+    values.speciation[:], values.extinction[:] = np.log(rates[:2])
+    values.efforts[:] = np.log(problem.bins.overlaps(model.pieces[::-1]) @ rates[2])
+    values.scalars[KAPPA] = math.log(kappa)
+    return corrected(likelihood_of(problem, 12), values)
 
 
 def numbers(cell):
@@ -98,9 +119,109 @@ def test_a_free_origin_is_the_mean_over_fixed_ones(condition):
         for young, old in ((1, 2), (2, 4))
         for origin, weight in zip(young + (old - young) * (nodes + 1) / 2, weights, strict=True)
     )
-    prior = dd.FBDPrior(max_origin=4)
+    prior = dd.FBDPrior(fossil=1, max_origin=4)
     model = resolve(fossils, 0, None, intervals=None, condition=condition, prior=prior)
     assert log_likelihood(model, rates) == pytest.approx(math.log(density), abs=0.016)
+
+
+OLD, MIDDLE, YOUNG, WIDE = (2, 3), (1, 2), (0, 1), (1, 3)
+TAXA = [[OLD, OLD, MIDDLE], [MIDDLE, YOUNG, YOUNG], [MIDDLE]]
+PLAIN = plain_twin.Truth((3, 2, 0), (0.8, 0.5), (0.5, 0.8), {OLD: 1.2, MIDDLE: 2, YOUNG: 1.4})
+REAL = {"fossil_variation": 0.6, "patchiness": 0.8, "hat": 0.7}
+TRAITS = {"traits": (-1, 1), "on_extinction": 0.5, "on_fossils": -0.4, "tilt": 0.4}
+# What differs from PLAIN, the taxa, and the twin's other arguments.
+TWINS = {
+    "plain": ({}, TAXA, {}),
+    "patchiness": ({"patchiness": 1.3, "fossil_variation": 0.8}, TAXA, {}),
+    "hat": ({"hat": 1}, TAXA, {}),
+    "hat on cut lives": ({"hat": 1}, [[OLD] * 3, [YOUNG] * 3], {"living": [1]}),
+    "strays": ({"stray_share": 0.2}, [[OLD] * 4 + [YOUNG], [MIDDLE, YOUNG, YOUNG]], {}),
+    "strays beside the rest": (REAL | {"stray_share": 0.1}, TAXA, {}),
+    "strays in presences": (
+        {"stray_share": 0.2},
+        [[OLD, YOUNG], [MIDDLE]],
+        {"sampling": "presence"},
+    ),
+    "overlapping bins": (
+        REAL | {"efforts": PLAIN.efforts | {WIDE: 0.9}},
+        [[OLD, WIDE, WIDE], [MIDDLE, YOUNG], [WIDE]],
+        {},
+    ),
+    "ranges": ({"hat": 0.8}, [[OLD, YOUNG], [OLD, MIDDLE], [MIDDLE]], {"sampling": "ranges"}),
+    "pulse": ({"pulses": {2: 0.7}}, [[OLD, OLD], [OLD], [MIDDLE, YOUNG]], {}),
+    "pulse under a hat": ({"pulses": {2: 0.7}, "hat": 1}, [[OLD, OLD], [MIDDLE, YOUNG]], {}),
+    "old species die": ({"lifetime_shape": 2.2}, TAXA, {}),
+    "young species die": ({"lifetime_shape": 0.6}, TAXA, {}),
+    "age under a hat": ({"lifetime_shape": 1.8, "hat": 0.8}, TAXA, {}),
+    "traits": (TRAITS | {"fossil_variation": 0.5}, [[OLD, MIDDLE, YOUNG], [MIDDLE]], {}),
+    "a missing trait": (
+        TRAITS | {"traits": (-1, 1, np.nan), "kappa": 3, "efforts": dict.fromkeys(PLAIN.efforts, 0.4)},
+        [[OLD], [MIDDLE], [OLD, MIDDLE, YOUNG]],
+        {},
+    ),
+    "a trait and age": (
+        {"traits": (-1, 1), "on_extinction": 0.5, "lifetime_shape": 2},
+        [[OLD, MIDDLE, YOUNG], [MIDDLE]],
+        {},
+    ),
+    "unlisted": (
+        {"fossil_variation": 0.7, "efforts": dict.fromkeys(PLAIN.efforts, 0.5)},
+        [[MIDDLE, YOUNG], [OLD], [], []],
+        {"living": [0, 2, 3]},
+    ),
+}
+
+
+def beside_twin(truth, taxa, living=None, sampling="occurrences", **facts):
+    """The likelihood of the twin's record, and its values at the truth."""
+    named = {f"t{i}": finds for i, finds in enumerate(taxa) if finds}
+    fossils = record(living and [f"t{i}" for i in living], sampling, **named)
+    if living:
+        facts["n_living"] = len(living)
+    if truth.traits:
+        facts["traits"] = pd.DataFrame({"size": truth.traits}, list(named))
+    scalars = [getattr(truth, name) for name in SCALARS]
+    given = dict(zip(SCALARS[:-1], scalars[:-1], strict=True))
+    prior = dd.FBDPrior(pulse_chance=0.1 * len(truth.pulses), **given)
+    settings = {"intervals": [2], "prior": prior, "age_dependence": truth.lifetime_shape != 1}
+    problem = Problem(resolve(fossils, "auto" if living else 0, 3, facts, **settings))
+    values, bins = blank_values(problem), problem.bins
+    values.speciation[:], values.extinction[:] = np.log([PLAIN.speciation, PLAIN.extinction])
+    assert len(bins.old) == len(truth.efforts)
+    values.efforts[:] = np.log([truth.efforts[one] for one in zip(bins.young, bins.old, strict=True)])
+    values.scalars[:] = *scalars[:KAPPA], *np.log(scalars[KAPPA:])
+    if truth.pulses:
+        values.pulses[:] = math.log1p(-math.log1p(-truth.pulses[2]) / PLAIN.extinction[0])
+    if truth.traits:
+        values.trait_effects[:] = truth.on_extinction, truth.on_fossils
+        values.trait_tilts[:] = truth.tilt
+    outer_rates = truth.speciation[0], truth.extinction[-1]
+    return likelihood_of(problem, 12, np.linspace(-4.5, 4.5, 32), outer_rates), values
+
+
+def assert_matches_twin(found, *arguments, **facts):
+    expected, error = plain_twin.log_probability(*arguments, **facts)
+    assert error < 0.025
+    assert found == pytest.approx(expected, abs=3.5 * math.hypot(error, 0.005))
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_the_full_model_matches_simulated_clades(name):
+    changes, taxa, facts = TWINS[name]
+    truth = replace(PLAIN, **changes)
+    assert_matches_twin(corrected(*beside_twin(truth, taxa, **facts)), truth, taxa, **facts)
+
+
+def test_a_covariate_matches_simulated_clades():
+    likelihood, values = beside_twin(PLAIN, TAXA, covariates={"heat": pd.Series([7, 1], [0, 3])})
+    values.curve_effects[:] = 0.5, -0.6
+    edges = np.linspace(3, 0, 13)
+    # Heat rises evenly through the window, and so has the moments of a uniform distribution.
+    scores, era = (1.5 - edges[1:] - 0.125) / math.sqrt(0.75), (edges[1:] < 2) * 1
+    speciation = np.take(PLAIN.speciation, era) * np.exp(0.5 * scores)
+    extinction = np.take(PLAIN.extinction, era) * np.exp(-0.6 * scores)
+    truth = replace(PLAIN, edges=edges, speciation=speciation, extinction=extinction)
+    assert_matches_twin(corrected(likelihood, values), truth, TAXA)
 
 
 @pytest.mark.parametrize("variation", [0.05, 1.0, 2.9])
@@ -108,16 +229,16 @@ def test_a_free_origin_is_the_mean_over_fixed_ones(condition):
     ("sampling", "counts"), [("occurrences", (2, 1)), ("occurrences", (90, 40)), ("ranges", (1, 1))]
 )
 def test_the_mean_over_multipliers_matches_a_plain_sum(sampling, counts, variation):
-    finds = [(2, 3)] * counts[0] + [(1, 2)] * counts[1]
-    model = resolve(record(a=finds), 0, 4, intervals=None, sampling=sampling)
-    likelihood, fossil = likelihood_of(model, 2, variation), 0.4 * sum(counts)
-    n = len(likelihood.mesh.widths)
-    units, _ = likelihood.preservation.tabulate(np.full(n, fossil), variation)
-    found = units[0] + likelihood.sums.add_up(np.ones(n), np.r_[np.ones(n), 0, 0, 0])[0]
+    finds, fossil = [(2, 3)] * counts[0] + [(1, 2)] * counts[1], 0.4 * sum(counts)
+    problem = Problem(resolve(record(a=finds), 0, 4, intervals=None, sampling=sampling))
+    likelihood, values = likelihood_of(problem, 2, np.linspace(-7, 7, 400)), blank_values(problem)
+    values.efforts[:] = np.log(fossil * (problem.bins.old - problem.bins.young))
+    values.scalars[SCALARS.index("fossil_variation")] = variation
+    found, mesh = likelihood.lives.preservation.tabulate(values), likelihood.mesh
 
-    birth = np.array([4, 3.75, 3.25, 2.75, 2.25])[:, None, None]
-    death = np.array([1.75, 1.25, 0.75, 0.25, 0])[:, None]
-    scores = np.linspace(-9, 9, 20_001)
+    stops, pair = mesh.cells.stops, mesh.support.pair
+    birth, death = ((stops[1:] + stops[:-1])[k[pair], None] / 2 for k in mesh.support[:2])
+    scores = np.linspace(-9, 9, 4001)
     rate = fossil * np.exp(variation * scores - variation**2 / 2)
     first, last = rate * (np.minimum(birth, 3) - 2), rate * (2 - np.maximum(death, 1))
     logs = -rate * (birth - death) - scores**2 / 2
@@ -126,17 +247,10 @@ def test_the_mean_over_multipliers_matches_a_plain_sum(sampling, counts, variati
     else:
         logs = logs + counts[0] * np.log(first) + counts[1] * np.log(last)
     expected = scipy.special.logsumexp(logs) - scipy.special.logsumexp(-(scores**2) / 2)
-    assert found == pytest.approx(expected, abs=2e-3)
+    assert found.level + math.log(found.slots.sum()) == pytest.approx(expected, abs=2e-3)
 
 
-@pytest.mark.parametrize("start_age", [5, None])
-@pytest.mark.parametrize(
-    ("sampling", "is_binned"),
-    [(scheme, binned) for scheme in ("occurrences", "ranges") for binned in (False, True)]
-    + [("presence", True)],
-)
-def test_the_gradient_is_that_of_the_value(sampling, is_binned, start_age, monkeypatch):
-    monkeypatch.setattr(saddle, "_TOLERANCE", 1e-9)
+def untidy_model(sampling, is_binned, start_age, prior, has_hypotheses=False):
     rng, bins = np.random.default_rng(1), range(1, 6) if is_binned else None
     fossils, _ = dd.simulate_fossils(
         0.8, 0.5, 2, start_age=5, bins=bins, min_taxa=20, extant_sampling=0.5, random_state=2
@@ -145,17 +259,52 @@ def test_the_gradient_is_that_of_the_value(sampling, is_binned, start_age, monke
         rows = fossils.occurrences.copy()
         rows["max_age"] += rows["max_age"].between(1, 4) & (rng.random(len(rows)) < 0.3)
         fossils = dd.FossilRecord(rows, "occurrences")
-    model = resolve(fossils, 0.5, start_age, intervals=[2], sampling=sampling, condition="sampling")
-    likelihood = likelihood_of(model, 3, 2, parts=2)
-    x = np.r_[rng.normal(-0.3, 0.3, 3 * (len(model.pieces) - 1)), 1.2, 0.3]
-    changes = [
-        likelihood.evaluate(x + s) - likelihood.evaluate(x - s) for s in 1e-5 * np.eye(len(x))
-    ]
-    likelihood.evaluate(x)
-    np.testing.assert_allclose(likelihood.gradient(), np.array(changes) / 2e-5, atol=1e-3)
+    settings = {"intervals": [2], "sampling": sampling, "condition": "sampling", "prior": prior}
+    if not has_hypotheses:
+        return resolve(fossils, 0.5, start_age, **settings)
+    names, ages = fossils.occurrences["taxon"].unique(), np.arange(7.0)
+    traits = pd.DataFrame(rng.normal(size=(len(names), 2)), names, ["size", "range"])
+    traits.iloc[::5, 0] = np.nan
+    facts = {"traits": traits, "covariates": {"heat": pd.Series(rng.normal(size=7), ages)}}
+    model = resolve(fossils, 0.5, start_age, facts, age_dependence=True, **settings)
+    rivals = {"rival": Rival(ages[::-1], rng.normal(size=(20, 7)))}
+    return replace(model, hypotheses=replace(model.hypotheses, rivals=rivals))
 
 
-def test_every_life_ends_somewhere():
-    lives = AgelessLives(np.array([0, 0.1, 3, 1e-9, 2, 0]))
-    table = lives.tabulate(np.array([1, 0.2, 4, 1, 1e-7, 1]))
-    np.testing.assert_allclose(table[:-1].sum(axis=1), 1, atol=1e-12)
+def assert_right_gradient(model, monkeypatch):
+    monkeypatch.setattr(saddle, "_TOLERANCE", 1e-5)
+    monkeypatch.setattr(_sums, "SLIGHT", 0)
+    problem, rng = Problem(model), np.random.default_rng(1)
+    x = np.r_[rng.normal(0, 0.3, problem.coordinates.size), np.full(len(model.pulse_ages), 0.3)]
+    likelihood = likelihood_of(problem, 3, np.linspace(-4, 4, 16))
+    surface = Surface(likelihood, problem.coordinates, Tilts(0 * x, 0 * x), bare=True)
+    # The finds are weighed in single precision, so the steps are long and the rule of high order.
+    near, far = (
+        np.array([surface(x + step).value - surface(x - step).value for step in size * np.eye(len(x))])
+        for size in (0.02, 0.04)
+    )
+    np.testing.assert_allclose(surface.gradient(x), (8 * near - far) / 0.24, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("start_age", [5, None])
+@pytest.mark.parametrize("prior", [dd.FBDPrior(hat=0, patchiness=0, stray_share=0, bin_effort=False), "default"])
+@pytest.mark.parametrize(
+    ("sampling", "is_binned"),
+    [(scheme, binned) for scheme in ("occurrences", "ranges") for binned in (False, True)]
+    + [("presence", True)],
+)
+def test_the_gradient_is_that_of_the_value(sampling, is_binned, prior, start_age, monkeypatch):
+    assert_right_gradient(untidy_model(sampling, is_binned, start_age, prior), monkeypatch)
+
+
+def test_the_gradient_in_the_hypotheses_is_that_of_the_value(monkeypatch):
+    assert_right_gradient(untidy_model("occurrences", True, 5, "default", True), monkeypatch)
+
+
+@pytest.mark.parametrize("changes", [{}, {"hat": 1, "pulses": {2: 0.7}, "lifetime_shape": 0.4}])
+def test_every_life_ends_somewhere(changes):
+    likelihood, values = beside_twin(replace(PLAIN, **changes), TAXA)
+    values.extinction[:] = np.log([40, 1e-7])
+    rates = likelihood.rates.by_station(values), likelihood.rates.pulses(values)
+    lives, birth = likelihood.lives.weigh(values, *rates).lasted.lives, likelihood.mesh.birth
+    np.testing.assert_allclose(np.bincount(birth, lives[:, 0])[np.unique(birth)], 1, atol=1e-12)

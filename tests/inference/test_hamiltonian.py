@@ -1,6 +1,4 @@
 import math
-from itertools import product
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,63 +6,108 @@ import scipy.stats
 
 from dendropy_diversification.inference.diagnostics import mean_ess
 from dendropy_diversification.inference.samplers.bridge import bridge
-from dendropy_diversification.inference.samplers.hamiltonian import (
-    Hamiltonian,
-    Normal,
+from dendropy_diversification.inference.samplers.hamiltonian import Guide, Hamiltonian
+from dendropy_diversification.inference.samplers.quadratics import (
     Point,
     Quadratic,
-    find_peak,
+    Shares,
     fit_quadratic,
 )
-from dendropy_diversification.inference.samplers.random_walks import RandomWalks, Walk
+from dendropy_diversification.inference.samplers.scales import Group, Scales
 
-STEPS = SimpleNamespace(jump_chance=0.2, jump_sd=1.5, scale_centre=-1.2, scale_spread=0.7)
-PRIOR = RandomWalks(4, [Walk(0, np.full(3, 1 / 3), 0.5, 1.2)], STEPS)
-COUNTS = np.array([0, 2, 9, 1])
+PRIOR = Scales(4, [Group(np.array([1, 2]), -1.2, 0.7, 0.2, 1.5), Group(np.array([3]), -0.5, 0.5)])
+SHARES = Shares(np.linspace(0, 0.8, 9), np.array([[0.5, 0], [-0.4, 0.3], [0, 0.6], [0, 0]]))
+CHANCES = np.r_[0.4, np.arange(1, 9) / 60]  # of a share's levels
+COUNTS = np.array([0, 2, 7, 1])
+# From the coordinates and the two shares to the counts' log means.
+DESIGN = np.array(
+    [[1, -1, 0, 0, 1, 0], [1, 0, 0, 0, 0, -1], [1, 0, 1, 0, -0.5, 0], [0, 0, 0.5, 1, 0, 1]]
+)
 
 
 def poisson(x):
-    return Point(x, COUNTS @ x - np.exp(x).sum(), COUNTS - np.exp(x))
+    logs = x @ DESIGN.T
+    return logs @ COUNTS - np.exp(logs).sum(axis=-1), (COUNTS - np.exp(logs)) @ DESIGN
+
+
+class Counts:
+    def __call__(self, x):
+        return Point(x, poisson(x)[0] + np.log(CHANCES[SHARES.places(x[4:])]).sum())
+
+    def with_gradient(self, point):
+        return point._replace(gradient=poisson(point.x)[1])
+
+
+def summaries(x, jumps, stiffness):
+    return np.c_[x, x**2, x[:, :4] * x[:, 4:5], x[:, 4:] == 0, jumps, np.log(stiffness)]
 
 
 @pytest.fixture(scope="module")
-def weighted():
-    """Draws of the prior as it is described, and their likelihoods."""
-    rng, n = np.random.default_rng(1), 1_000_000
-    sds = np.where(rng.random((n, 2)) < 0.2, 1.5, rng.lognormal(-1.2, 0.7, (n, 1)))
-    walk = np.c_[np.zeros(n), rng.normal(0, sds).cumsum(axis=1)]
-    walk += rng.normal(0.5, 1.2, (n, 1)) - walk.mean(axis=1, keepdims=True)
-    x = np.c_[walk, rng.normal(size=n)]
-    return x, np.exp(x @ COUNTS - np.exp(x).sum(axis=1))
+def exact():
+    """The summaries' means and the log evidence, from weighted draws of the prior as described."""
+    rng, n = np.random.default_rng(1), 500_000
+    jumps, f = rng.random((n, 2)) < 0.2, rng.choice(SHARES.levels, (n, 2), p=CHANCES)
+    sds = np.where(jumps, 1.5, rng.lognormal(-1.2, 0.7, (n, 1)))
+    sds = np.c_[np.ones(n), sds, rng.lognormal(-0.5, 0.5, n)]
+    x = np.c_[rng.normal(-np.log1p(-f) @ SHARES.directions.T, sds), f]
+    weights = np.exp(poisson(x)[0])
+    means = weights @ summaries(x, jumps, sds[:, 1:] ** -2) / weights.sum()
+    return means, math.log(weights.mean())
 
 
-def test_the_chain_and_the_bridge_match_weighted_draws_of_the_prior(weighted):
-    rng, rough = np.random.default_rng(2), Quadratic(np.zeros(4), np.zeros(4), np.eye(4))
-    point, hyper = find_peak(poisson, PRIOR, rough, poisson(np.zeros(4)), 30), PRIOR.loose()
-    quadratic = fit_quadratic(lambda xs: list(map(poisson, xs)), point, Normal(PRIOR, rough, hyper))
-    mover, states = Hamiltonian(poisson, PRIOR, quadratic, rng), []
-    for _ in range(3000):
-        point, hyper = mover.move(point, hyper)
-        hyper = PRIOR.draw_hyperparameters(point.x, rng)
-        states.append((point.x, hyper))
-    draws, (x, weights) = np.array([x for x, _ in states]), weighted
-    for power, k in product((1, 2), range(4)):
-        found, expected = draws[None, :, k] ** power, np.average(x[:, k] ** power, weights=weights)
-        assert found.mean() == pytest.approx(expected, abs=4 * found.std() / mean_ess(found) ** 0.5)
+@pytest.fixture(scope="module")
+def guide():
+    """Its quadratic is off the peak and its chances are wrong, so that much is left to correct."""
+    blank = Quadratic(np.zeros(6), np.zeros(6), np.eye(6))
+    rough = Guide(PRIOR, SHARES, blank, 0.6 * np.log([CHANCES, CHANCES]))
+    centre = np.array([0.2, 0.2, 0.6, 0, 0.2, 0.2])
+    quadratic = fit_quadratic(lambda x: poisson(x)[1], centre, rough.normal(PRIOR.loose()))
+    return rough._replace(quadratic=quadratic)
 
-    hypers = PRIOR.fit_hyperparameters(draws[:300])
+
+def walk(guide, n_sweeps, redraws):
+    rng = np.random.default_rng(2)
+    mover, point, hyper = Hamiltonian(Counts(), guide, rng), Counts()(np.zeros(6)), PRIOR.loose()
+    for _ in range(n_sweeps):
+        point, hyper = mover.sweep(point, hyper)
+        if redraws:
+            hyper = PRIOR.draw_hyperparameters(guide.deviations(point.x), hyper, rng)
+        yield point.x, hyper
+
+
+@pytest.mark.parametrize("redraws", [False, True])
+def test_the_moves_match_weighted_draws_of_the_prior(exact, guide, redraws):
+    states = walk(guide, 3000 if redraws else 4500, redraws)
+    rows = [(x, hyper.jumps[1:3], PRIOR.stiffness(hyper)[1:]) for x, hyper in states][100:]
+    found = summaries(*map(np.array, zip(*rows, strict=True)))
+    sizes = np.array([mean_ess(one[None]) for one in found.T])
+    scores = (found.mean(axis=0) - exact[0]) / found.std(axis=0) * np.sqrt(sizes)
+    print(scores.round(1), sizes.min())
+    assert sizes.min() > 150
+    assert np.abs(scores).max() < 4
+
+
+def test_the_bridge_gives_the_priors_mean_of_the_likelihood(exact, guide):
+    rng, states = np.random.default_rng(3), list(walk(guide, 2500, True))
+    deviations = np.array([guide.deviations(x) for x, _ in states[:300]])
+    hypers = PRIOR.fit_hyperparameters(deviations, [hyper for _, hyper in states[:300]])
 
     def log_ratio(x, hyper):
-        proposed = hypers.log_chance(hyper) + Normal(PRIOR, quadratic, hyper).log_density(x)
-        return poisson(x).value + PRIOR.log_density(x, hyper) - proposed
+        proposed = hypers.log_chance(hyper) + guide.normal(hyper).log_density(x)
+        proposed += np.log(CHANCES[SHARES.places(x[4:])]).sum()
+        return Counts()(x).value + PRIOR.log_density(guide.deviations(x), hyper) - proposed
 
-    proposals = [hypers.draw(rng) for _ in range(1000)]
+    def propose():
+        hyper, f = hypers.draw(rng), rng.choice(SHARES.levels, 2, p=CHANCES)
+        return guide.normal(hyper).place(rng.normal(size=4), f), hyper
+
     evidence, error = bridge(
-        np.array([[log_ratio(*state) for state in states[1000:]]]),
-        np.array([log_ratio(Normal(PRIOR, quadratic, h).draw(rng), h) for h in proposals]),
+        np.array([[log_ratio(*state) for state in states[300:]]]),
+        np.array([log_ratio(*propose()) for _ in range(3000)]),
     )
+    print(evidence, error, exact[1])
     assert error < 0.03
-    assert evidence == pytest.approx(math.log(weights.mean()), abs=4 * math.hypot(error, 0.005))
+    assert evidence == pytest.approx(exact[1], abs=4 * math.hypot(error, 0.005))
 
 
 def test_the_bridges_error_is_its_spread():

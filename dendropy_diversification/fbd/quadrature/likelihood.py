@@ -49,7 +49,7 @@ class Evaluation(NamedTuple):
     handovers: np.ndarray  # the weight of an unsampled species budding the next, by their births
     founding: np.ndarray
     root_term: float  # the part of the value that only anticipates the filter at the root
-    root_slopes: tuple[float, float]  # in the anchor's p, and in log κ or in its log λ
+    root_slopes: tuple[float, float]  # in the root's mean p, and in log κ or the anchor's log λ
 
 
 def _budding(births: np.ndarray, deaths: np.ndarray) -> np.ndarray:
@@ -90,6 +90,9 @@ class Likelihood:
         founded_by = model.top if self._is_windowed else readings.born_by.max()
         # The station at which the root's terms are taken.
         self._anchor = 0 if self._is_windowed else int(mesh.cells.cell_of(np.array(model.oldest)))
+        # The chance of a sample is averaged over the stations up to it. A clade that grows fast
+        # began far earlier, and that of the anchor alone would then give a false mode.
+        self._root = slice(min(self._anchor, 1), self._anchor + 1)
         latest = np.maximum.reduceat(
             readings.alive_until, np.unique(readings.pattern, return_index=True)[1]
         )
@@ -159,7 +162,7 @@ class Likelihood:
 
         value = saddle.value + weighed.level
         root_term = saddle.barrier
-        sampled, conditioned = 1 - unsampled[self._anchor], self.model.conditioned
+        sampled, conditioned = 1 - unsampled[self._root].mean(), self.model.conditioned
         if self._is_windowed:
             entering, founding = kappa * sampled, np.zeros(n)
             value -= entering + conditioned * np.log(-np.expm1(-entering))
@@ -167,10 +170,11 @@ class Likelihood:
             root_slopes = -slope * kappa, slope * entering + saddle.attachments[0]
         else:
             founding = mesh.widths / (self.model.top * births)
+            anticipated = np.log(founding[self._anchor] / sampled**conditioned)
             founding /= (1 - unsampled) if conditioned else 1
             weight = 0.0 if self._is_plain else 1.0
-            root_term += weight * np.log(founding[self._anchor])
-            value += weight * np.log(founding[self._anchor])
+            root_term += weight * anticipated
+            value += weight * anticipated
             root_slopes = weight * conditioned / sampled, -weight
         tables = kappa, births, unsampled, hidden_lives, handovers, founding, root_term, root_slopes
         return Evaluation(value, values, rates, weighed, spared, weights, saddle, *tables)
@@ -194,7 +198,7 @@ class Likelihood:
         ancestral = at.u[birth] * (budding[death] - budding[birth]) * hidden
         alive = time_alive(sampled.sum(axis=1) + ancestral)
         of_unsampled = alive * last.births
-        of_unsampled[self._anchor] += last.root_slopes[0]
+        of_unsampled[self._root] += last.root_slopes[0] / max(self._anchor, 1)
         off_tree = (of_unsampled @ at.stems)[birth] * hidden
         alive += time_alive(off_tree)
         of_births = at.u * at.worth - alive * last.births * (1 - last.unsampled)

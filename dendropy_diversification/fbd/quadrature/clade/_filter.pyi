@@ -1,14 +1,18 @@
 import numpy as np
 
-from dendropy_diversification.fbd.quadrature._sums import Sums
-from dendropy_diversification.fbd.quadrature.saddle import Solution
+from dendropy_diversification.fbd.quadrature.clade.saddle import Solution
+from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 
 class Filter:
     variances: np.ndarray
     def __init__(
-        self, sums: Sums, ends: np.ndarray, sizes: np.ndarray, is_inhabited: np.ndarray
+        self, mesh: Mesh, ends: np.ndarray, sizes: np.ndarray, is_inhabited: np.ndarray
     ) -> None: ...
     def run(
-        self, saddle: Solution, founding: np.ndarray, generator: np.random.Generator
+        self,
+        saddle: Solution,
+        weights: np.ndarray,
+        founding: np.ndarray,
+        generator: np.random.Generator,
     ) -> float: ...
     def chosen(self) -> np.ndarray: ...

@@ -9,7 +9,7 @@ cimport cython
 from libc.math cimport log
 from libc.string cimport memset
 
-cdef double SLIGHT = 1e-5  # lives expected in a slot, below which the gradient leaves it out
+SLIGHT = 1e-5  # lives expected in a slot, below which the gradient leaves it out
 
 
 @cython.final
@@ -77,7 +77,7 @@ cdef class Sums:
         """Of `add_up` in the arguments of `weigh`: `finds`, and the logs of the other two."""
         cdef float[::1] of_finds = np.empty(finds.shape[0], np.float32)
         cdef double[:, ::1] of_lives = np.zeros_like(lives), of_mixes = np.zeros_like(mixes)
-        cdef double ends, expected, part, total
+        cdef double ends, expected, part, total, slight = SLIGHT
         cdef Py_ssize_t k, s, a
         cdef int i
         with nogil:
@@ -87,7 +87,7 @@ cdef class Sums:
                 for s in range(self.offsets[k], self.offsets[k + 1]):
                     i = self.pattern[s]
                     expected = ends * self.weights[s] * self.scales[i]
-                    of_finds[s] = (expected > SLIGHT) * <float> expected / max(finds[s], 1e-30)
+                    of_finds[s] = (expected > slight) * <float> expected / max(finds[s], 1e-30)
                     total += expected
                     if lives.shape[1] > 1:
                         expected = ends * finds[s] * self.chances[s] * self.scales[i]

@@ -46,11 +46,18 @@ class Lifetimes:
         hazards[self._pulses] = pulses
         table = self._classes.tabulate(0, values.trait_effects[: self._n_traits])
         ageing = self._ageing(shape) if self._is_aged else None
-        deaths = Deaths(*self._support[:2], np.outer(hazards, np.exp(table.logs)), ageing)
+        by_class = hazards[:, None] * np.exp(np.outer(self._powers(shape), table.logs))
+        deaths = Deaths(*self._support[:2], by_class, ageing)
         arrivals, entering = np.exp(-rates[0, 0] * self._before), self._support.birth[: self._n_entering]
         lives = deaths.table
         lives[: self._n_entering] *= np.diff(arrivals, prepend=0)[entering, None]
         return Lasted(lives, table, deaths, ageing, arrivals)
+
+    def _powers(self, shape: float) -> np.ndarray:
+        """By stop, the power of a trait's factor in the hazard: it divides the mean life."""
+        powers = np.full(len(self._lengths), shape)
+        powers[self._pulses] = 1
+        return powers
 
     def _ageing(self, shape: float) -> np.ndarray:
         """The mean of shape × age^(shape − 1), by stop of birth and stop lived through."""
@@ -83,6 +90,7 @@ class Lifetimes:
         if self._is_aged:
             logs = np.log(rates[1] * math.gamma(1 + 1 / shape))
             slopes = shape * logs - scipy.special.digamma(1 + 1 / shape)
+            aged += shape * np.delete(by_class @ lasted.classes.logs, self._pulses).sum()
             out.scalars[SHAPE] += aged + by_station @ slopes
         if len(self._before) > 1:
             arrivals, n = lasted.arrivals, self._n_entering
@@ -92,6 +100,6 @@ class Lifetimes:
         if self._n_traits:
             effects = values.trait_effects[: self._n_traits]
             out.trait_effects[: self._n_traits] += self._classes.gradient(
-                0, effects, lasted.classes, by_class.sum(axis=0), of_log_weights
+                0, effects, lasted.classes, self._powers(shape) @ by_class, of_log_weights
             )[1:]
         return pulses

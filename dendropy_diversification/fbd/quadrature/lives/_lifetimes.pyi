@@ -1,0 +1,8 @@
+import numpy as np
+
+class Deaths:
+    table: np.ndarray
+    def __init__(
+        self, birth: np.ndarray, death: np.ndarray, hazards: np.ndarray, ageing: np.ndarray | None
+    ) -> None: ...
+    def gradient(self, expected: np.ndarray, of_ageing: np.ndarray) -> tuple[np.ndarray, float]: ...
