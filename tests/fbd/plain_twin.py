@@ -68,7 +68,10 @@ def _species(truth, n_clades, rng):
         rows.append([clade, birth, death, trait[1], kind])
         first, last = np.interp([-birth, -death], -edges, clock)
         parent = np.repeat(np.arange(len(clade)), rng.poisson(last - first))
-        clade, birth = clade[parent], np.interp(rng.uniform(first[parent], last[parent]), clock, edges)
+        clade, birth = (
+            clade[parent],
+            np.interp(rng.uniform(first[parent], last[parent]), clock, edges),
+        )
     return np.hstack(rows)
 
 
@@ -77,7 +80,9 @@ def _means(truth, taxa, birth, death, multiplier):
     (young, old), efforts = np.array(list(truth.efforts)).T[..., None], truth.efforts.values()
     x = np.clip((np.array([young, old]) - death) / (birth - death), 0, 1)
     below = (1 - truth.hat) * x + truth.hat * x**3 * (10 - 15 * x + 6 * x * x)
-    own = np.c_[list(efforts)] * np.maximum(below[1] - below[0], 0) * (birth - death) / (old - young)
+    own = (
+        np.c_[list(efforts)] * np.maximum(below[1] - below[0], 0) * (birth - death) / (old - young)
+    )
     finds = np.c_[[sum(one.count(pair) for one in taxa) for pair in truth.efforts]]
     strays = finds / finds.sum() * own.sum(axis=0)
     return multiplier * (own + truth.stray_share * (strays - own)), x[1] > x[0]
@@ -110,7 +115,9 @@ def log_probability(truth, taxa, living=None, sampling="occurrences", n_clades=2
                 total *= none
         # The model allows at most half of a taxon's finds on either side of its life.
         young, old = np.reshape(finds, (-1, 2)).T[..., None]
-        total *= 2 * np.maximum(np.sum(young > birth, axis=0), np.sum(old < death, axis=0)) <= len(finds)
+        total *= 2 * np.maximum(np.sum(young > birth, axis=0), np.sum(old < death, axis=0)) <= len(
+            finds
+        )
         # With strays alone it is unseen.
         return total * is_met[[pair in finds for pair in truth.efforts]].any(axis=0) ** bool(finds)
 

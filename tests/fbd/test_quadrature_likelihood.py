@@ -25,7 +25,12 @@ PUBLISHED = dd.FBDPrior(fossil=1)
 
 
 def resolve(fossils, extant_sampling, start_age, facts=(), **settings):
-    facts = {"extant_sampling": extant_sampling, "start_age": start_age, "end_age": 0, **dict(facts)}
+    facts = {
+        "extant_sampling": extant_sampling,
+        "start_age": start_age,
+        "end_age": 0,
+        **dict(facts),
+    }
     return helpers.resolve(fossils, facts, **{"condition": "none", "prior": PUBLISHED} | settings)
 
 
@@ -155,7 +160,8 @@ TWINS = {
     "age under a hat": ({"lifetime_shape": 1.8, "hat": 0.8}, TAXA, {}),
     "traits": (TRAITS | {"fossil_variation": 0.5}, [[OLD, MIDDLE, YOUNG], [MIDDLE]], {}),
     "a missing trait": (
-        TRAITS | {"traits": (-1, 1, np.nan), "kappa": 3, "efforts": dict.fromkeys(PLAIN.efforts, 0.4)},
+        TRAITS
+        | {"traits": (-1, 1, np.nan), "kappa": 3, "efforts": dict.fromkeys(PLAIN.efforts, 0.4)},
         [[OLD], [MIDDLE], [OLD, MIDDLE, YOUNG]],
         {},
     ),
@@ -188,7 +194,9 @@ def beside_twin(truth, taxa, living=None, sampling="occurrences", **facts):
     values, bins = blank_values(problem), problem.bins
     values.speciation[:], values.extinction[:] = np.log([PLAIN.speciation, PLAIN.extinction])
     assert len(bins.old) == len(truth.efforts)
-    values.efforts[:] = np.log([truth.efforts[one] for one in zip(bins.young, bins.old, strict=True)])
+    values.efforts[:] = np.log(
+        [truth.efforts[one] for one in zip(bins.young, bins.old, strict=True)]
+    )
     values.scalars[:] = *scalars[:KAPPA], *np.log(scalars[KAPPA:])
     if truth.pulses:
         values.pulses[:] = math.log1p(-math.log1p(-truth.pulses[2]) / PLAIN.extinction[0])
@@ -280,14 +288,18 @@ def assert_right_gradient(model, monkeypatch):
     surface = Surface(likelihood, problem.coordinates, Tilts(0 * x, 0 * x), bare=True)
     # The finds are weighed in single precision, so the steps are long and the rule of high order.
     near, far = (
-        np.array([surface(x + step).value - surface(x - step).value for step in size * np.eye(len(x))])
+        np.array(
+            [surface(x + step).value - surface(x - step).value for step in size * np.eye(len(x))]
+        )
         for size in (0.02, 0.04)
     )
     np.testing.assert_allclose(surface.gradient(x), (8 * near - far) / 0.24, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("start_age", [5, None])
-@pytest.mark.parametrize("prior", [dd.FBDPrior(hat=0, patchiness=0, stray_share=0, bin_effort=False), "default"])
+@pytest.mark.parametrize(
+    "prior", [dd.FBDPrior(hat=0, patchiness=0, stray_share=0, bin_effort=False), "default"]
+)
 @pytest.mark.parametrize(
     ("sampling", "is_binned"),
     [(scheme, binned) for scheme in ("occurrences", "ranges") for binned in (False, True)]

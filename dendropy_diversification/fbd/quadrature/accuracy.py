@@ -109,7 +109,9 @@ class Meshes:
             mesh = whole.with_support(whole.support.with_blocks_split(), doubled(whole.scores))
         return self._surface(mesh.refined(parts) if parts > 1 else mesh, True)
 
-    def grid_error(self, draws: np.ndarray, others: np.ndarray, most: int = _POINTS[1]) -> GridError | None:
+    def grid_error(
+        self, draws: np.ndarray, others: np.ndarray, most: int = _POINTS[1]
+    ) -> GridError | None:
         """The stand-in's, at as many of the `draws` as it takes; None if they give too few values.
 
         `others` are many points, from which the covariances are taken.
@@ -122,12 +124,17 @@ class Meshes:
         )
         sds = np.where(watched.std(axis=0) > 1e-9, watched.std(axis=0), np.inf)
         reach = (others - others.mean(axis=0)).T @ (watched / sds) / len(others)
-        scores, rows = (own - watched.mean(axis=0)) / sds, np.full((4, len(draws), 1 + draws.shape[1]), np.nan)
+        scores, rows = (
+            (own - watched.mean(axis=0)) / sds,
+            np.full((4, len(draws), 1 + draws.shape[1]), np.nan),
+        )
 
         def evaluate(parts: int) -> None:
             for k in range(done, wanted if parts < 3 else _N_FINEST):
                 point = surfaces[parts].with_gradient(surfaces[parts](draws[k]))
-                rows[parts, k] = np.nan if point.gradient is None else np.r_[point.value, point.gradient]
+                rows[parts, k] = (
+                    np.nan if point.gradient is None else np.r_[point.value, point.gradient]
+                )
 
         done, wanted = 0, min(_POINTS[0], len(draws))
         while True:

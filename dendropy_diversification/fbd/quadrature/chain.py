@@ -48,12 +48,20 @@ class QuadratureChain:
         is_accepted = True
         if point.x is not self._point.x or not self._history:
             point = surface.with_gradient(point)
-            exact = -np.inf if point.gradient is None else surface.exact(point, self._particles, rng)
-            gain = (exact - point.value) - (self._exact - self._point.value) if exact > -np.inf else exact
+            exact = (
+                -np.inf if point.gradient is None else surface.exact(point, self._particles, rng)
+            )
+            gain = (
+                (exact - point.value) - (self._exact - self._point.value)
+                if exact > -np.inf
+                else exact
+            )
             if is_accepted := gain > -rng.exponential():
                 self._point, self._hyper, self._exact = point, hyper, exact
                 cells, stations = surface.likelihood.mesh.cells, self._particles.chosen()
-                self._history = self._problem.histories.draw(evaluation(point), cells, stations, rng)
+                self._history = self._problem.histories.draw(
+                    evaluation(point), cells, stations, rng
+                )
         deviations = self._guide.deviations(self._point.x)
         self._hyper = self._guide.prior.draw_hyperparameters(deviations, self._hyper, rng)
         self._counts += 1, is_accepted, surface.n_failures > failures
@@ -73,16 +81,20 @@ class QuadratureChain:
         saddle = self._surface.likelihood.saddle
         if not self._history:
             return {}
-        return nest("history", self._history) | self._hyper._asdict() | {
-            "rng": generator_state(self._rng),
-            "x": self._point.x,
-            "gradient": np.asarray(self._point.gradient),
-            "values": np.array([self._point.value, self._exact]),
-            "tuning": self._mover.tuning.copy(),
-            "counts": self._counts.copy(),
-            "start": saddle.start,
-            "inverse": saddle.inverse,
-        }
+        return (
+            nest("history", self._history)
+            | self._hyper._asdict()
+            | {
+                "rng": generator_state(self._rng),
+                "x": self._point.x,
+                "gradient": np.asarray(self._point.gradient),
+                "values": np.array([self._point.value, self._exact]),
+                "tuning": self._mover.tuning.copy(),
+                "counts": self._counts.copy(),
+                "start": saddle.start,
+                "inverse": saddle.inverse,
+            }
+        )
 
     def set_state(self, state: State) -> None:
         if not state:

@@ -79,9 +79,13 @@ class Coordinates:
         n = self.size = max(self.size, 1)  # if all are fixed, one that nothing depends on
 
         self._on_fossils = on_fossils.widened(n)[:, :-1]
-        efforts = _efforts(model, bins, predictors, *(one.widened(n) for one in (rates[2], on_fossils, departures)))
+        efforts = _efforts(
+            model, bins, predictors, *(one.widened(n) for one in (rates[2], on_fossils, departures))
+        )
         blocks = [one.widened(n) for one in rates[:2]] + [efforts]
-        blocks += [np.vstack([one.widened(n) for one in scalars])] + [one.widened(n) for one in rest]
+        blocks += [np.vstack([one.widened(n) for one in scalars])] + [
+            one.widened(n) for one in rest
+        ]
         ends = np.cumsum([0, *map(len, blocks), len(model.pulse_ages)])
         self._slices = [slice(*pair) for pair in zip(ends[:-1], ends[1:], strict=True)]
         whole = np.vstack(blocks)
@@ -126,7 +130,9 @@ class Coordinates:
         places = self.size + 1 + np.arange(len(free))
         scale = smoothing.scale_centre, smoothing.scale_spread
         self._groups.append(Group(places, *scale, smoothing.jump_chance, smoothing.jump_sd))
-        return self._take(np.c_[np.full(len(walk), field.spread), walk - walk.mean(axis=0)], field.centre)
+        return self._take(
+            np.c_[np.full(len(walk), field.spread), walk - walk.mean(axis=0)], field.centre
+        )
 
     def _own(self, x: np.ndarray) -> np.ndarray:
         return x[: self.size] - self.shares.mean(x[self.size :])
@@ -186,7 +192,9 @@ class Coordinates:
             return np.empty((0, len(self.shares.levels)))
         tolls = [one.extinction[self._pulsed] + one.pulses for one in map(self.values, points)]
         logs = (tolls + self._log_lengths)[..., None] + np.log(self.shares.levels[1:])
-        logs = scipy.special.logsumexp(logs - np.exp(logs), axis=0, b=chance * _PULSE_STEP / len(logs))
+        logs = scipy.special.logsumexp(
+            logs - np.exp(logs), axis=0, b=chance * _PULSE_STEP / len(logs)
+        )
         return np.c_[np.full(len(logs), math.log1p(-chance)), np.maximum(logs, -1e3)]
 
 

@@ -52,7 +52,9 @@ def sample(model: RangeModel, run: Run) -> Fitted | None:
         plan = _completed(plan, planner, run, pack)
         info: dict[str, Any] = {"method": "quadrature", "n_cells": len(plan.edges) - 1}
         is_whole = plan.n_stages == len(planner.stages)
-        if run.interrupted or not (found := _run_chains(problem, plan, run, saved, is_whole, pack, info)):
+        if run.interrupted or not (
+            found := _run_chains(problem, plan, run, saved, is_whole, pack, info)
+        ):
             return None
         try:
             finer = None if found.problems else _appraise(problem, plan, planner, run, found, info)
@@ -63,13 +65,21 @@ def sample(model: RangeModel, run: Run) -> Fitted | None:
             break
         plan, saved, found = finer, {}, None
     draws = {name: one for name, one in found.draws.items() if not name.startswith("inner.")}
-    means = {"stray_chance": stray_chances(model, problem.bins, draws)} if "stray_share" in draws else {}
-    return Fitted(as_posterior(model, draws, means, problem.reporter.labels()), found.problems, [], info)
+    means = (
+        {"stray_chance": stray_chances(model, problem.bins, draws)}
+        if "stray_share" in draws
+        else {}
+    )
+    return Fitted(
+        as_posterior(model, draws, means, problem.reporter.labels()), found.problems, [], info
+    )
 
 
 def _own_diversity(model: RangeModel, run: Run) -> np.ndarray:
     """Draws of log(1 + N) by age, from a short fit in which the rates do not depend on it."""
-    problem = Problem(replace(model, hypotheses=replace(model.hypotheses, diversity_dependence=False)))
+    problem = Problem(
+        replace(model, hypotheses=replace(model.hypotheses, diversity_dependence=False))
+    )
     planner = Planner(problem, run)
     plan = _completed(planner.first_plan(), planner, run, None)
 
@@ -139,7 +149,9 @@ def _appraise(
     run.report(0, "measuring the grid's error and the evidence")
     inner, meshes = unnest("inner", found.draws), Meshes(problem, plan, run, planner.pause)
     points, of_filter = np.concatenate(inner["x"]), FilterError.of(plan)
-    if (error := meshes.grid_error(points, spaced(points, _MOST_DRAWS))) is None or not np.isfinite(of_filter.level):
+    if (error := meshes.grid_error(points, spaced(points, _MOST_DRAWS))) is None or not np.isfinite(
+        of_filter.level
+    ):
         found.problems.append("the grid's error could not be measured")
         return None
     tilt = plan.tilts[0] - of_filter.slope

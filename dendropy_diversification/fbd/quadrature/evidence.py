@@ -51,7 +51,9 @@ def log_evidence(
             f = shares.levels[np.argmax(np.log(chances) + rng.gumbel(size=chances.shape), axis=1)]
             x = normal.place(rng.standard_normal(n), f)
             proposals.append(log_ratio(x, normal, surface.exact(surface(x), particles, rng)))
-        later = zip(*(inner[name][index, half:] for name in ("x", "exact", *Hyper._fields)), strict=True)
+        later = zip(
+            *(inner[name][index, half:] for name in ("x", "exact", *Hyper._fields)), strict=True
+        )
         return [log_ratio(x, guide.normal(Hyper(*h)), exact) for x, exact, *h in later], proposals
 
     drawn, proposed = zip(*run.map(work, range(run.n_chains)), strict=True)

@@ -19,9 +19,14 @@ def first_guess(problem: Problem) -> Quadratic:
     wanted, weights = coordinates.flat(x), np.full(len(coordinates.flat(x)), len(model.taxa) / 4)
     values, counts, taxa = coordinates.split(wanted), coordinates.split(weights), model.taxa
     first = (taxa["first_min_age"] + taxa["first_max_age"]).to_numpy() / 2
-    last = np.where(taxa["extant"], model.window.end, taxa["last_min_age"] + taxa["last_max_age"]) / 2
+    last = (
+        np.where(taxa["extant"], model.window.end, taxa["last_min_age"] + taxa["last_max_age"]) / 2
+    )
     for rate, count, ages in zip(values[:2], counts[:2], (first, last), strict=True):
-        rate[:], count[:] = np.log(model.prior.typical_rate), 0.5 + np.histogram(ages, model.pieces)[0][::-1] / 2
+        rate[:], count[:] = (
+            np.log(model.prior.typical_rate),
+            0.5 + np.histogram(ages, model.pieces)[0][::-1] / 2,
+        )
     ranging = np.searchsorted(np.sort(last), bins.old) - np.searchsorted(np.sort(first), bins.young)
     finds = bins.n_finds if model.sampling == "occurrences" else bins.n_finds + ranging / 2
     values.efforts[:] = np.log((finds + 0.5) / (_UNSEEN * ranging + 1))

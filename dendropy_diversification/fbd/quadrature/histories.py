@@ -52,7 +52,9 @@ class Histories:
         highest = np.clip(alive_until, bottoms[died], tops[died])
         # Lives within one cell crowd its middle. The others make room: they begin late and end early.
         is_brief, n = born == died, len(tops)
-        crowding = 4 * np.bincount(born, is_brief, n) / (np.bincount(stations[1:].ravel(), None, n) + 1)
+        crowding = (
+            4 * np.bincount(born, is_brief, n) / (np.bincount(stations[1:].ravel(), None, n) + 1)
+        )
         leaning = np.minimum(crowding, np.minimum(last.rates[1] * cells.widths, 2))[stations[1:]]
         shares = rng.random((2, len(born)))
         shares += ~is_brief * leaning * shares * (1 - shares) / 2
@@ -81,7 +83,9 @@ class Histories:
     def _limits(self, young: np.ndarray, old: np.ndarray, is_true: np.ndarray) -> np.ndarray:
         """By species, the youngest birth and the oldest death that its true finds allow."""
         born_by = np.maximum.reduceat(np.where(is_true, young, -np.inf), self._starts)
-        return np.array([born_by, np.minimum.reduceat(np.where(is_true, old, np.inf), self._starts)])
+        return np.array(
+            [born_by, np.minimum.reduceat(np.where(is_true, old, np.inf), self._starts)]
+        )
 
     def _on_own_ages(
         self,

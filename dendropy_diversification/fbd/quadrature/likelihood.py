@@ -9,7 +9,10 @@ import scipy.special
 from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.quadrature.clade._filter import Filter
 from dendropy_diversification.fbd.quadrature.clade._sums import Sums
-from dendropy_diversification.fbd.quadrature.clade._unsampled import find_handovers, unsampled_chances
+from dendropy_diversification.fbd.quadrature.clade._unsampled import (
+    find_handovers,
+    unsampled_chances,
+)
 from dendropy_diversification.fbd.quadrature.clade.saddle import (
     NO_INVERSE,
     Saddle,
@@ -181,7 +184,12 @@ class Likelihood:
 
     def _slopes(self, last: Evaluation) -> tuple[Slopes, np.ndarray]:
         """In the lives' weights, and in the log births. All are expected numbers."""
-        at, birth, death, lasted = last.saddle, self.mesh.birth, self.mesh.death, last.weighed.lasted
+        at, birth, death, lasted = (
+            last.saddle,
+            self.mesh.birth,
+            self.mesh.death,
+            last.weighed.lasted,
+        )
         self._sums.weights, n = last.weights, len(last.births)
         of_slots, sampled, of_mixes = self._sums.gradient(
             at.u,

@@ -79,7 +79,9 @@ def settle_filter(
         raise UnsuitableError("too few of the filter's particles keep the clade alive")
     normal = problem.guide(plan).normal(plan.hyper(0))
     scores = np.array([normal.standardise(x) for x in plan.draws[known]])
-    slope = np.linalg.solve(normal.spread(np.eye(normal.size)).T, _ridge(scores, corrections[known]))
+    slope = np.linalg.solve(
+        normal.spread(np.eye(normal.size)).T, _ridge(scores, corrections[known])
+    )
     slope = np.r_[slope, np.zeros(plan.draws.shape[1] - len(slope))]
     if np.std(corrections[known] - plan.draws[known] @ slope) > _WILDEST:
         raise UnsuitableError("the filter's correction varies too much for the chains to mix")

@@ -92,24 +92,35 @@ class Problem:
         self.predictors = find_predictors(model, own)
         self.coordinates = Coordinates(model, self.bins, self.predictors)
         self.traits, sds = standardised(patterns.traits, patterns.counts)
-        self.reporter = Reporter(model, self.bins, self.coordinates, np.r_[self.predictors.sds, sds])
+        self.reporter = Reporter(
+            model, self.bins, self.coordinates, np.r_[self.predictors.sds, sds]
+        )
         self.histories = Histories(model, self.bins, patterns)
         self._surveyed: tuple[tuple[bytes, ...], Survey] | None = None
         self._lock = threading.Lock()
 
     def survey(self, plan: Plan, pause: Callable[[], None] = lambda: None) -> Survey:
         """The plan's meshes. The last are kept."""
-        key = tuple(one.tobytes() for one in (plan.edges, plan.scores, plan.surveyed, plan.lightest))
+        key = tuple(
+            one.tobytes() for one in (plan.edges, plan.scores, plan.surveyed, plan.lightest)
+        )
         with self._lock:
             if self._surveyed is None or self._surveyed[0] != key:
                 self._surveyed = key, self._survey(plan, pause)
             return self._surveyed[1]
 
     def _survey(self, plan: Plan, pause: Callable[[], None]) -> Survey:
-        cells, points, n = Cells(plan.edges, plan.before, plan.after), plan.surveyed.copy(), self.coordinates.size
+        cells, points, n = (
+            Cells(plan.edges, plan.before, plan.after),
+            plan.surveyed.copy(),
+            self.coordinates.size,
+        )
         # Any pulse may come on, so its terms must be there.
         points[::2, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE)
-        values, rates = list(map(self.coordinates.values, points)), Rates(self.model, cells, self.predictors)
+        values, rates = (
+            list(map(self.coordinates.values, points)),
+            Rates(self.model, cells, self.predictors),
+        )
         lowest = np.min([rates.by_station(one) for one in values], axis=0)
         if self.model.hypotheses.age_dependence or self.model.hypotheses.trait_names:
             lowest /= 2
@@ -136,7 +147,9 @@ class Problem:
     def likelihood(self, mesh: Mesh, shifts: np.ndarray, plain: bool = False) -> Likelihood:
         return Likelihood(self.model, mesh, self.predictors, shifts, plain)
 
-    def surface(self, plan: Plan, bare: bool = False, pause: Callable[[], None] = lambda: None) -> Surface:
+    def surface(
+        self, plan: Plan, bare: bool = False, pause: Callable[[], None] = lambda: None
+    ) -> Surface:
         survey = self.survey(plan, pause)
         likelihood = self.likelihood(survey.mesh, survey.shifts)
         return Surface(likelihood, self.coordinates, Tilts(*plan.tilts), bare, pause)

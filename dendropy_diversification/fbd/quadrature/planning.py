@@ -17,7 +17,7 @@ from dendropy_diversification.fbd.quadrature.guessing import first_guess
 from dendropy_diversification.fbd.quadrature.lives.cells import make_cells
 from dendropy_diversification.fbd.quadrature.lives.classes import Classes, fossil_scores
 from dendropy_diversification.fbd.quadrature.particles import first_stretches, settle_filter
-from dendropy_diversification.fbd.quadrature.plan import NO_VALUE, Plan, Problem, spaced
+from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.rates import piece_lengths
 from dendropy_diversification.fbd.quadrature.values import PATCHINESS, VARIATION
 from dendropy_diversification.inference.runtime.run import Run
@@ -113,7 +113,9 @@ class Planner:
         normal, rng = self._problem.guide(plan).normal(plan.hyper(0)), self._rng(plan)
         draws = np.tile(peak, (max(self._run.n_chains, 5) + 1, 1))
         # Far out, a normal draw can be far less likely than the normal says.
-        draws[1:, : normal.size] += 0.6 * normal.spread(rng.standard_normal((normal.size, len(draws) - 1))).T
+        draws[1:, : normal.size] += (
+            0.6 * normal.spread(rng.standard_normal((normal.size, len(draws) - 1))).T
+        )
         return replace(plan, draws=draws, starts=draws[-self._run.n_chains :])
 
     def _with_quadratic(self, plan: Plan, centre: np.ndarray) -> Plan:
@@ -132,7 +134,9 @@ class Planner:
         """Short chains on the stand-in alone, and the quadratic about their mean."""
         guide, n_chains = self._problem.guide(plan), self._run.n_chains
         is_first = plan.n_stages == self.stages.index(self._explore)
-        n_sweeps = max(int(np.clip(self._run.min_ess * 0.4 * (not is_first), *_PILOT_SWEEPS)) // n_chains, 10)
+        n_sweeps = max(
+            int(np.clip(self._run.min_ess * 0.4 * (not is_first), *_PILOT_SWEEPS)) // n_chains, 10
+        )
 
         def work(index: int) -> tuple[Hyper, np.ndarray, list[Point]]:
             rng, surface = self._rng(plan, index), self._problem.surface(plan, pause=self.pause)
@@ -141,7 +145,9 @@ class Planner:
             point, hyper = self._problem.start(surface, plan, index), plan.hyper(index)
             for _ in range(n_sweeps):
                 moved, hyper = mover.sweep(point, hyper)
-                point = moved if (moved := surface.with_gradient(moved)).gradient is not None else point
+                point = (
+                    moved if (moved := surface.with_gradient(moved)).gradient is not None else point
+                )
                 hyper = guide.prior.draw_hyperparameters(guide.deviations(point.x), hyper, rng)
                 visited.append(point._replace(gradient=surface.bare_gradient(point), found=None))
             return hyper, mover.tuning * [1, 0.5], visited[len(visited) // 4 :]
@@ -149,8 +155,12 @@ class Planner:
         hypers, tunings, visited = zip(*self._run.map(work, range(n_chains)), strict=True)
         scales, jumps = map(np.array, zip(*hypers, strict=True))
         points = [point for one in visited for point in one]
-        draws, starts = (np.array([one.x for one in some]) for some in (points, [v[-1] for v in visited]))
-        plan = replace(plan, draws=draws, starts=starts, scales=scales, jumps=jumps, tunings=np.array(tunings))
+        draws, starts = (
+            np.array([one.x for one in some]) for some in (points, [v[-1] for v in visited])
+        )
+        plan = replace(
+            plan, draws=draws, starts=starts, scales=scales, jumps=jumps, tunings=np.array(tunings)
+        )
         centre = draws.mean(axis=0)
         found = self._with_quadratic(plan, centre).guess
         slope, n = np.mean([point.gradient for point in points], axis=0), guide.prior.size
@@ -160,10 +170,17 @@ class Planner:
     def _grid_error(self, plan: Plan, most: int) -> GridError | None:
         """At the plan's draws, which are too few to give covariances. The normals give those."""
         rng, guide = self._rng(plan), self._problem.guide(plan)
-        normals, n = [guide.normal(plan.hyper(k)) for k in range(len(plan.scales))], guide.prior.size
-        pairs = itertools.islice(zip(itertools.cycle(normals), itertools.cycle(plan.draws)), _N_NORMAL_DRAWS)
+        normals, n = (
+            [guide.normal(plan.hyper(k)) for k in range(len(plan.scales))],
+            guide.prior.size,
+        )
+        pairs = itertools.islice(
+            zip(itertools.cycle(normals), itertools.cycle(plan.draws)), _N_NORMAL_DRAWS
+        )
         others = np.array([normal.place(rng.standard_normal(n), x[n:]) for normal, x in pairs])
-        return Meshes(self._problem, plan, self._run, self.pause).grid_error(plan.draws, others, most)
+        return Meshes(self._problem, plan, self._run, self.pause).grid_error(
+            plan.draws, others, most
+        )
 
     def _settle_mesh(self, plan: Plan) -> Plan:
         """Finer, until a tilt can take out its error or it is too large."""
@@ -172,8 +189,10 @@ class Planner:
             if (error := self._grid_error(plan, _QUICK_CHECK)) is None:
                 break
             slope = error.slope
-            DEBUG and print("   mesh", len(plan.edges), len(plan.scores), len(self._problem.survey(plan).mesh.pattern), len(self._problem.survey(plan).mesh.birth), "risks", [(one.max().round(3), one.argmax()) for one in error.risks()], "scatter", error.scatter.max().round(2), "raw", np.abs(slope @ error.reach).max().round(2), "doubt", np.abs(error.doubt[1:]@error.reach).max().round(3))
-            if np.max(error.risks()) < _SAFE_SHARE * tolerance(self._run) or attempt == _MOST_REFINEMENTS:
+            if (
+                np.max(error.risks()) < _SAFE_SHARE * tolerance(self._run)
+                or attempt == _MOST_REFINEMENTS
+            ):
                 break
             try:
                 plan = self._with_mesh(self._finer(plan, error))
@@ -185,7 +204,6 @@ class Planner:
         """The terms are weighed again, now that there are more draws to weigh them at."""
         plan = replace(plan, surveyed=spaced(plan.draws, _N_SURVEYED))
         error = self._grid_error(plan, len(plan.draws))
-        DEBUG and error and print("   tilt n", len(error.points), [(one.max().round(3), one.argmax()) for one in error.risks()], error.scatter.max())
         return plan if error is None else _retilted(plan, 0, error.slope)
 
     def _finer(self, plan: Plan, error: GridError) -> Plan:
@@ -226,20 +244,30 @@ class Planner:
         fewest = _FEWEST_CELLS / (model.oldest - model.window.end)
         density = np.maximum(rates.sum(axis=0) / _EVENTS_A_CELL, fewest)
         if density * plan.cell_fineness @ piece_lengths(model) > MOST_CELLS:
-            raise UnsuitableError(f"the record spans more than {MOST_CELLS // 2} species' lifetimes")
+            raise UnsuitableError(
+                f"the record spans more than {MOST_CELLS // 2} species' lifetimes"
+            )
         cells = make_cells(model, problem.bins, density, plan.cell_fineness, rates[[0, 1], [0, -1]])
 
         classes, n_traits = Classes(np.zeros(1), problem.traits), problem.traits.shape[1]
-        spread = max(classes.spread(one.scalars[VARIATION], one.trait_effects[n_traits:]) for one in values)
+        spread = max(
+            classes.spread(one.scalars[VARIATION], one.trait_effects[n_traits:]) for one in values
+        )
         patterns, patchiness = problem.patterns, min(one.scalars[PATCHINESS] for one in values)
         information = patterns.terms[:, : patterns.n_curved].copy()
         information.data /= 1 + patchiness**2 * information.data
         most = (information.sum(axis=1) + patterns.n_exact[patterns.readings.pattern]).max()
         usual = problem.bins.n_finds.sum() / patterns.counts.sum()
-        scores = fossil_scores(spread, usual, max(most, 1), n_traits > 0, float(plan.class_fineness))
+        scores = fossil_scores(
+            spread, usual, max(most, 1), n_traits > 0, float(plan.class_fineness)
+        )
 
-        plan = replace(plan, **cells._asdict(), scores=scores, surveyed=spaced(plan.draws, _N_SURVEYED))
-        return replace(plan, stretches=first_stretches(problem, problem.survey(plan, self.pause).pulls))
+        plan = replace(
+            plan, **cells._asdict(), scores=scores, surveyed=spaced(plan.draws, _N_SURVEYED)
+        )
+        return replace(
+            plan, stretches=first_stretches(problem, problem.survey(plan, self.pause).pulls)
+        )
 
     def _settle_filter(self, plan: Plan) -> Plan:
         """Share out the particles, and learn the slopes of their correction and its error."""
@@ -249,9 +277,6 @@ class Planner:
         error = Meshes(self._problem, plan, self._run, self.pause).filter_error(plan.draws)
         plan = _retilted(plan, 0, plan.tilts[0] + np.nan_to_num(error.slope, posinf=0, neginf=0))
         return replace(_retilted(plan, 1, slope), filter_error=np.hstack(error))
-
-
-DEBUG = False
 
 
 def _retilted(plan: Plan, which: int, slope: np.ndarray) -> Plan:

@@ -16,20 +16,28 @@ EFFECTS = tuple(f"{name}_effect" for name in RATES)
 class Reporter:
     """`sds` are the predictors' standard deviations."""
 
-    def __init__(self, model: RangeModel, bins: Bins, coordinates: Coordinates, sds: np.ndarray) -> None:
+    def __init__(
+        self, model: RangeModel, bins: Bins, coordinates: Coordinates, sds: np.ndarray
+    ) -> None:
         self._model, self._bins, self._coordinates, self._sds = model, bins, coordinates, sds
         lengths = piece_lengths(model)
         edges = np.r_[model.pieces[-2] + lengths[0], model.pieces[-2::-1]]
         self._collecting = (bins.overlaps(edges) / (bins.old - bins.young)[:, None] / lengths).T
         self._scalars = [(name, k) for k, name in enumerate(SCALARS) if name in model.parameters]
         #: The variables that must converge.
-        self.monitored = [*RATE_NAMES, *(name for name, _ in self._scalars), *EFFECTS * bool(len(sds))]
+        self.monitored = [
+            *RATE_NAMES,
+            *(name for name, _ in self._scalars),
+            *EFFECTS * bool(len(sds)),
+        ]
 
     def draws(self, x: np.ndarray, rates: Rates) -> Draws:
         values = self._coordinates.values(x)
         efforts, scalars = np.exp(values.efforts), values.scalars.copy()
         scalars[KAPPA:] = np.exp(scalars[KAPPA:])
-        draws = dict(zip(RATE_NAMES, [*rates.by_piece(values), self._collecting @ efforts], strict=True))
+        draws = dict(
+            zip(RATE_NAMES, [*rates.by_piece(values), self._collecting @ efforts], strict=True)
+        )
         draws |= {name: scalars[k] for name, k in self._scalars} | {"bin_effort": efforts}
         if len(values.pulses):
             draws["killed"] = -np.expm1(-rates.pulses(values))
@@ -45,7 +53,10 @@ class Reporter:
     def watched(self, x: np.ndarray, rates: Rates) -> np.ndarray:
         """The monitored variables, end to end, on scales on which they are about normal."""
         draws = self.draws(x, rates)
-        logs = (np.log(draws[name]) if name in (*RATE_NAMES, "kappa") else draws[name] for name in self.monitored)
+        logs = (
+            np.log(draws[name]) if name in (*RATE_NAMES, "kappa") else draws[name]
+            for name in self.monitored
+        )
         return np.hstack(list(logs))
 
     def labels(self) -> dict[str, tuple[str, np.ndarray]]:

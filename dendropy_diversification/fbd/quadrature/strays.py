@@ -23,7 +23,10 @@ def stray_chances(model: RangeModel, bins: Bins, draws: Draws) -> np.ndarray:
     below = np.clip((edges[:, None] - bins.young) / lengths, 0, 1)
     names = "origination_age", "extinction_age", "bin_effort", "stray_share"
     n_chains, n_draws = draws[names[0]].shape[:2]
-    total, chosen = np.zeros(len(keys)), range(0, n_chains * n_draws, n_chains * n_draws // _MOST_DRAWS + 1)
+    total, chosen = (
+        np.zeros(len(keys)),
+        range(0, n_chains * n_draws, n_chains * n_draws // _MOST_DRAWS + 1),
+    )
     for at in (divmod(k, n_draws) for k in chosen):
         birth, death, efforts, strays = (draws[name][at] for name in names)
         birth, death, clock = birth[taxon], death[taxon], below @ efforts
@@ -31,7 +34,9 @@ def stray_chances(model: RangeModel, bins: Bins, draws: Draws) -> np.ndarray:
         span = np.maximum(birth - death, 1e-300, dtype=float)
         x = np.clip((np.array([bins.young[which], bins.old[which]]) - death) / span, 0, 1)
         # The draws do not say where a life that the window cuts began or ended.
-        hat = ((birth < model.top) & (death > model.window.end)) * (draws["hat"][at] if "hat" in draws else 0)
+        hat = ((birth < model.top) & (death > model.window.end)) * (
+            draws["hat"][at] if "hat" in draws else 0
+        )
         lived = np.diff(x + hat * (under_hat(x) - x), axis=0)[0] * span
         stray = strays * expected * bins.n_finds[which] / bins.n_finds.sum() + 1e-300
         chance = stray / (stray + (1 - strays) * efforts[which] * lived / lengths[which])

@@ -49,7 +49,6 @@ class Hamiltonian:
     def __init__(self, likelihood: Likelihood, guide: Guide, rng: np.random.Generator) -> None:
         self._likelihood, self._guide, self._rng, self._n = likelihood, guide, rng, guide.prior.size
         self.tuning = np.array(FIRST_TUNING)
-        self.stats = {}
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
         """Moves of each kind, in an order as likely as its reverse. So the whole is reversible."""
@@ -59,9 +58,7 @@ class Hamiltonian:
         moves += [self._move_scales] * bool(self._guide.prior.groups)
         normal = self._guide.normal(hyper)
         for move in moves[:: (1, -1)[self._rng.integers(2)]]:
-            old = point
             point, normal = move(point, normal)
-            self.stats.setdefault(move.__name__, []).append(old.x is not point.x)
         return point, normal.hyper
 
     def _miss(self, point: Point) -> float:
@@ -74,7 +71,9 @@ class Hamiltonian:
         value, gradient = self._guide.quadratic.at(point.x)
         return point.value - value, normal.gather(point.gradient - gradient)
 
-    def _carried(self, point: Point, normal: Normal, new: Normal, f: np.ndarray, gain: float = 0) -> tuple[Point, Normal]:
+    def _carried(
+        self, point: Point, normal: Normal, new: Normal, f: np.ndarray, gain: float = 0
+    ) -> tuple[Point, Normal]:
         """Propose the place under `new` and f that the point has under `normal`."""
         moved = self._likelihood(new.place(normal.standardise(point.x), f))
         gain += self._miss(moved) - self._miss(point)

@@ -91,7 +91,10 @@ class Normal:
 
     def standardise(self, x: np.ndarray) -> np.ndarray:
         away = (x - self._quadratic.centre)[: self.size]
-        return scipy.linalg.blas.dtrmv(self._root, away, lower=1, trans=1) - self._pulls(x[self.size :])[1]
+        return (
+            scipy.linalg.blas.dtrmv(self._root, away, lower=1, trans=1)
+            - self._pulls(x[self.size :])[1]
+        )
 
     def place(self, z: np.ndarray, f: np.ndarray) -> np.ndarray:
         """The inverse of `standardise`."""
@@ -129,7 +132,9 @@ class Normal:
         return pull @ gathered + np.concatenate([-away @ stiff, own]), curvature
 
 
-def find_peak(likelihood: Likelihood, normal: Normal, shares: Shares, start: Point, n_steps: int) -> np.ndarray:
+def find_peak(
+    likelihood: Likelihood, normal: Normal, shares: Shares, start: Point, n_steps: int
+) -> np.ndarray:
     """Climb the posterior under the hyperparameters of `normal`, which sets the steps' scale."""
     n, best = normal.size, (np.inf, start.x)
     unit = 0.3  # of a shift, that is about as well known as a standardised coordinate
@@ -148,9 +153,14 @@ def find_peak(likelihood: Likelihood, normal: Normal, shares: Shares, start: Poi
         return loss, np.r_[normal.gather(pull - point.gradient[:n]), unit * of_shifts]
 
     z, first = np.r_[np.zeros(n), -np.log1p(-start.x[n:]) / unit], np.inf
-    first, bounds = objective(z)[0], [(None, None)] * n + [(0, _LARGEST_SHIFT / unit)] * (len(z) - n)
+    first, bounds = (
+        objective(z)[0],
+        [(None, None)] * n + [(0, _LARGEST_SHIFT / unit)] * (len(z) - n),
+    )
     options = {"maxfun": n_steps, "maxcor": 30, "gtol": 0.05, "ftol": 0.01 / (1 + abs(first))}
-    scipy.optimize.minimize(objective, z, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    scipy.optimize.minimize(
+        objective, z, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
     f = best[1][n:]
     return np.r_[best[1][:n], shares.levels[shares.places(f * (f > _LEAST_SHARE))]]
 
@@ -162,7 +172,9 @@ def fit_quadratic(
     n = normal.size
     # Alternate signs keep the third derivatives from all erring one way.
     steps = normal.spread(np.diag(_STEP * (-1.0) ** np.arange(n)))
-    axes = scipy.linalg.block_diag(steps, np.diag(np.where(centre[n:] < _SHARE_STEP, 1, -1) * _SHARE_STEP))
+    axes = scipy.linalg.block_diag(
+        steps, np.diag(np.where(centre[n:] < _SHARE_STEP, 1, -1) * _SHARE_STEP)
+    )
     axes = axes[: len(centre), : len(centre)]
     found = gradients(np.vstack([centre, centre + axes.T]))
     if np.isnan(found[0]).any():

@@ -75,22 +75,37 @@ class Scales:
         return np.concatenate([one.places[stretch] for one in self.groups if one.jump_chance])
 
     def flip_jumps(
-        self, hyper: Hyper, some: np.ndarray, means: np.ndarray, covariances: np.ndarray, rng: np.random.Generator
+        self,
+        hyper: Hyper,
+        some: np.ndarray,
+        means: np.ndarray,
+        covariances: np.ndarray,
+        rng: np.random.Generator,
     ) -> Hyper:
         """Let some jumps come and go for a while, with their normal coordinates integrated out."""
         jumps, is_on, clock = hyper.jumps.copy(), hyper.jumps[some], 0.0
-        usual, loose = self.stiffness(Hyper(hyper.scales, np.False_))[some], self._jump_sds[some] ** -2
+        usual, loose = (
+            self.stiffness(Hyper(hyper.scales, np.False_))[some],
+            self._jump_sds[some] ** -2,
+        )
         odds = np.sqrt(loose / usual) * self._jump_chances[some] / (1 - self._jump_chances[some])
         changes, odds = np.where(is_on, -1, 1) * (loose - usual), np.where(is_on, 1 / odds, odds)
         while True:
             factors = np.maximum(1 + changes * covariances.diagonal(), 1e-12)
-            ratios = odds / np.sqrt(factors) * np.exp(np.minimum(-changes * means**2 / (2 * factors), 50))
+            ratios = (
+                odds
+                / np.sqrt(factors)
+                * np.exp(np.minimum(-changes * means**2 / (2 * factors), 50))
+            )
             rates = np.cumsum(np.minimum(ratios, 1))
             if (clock := clock + rng.exponential() / (rates[-1] + 1e-300)) > _FLIPPING_TIME:
                 return hyper._replace(jumps=jumps)
             k = np.searchsorted(rates, rng.random() * rates[-1])
             pull = covariances[k] * (changes[k] / factors[k])
-            means, covariances = means - means[k] * pull, covariances - pull[:, None] * covariances[k]
+            means, covariances = (
+                means - means[k] * pull,
+                covariances - pull[:, None] * covariances[k],
+            )
             jumps[some[k]], changes[k], odds[k] = not jumps[some[k]], -changes[k], 1 / odds[k]
 
     def draw_hyperparameters(self, x: np.ndarray, hyper: Hyper, rng: np.random.Generator) -> Hyper:
@@ -107,7 +122,9 @@ class Scales:
     def _chances_of_jumps(self, x: np.ndarray, hyper: Hyper) -> np.ndarray:
         usual, sds = self.stiffness(Hyper(hyper.scales, np.False_)), self._jump_sds
         jump = self._jump_chances / sds * np.exp(-((x / sds) ** 2) / 2)
-        return jump / (jump + (1 - self._jump_chances) * np.sqrt(usual) * np.exp(-usual * x**2 / 2) + 1e-300)
+        return jump / (
+            jump + (1 - self._jump_chances) * np.sqrt(usual) * np.exp(-usual * x**2 / 2) + 1e-300
+        )
 
     def _scale_chances(self, x: np.ndarray, jumps: np.ndarray) -> np.ndarray:
         """By group, the log chance of each scale but for a constant."""

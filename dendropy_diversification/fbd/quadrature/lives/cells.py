@@ -85,7 +85,9 @@ def make_cells(
             ends = np.r_[ends, offered[k]]
     ends = np.sort(ends)[::-1]
     edges, piece = [ends[:1]], piece_at(ends[1:])
-    counts = np.maximum(-np.diff(ends) * density[piece], _crowding(model, bins, ends)) * fineness[piece]
+    counts = (
+        np.maximum(-np.diff(ends) * density[piece], _crowding(model, bins, ends)) * fineness[piece]
+    )
     for old, young, count in zip(ends[:-1], ends[1:], counts, strict=True):
         if young >= model.oldest:
             pace = (_WIDENING - 1) * count / (old - young)

@@ -34,7 +34,8 @@ def fossil_scores(
     finds = 3 * usual_finds * np.exp(spread * (z - spread / 2))
     information = 0.7 + 1 / (1 / finds + 1 / most_information)
     density = np.hypot(
-        max(1 / _SPACING[0], has_traits * _TRAIT_DENSITY), spread * np.sqrt(information) / _SPACING[1]
+        max(1 / _SPACING[0], has_traits * _TRAIT_DENSITY),
+        spread * np.sqrt(information) / _SPACING[1],
     )
     places = np.cumsum(density) * (z[1] - z[0])
     n = N_IN_BLOCK * min(math.ceil(fineness * places[-1] / N_IN_BLOCK - 0.15), _DENSEST_BLOCKS)

@@ -55,7 +55,9 @@ class Lives:
         if len(values.trait_tilts):
             shares = self._counts * np.exp(self._traits @ values.trait_tilts)
             # Given the traits: so the evidence is comparable to that of a fit without them.
-            level += self._counts @ np.log(shares / self._counts * self._counts.sum() / shares.sum())
+            level += self._counts @ np.log(
+                shares / self._counts * self._counts.sum() / shares.sum()
+            )
             shares /= shares.sum()
         joint = (found.classes.weights.T * shares) @ lasted.classes.weights
         unseen = found.unseen @ joint

@@ -48,7 +48,10 @@ class Lifetimes:
         ageing = self._ageing(shape) if self._is_aged else None
         by_class = hazards[:, None] * np.exp(np.outer(self._powers(shape), table.logs))
         deaths = Deaths(*self._support[:2], by_class, ageing)
-        arrivals, entering = np.exp(-rates[0, 0] * self._before), self._support.birth[: self._n_entering]
+        arrivals, entering = (
+            np.exp(-rates[0, 0] * self._before),
+            self._support.birth[: self._n_entering],
+        )
         lives = deaths.table
         lives[: self._n_entering] *= np.diff(arrivals, prepend=0)[entering, None]
         return Lasted(lives, table, deaths, ageing, arrivals)

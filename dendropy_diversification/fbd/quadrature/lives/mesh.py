@@ -81,9 +81,16 @@ class Mesh:
 
     def _some_locals(self, first: int, after: int, has_strays: bool) -> tuple[np.ndarray, ...]:
         bins, support, terms = self.bins, self.support, self.patterns.terms
-        birth, death, stops = support.birth[first:after], support.death[first:after], self.cells.stops
+        birth, death, stops = (
+            support.birth[first:after],
+            support.death[first:after],
+            self.cells.stops,
+        )
         offsets = support.offsets[first : after + 1]
-        slots = np.ones(offsets[-1] - offsets[0], np.float32), support.reading[offsets[0] : offsets[-1]]
+        slots = (
+            np.ones(offsets[-1] - offsets[0], np.float32),
+            support.reading[offsets[0] : offsets[-1]],
+        )
         shape = len(birth), terms.shape[0]
         needed = scipy.sparse.csr_array((*slots, offsets - offsets[0]), shape) @ abs(terms)
         needed.sort_indices()

@@ -8,7 +8,13 @@ from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.quadrature.lives._preservation import Finds
 from dendropy_diversification.fbd.quadrature.lives.classes import Classes, Table
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
-from dendropy_diversification.fbd.quadrature.values import HAT, PATCHINESS, STRAYS, VARIATION, Values
+from dendropy_diversification.fbd.quadrature.values import (
+    HAT,
+    PATCHINESS,
+    STRAYS,
+    VARIATION,
+    Values,
+)
 
 _SAFE = 1e-14, 1e20  # for a pattern's largest weight in single precision
 _POISSON = 1e-6  # a patchiness below which it is 0
@@ -40,7 +46,9 @@ class Found(NamedTuple):
 class Preservation:
     """One thread's. `shifts` are, by pattern, the logs of weights that are usual for it."""
 
-    def __init__(self, model: RangeModel, mesh: Mesh, traits: np.ndarray, shifts: np.ndarray) -> None:
+    def __init__(
+        self, model: RangeModel, mesh: Mesh, traits: np.ndarray, shifts: np.ndarray
+    ) -> None:
         patterns = self._patterns = mesh.patterns
         self.classes, self._n_traits = Classes(mesh.scores, traits), traits.shape[1]
         self._n_exact, rows = np.unique(patterns.n_exact, return_inverse=True)

@@ -74,7 +74,11 @@ class Weights:
         slots = np.flatnonzero(totals > 1e-3 * _FAINT_TERM * units[pattern])
         self._slots = slots[np.argsort(pattern[slots].astype(np.uint16), kind="stable")]
         self._sampled = sampled[self._slots] / units[pattern[self._slots], None]
-        self._support, self._pair, self._unseen = support, pair[self._slots], unseen / _UNSEEN_WEIGHT
+        self._support, self._pair, self._unseen = (
+            support,
+            pair[self._slots],
+            unseen / _UNSEEN_WEIGHT,
+        )
         self._totals = self._sampled.sum(axis=1)
         self._pairs = np.bincount(pair, totals, len(unseen))
         np.maximum.at(self._pairs, self._pair, self._totals.astype(float))
@@ -85,7 +89,9 @@ class Weights:
         of_pairs = np.where(is_used.any(axis=1), 1, _chances(self._pairs, lightest))
         is_kept = _even_sample(of_pairs)
         chances = np.minimum(_chances(self._totals, lightest), of_pairs[self._pair])
-        given_pair = np.divide(chances, of_pairs[self._pair], out=0 * chances, where=is_kept[self._pair])
+        given_pair = np.divide(
+            chances, of_pairs[self._pair], out=0 * chances, where=is_kept[self._pair]
+        )
         kept = np.flatnonzero(_even_sample(given_pair))
         kept = kept[np.argsort(self._slots[kept])]
         pair, sampled, chances = self._pair[kept], self._sampled[kept], chances[kept]
