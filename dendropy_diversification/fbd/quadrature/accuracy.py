@@ -157,7 +157,7 @@ class Meshes:
 
     def filter_error(self, draws: np.ndarray) -> FilterError:
         """That error grows as the square of the events in a cell. So it moves the posterior along
-        the overall pace of births and deaths, and two points far apart measure that if it matters."""
+        the overall pace of births and deaths. Two points far apart measure that."""
         coordinates, limit = self._problem.coordinates, tolerance(self._run)
         n_repeats = max(math.ceil(0.24 / limit**2), 6)
         paces = np.array([np.mean(coordinates.values(x)[:2]) for x in draws])

@@ -7,6 +7,7 @@ A pulse is the share of its interval's toll that it takes. It moves the coordina
 they describe the whole toll: the data know that far better than its parts.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -87,7 +88,7 @@ class Coordinates:
             one.widened(n) for one in rest
         ]
         ends = np.cumsum([0, *map(len, blocks), len(model.pulse_ages)])
-        self._slices = [slice(*pair) for pair in zip(ends[:-1], ends[1:], strict=True)]
+        self._slices = [slice(*pair) for pair in itertools.pairwise(ends)]
         whole = np.vstack(blocks)
         self._matrix, self._constants = whole[:, :-1].copy(), whole[:, -1].copy()
         self.prior, self._pulsed = Scales(n, self._groups), pulse_pieces(model)

@@ -84,7 +84,8 @@ def _own_diversity(model: RangeModel, run: Run) -> np.ndarray:
     plan = _completed(planner.first_plan(), planner, run, None)
 
     def work(index: int) -> list[np.ndarray]:
-        chain, curves = start_chain(problem, plan, run.seed, index), []
+        chain = start_chain(problem, plan, run.seed, index)
+        curves: list[np.ndarray] = []
         while len(curves) < (2 if run.must_stop else _N_CURVES / run.n_chains):
             chain.sweep(1)
             curves.append(chain.observe()["n_lineages"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dendropy_diversification.fbd.priors import central_value
 from dendropy_diversification.fbd.quadrature.plan import Problem
 from dendropy_diversification.fbd.quadrature.values import HAT, KAPPA, PATCHINESS, STRAYS, VARIATION
 from dendropy_diversification.inference.samplers.quadratics import Quadratic
@@ -24,15 +25,15 @@ def first_guess(problem: Problem) -> Quadratic:
     )
     for rate, count, ages in zip(values[:2], counts[:2], (first, last), strict=True):
         rate[:], count[:] = (
-            np.log(model.prior.typical_rate),
+            np.log(central_value(model.prior.typical_rate)),
             0.5 + np.histogram(ages, model.pieces)[0][::-1] / 2,
         )
     ranging = np.searchsorted(np.sort(last), bins.old) - np.searchsorted(np.sort(first), bins.young)
     finds = bins.n_finds if model.sampling == "occurrences" else bins.n_finds + ranging / 2
     values.efforts[:] = np.log((finds + 0.5) / (_UNSEEN * ranging + 1))
     counts.efforts[:] = (bins.n_finds > 0) * np.minimum(finds, ranging + 1) / 2 + 0.1
-    for place, (usual, information) in _SCALARS.items():
-        values.scalars[place], counts.scalars[place] = usual, information * len(taxa)
+    for place, (usual, per_taxon) in _SCALARS.items():
+        values.scalars[place], counts.scalars[place] = usual, per_taxon * len(taxa)
     entering = 1 + np.sum(taxa["first_max_age"] >= model.oldest) / 2
     values.scalars[KAPPA], counts.scalars[KAPPA] = np.log(entering), entering
     counts.rival_scores[:] = 0

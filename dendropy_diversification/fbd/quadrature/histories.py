@@ -50,7 +50,7 @@ class Histories:
         born_by, alive_until = self._limits(self._young, self._old, is_true)
         lowest = np.clip(born_by, bottoms[born], tops[born])
         highest = np.clip(alive_until, bottoms[died], tops[died])
-        # Lives within one cell crowd its middle. The others make room: they begin late and end early.
+        # Lives within one cell crowd its middle. The others begin late and end early.
         is_brief, n = born == died, len(tops)
         crowding = (
             4 * np.bincount(born, is_brief, n) / (np.bincount(stations[1:].ravel(), None, n) + 1)

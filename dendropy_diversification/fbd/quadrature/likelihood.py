@@ -1,4 +1,4 @@
-"""The log likelihood on one mesh: a smooth stand-in with its gradient, and the filter's correction."""
+"""The log likelihood on one mesh: a smooth stand-in, its gradient, and the filter's correction."""
 
 from typing import NamedTuple
 

@@ -127,7 +127,8 @@ class Problem:
         support = widest_support(cells, self.patterns, lowest, len(plan.scores) // N_IN_BLOCK)
         mesh = Mesh(self.bins, self.patterns, cells, plan.scores, support)
         shifts = np.zeros(len(self.patterns.counts), np.float32)
-        likelihood, sampled, unseen, pulls = self.likelihood(mesh, shifts), 0, 0, []
+        likelihood, pulls = self.likelihood(mesh, shifts), []
+        sampled = unseen = np.zeros(1, np.float32)
         shifts[:] = likelihood.lives.preservation.usual_shifts(values[0])
         n_affordable = max(_SURVEY_WORK // (len(mesh.pattern) * len(plan.scores)), _FEWEST_SURVEYED)
         for one in values[:n_affordable]:

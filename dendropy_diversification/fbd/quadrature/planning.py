@@ -259,7 +259,7 @@ class Planner:
         most = (information.sum(axis=1) + patterns.n_exact[patterns.readings.pattern]).max()
         usual = problem.bins.n_finds.sum() / patterns.counts.sum()
         scores = fossil_scores(
-            spread, usual, max(most, 1), n_traits > 0, float(plan.class_fineness)
+            float(spread), usual, max(most, 1), n_traits > 0, float(plan.class_fineness)
         )
 
         plan = replace(

@@ -28,7 +28,7 @@ _NEAR_SHARE, _NEAR_LEVELS = 0.35, 6
 
 
 class Guide(NamedTuple):
-    """What the moves steer by. The likelihood includes the shares' prior, which `chances` is near."""
+    """What the moves steer by. `chances` is near the shares' prior, which is in the likelihood."""
 
     prior: Scales
     shares: Shares

@@ -120,7 +120,7 @@ class Normal:
         return pull @ gathered - away[some], gathered.T @ gathered
 
     def of_shares(self, f: np.ndarray, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log marginal's slope and curvature at f, in the shifts and then the values of some."""
+        """The log marginal's slope and curvature at f, in the shifts, then the values, of some."""
         n, (centre, slope, information) = self.size, self._quadratic
         (away, pull), directions, k = self._pulls(f), self._shares.directions[:, some], len(some)
         stiff = self.stiffness[:, None] * directions

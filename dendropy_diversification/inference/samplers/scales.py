@@ -14,7 +14,7 @@ _FLIPPING_TIME = 4.0  # in which a jump that the data leave free flips about as 
 
 
 class Group(NamedTuple):
-    """Coordinates that share a lognormal scale, but for rare jumps that have a scale of their own."""
+    """Coordinates that share a lognormal scale, but for rare jumps that have their own."""
 
     places: np.ndarray
     centre: float
@@ -52,6 +52,9 @@ class Scales:
             sds[group.places] = grid[place]
         return np.where(hyper.jumps, self._jump_sds, sds) ** -2
 
+    def _usual_stiffness(self, hyper: Hyper) -> np.ndarray:
+        return self.stiffness(Hyper(hyper.scales, np.zeros(self.size, bool)))
+
     def log_chance(self, hyper: Hyper) -> float:
         chances = np.where(hyper.jumps, self._jump_chances, 1 - self._jump_chances)
         return float(_LOG_CHANCES[hyper.scales].sum() + np.log(chances).sum())
@@ -85,7 +88,7 @@ class Scales:
         """Let some jumps come and go for a while, with their normal coordinates integrated out."""
         jumps, is_on, clock = hyper.jumps.copy(), hyper.jumps[some], 0.0
         usual, loose = (
-            self.stiffness(Hyper(hyper.scales, np.False_))[some],
+            self._usual_stiffness(hyper)[some],
             self._jump_sds[some] ** -2,
         )
         odds = np.sqrt(loose / usual) * self._jump_chances[some] / (1 - self._jump_chances[some])
@@ -109,7 +112,7 @@ class Scales:
             jumps[some[k]], changes[k], odds[k] = not jumps[some[k]], -changes[k], 1 / odds[k]
 
     def draw_hyperparameters(self, x: np.ndarray, hyper: Hyper, rng: np.random.Generator) -> Hyper:
-        """Given the coordinates: the scales and the jumps in a random order, so it is reversible."""
+        """Given the coordinates. Scales and jumps go in a random order, so it is reversible."""
         if is_jumps_first := rng.random() < 0.5:
             hyper = self._draw_jumps(x, hyper, rng)
         chances = self._scale_chances(x, hyper.jumps)
@@ -120,7 +123,7 @@ class Scales:
         return hyper._replace(jumps=rng.random(self.size) < self._chances_of_jumps(x, hyper))
 
     def _chances_of_jumps(self, x: np.ndarray, hyper: Hyper) -> np.ndarray:
-        usual, sds = self.stiffness(Hyper(hyper.scales, np.False_)), self._jump_sds
+        usual, sds = self._usual_stiffness(hyper), self._jump_sds
         jump = self._jump_chances / sds * np.exp(-((x / sds) ** 2) / 2)
         return jump / (
             jump + (1 - self._jump_chances) * np.sqrt(usual) * np.exp(-usual * x**2 / 2) + 1e-300

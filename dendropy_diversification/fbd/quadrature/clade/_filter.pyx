@@ -120,7 +120,8 @@ cdef class Filter:
     def run(self, saddle, const double[::1] weights, founding, generator):
         """The log of an unbiased estimate of the mean weight, for a `saddle.Solution`.
 
-        `weights` are the slots'. `founding` is, by station, the factor of a lineage that attaches to none.
+        `weights` are the slots'. `founding` is, by station, the factor of a lineage that attaches
+        to none.
         """
         cdef const double[::1] v = saddle.v
         cdef double[:, ::1] by_birth = np.zeros((self.n, self.n + 1))

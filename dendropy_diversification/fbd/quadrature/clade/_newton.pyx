@@ -39,8 +39,10 @@ cdef class Newton:
     cdef public int n_passes
 
     def __init__(self, Sums sums, offset, barriers, double few):
-        self.sums, self.offset, self.barriers, self.few, self.n = sums, offset, barriers, few, len(offset)
-        self.tables, self.vectors = np.zeros((2, N_ROWS, self.n)), np.zeros((N_VECTORS, 2 * self.n - 2))
+        self.sums, self.offset, self.barriers, self.few = sums, offset, barriers, few
+        self.n = len(offset)
+        self.tables = np.zeros((2, N_ROWS, self.n))
+        self.vectors = np.zeros((N_VECTORS, 2 * self.n - 2))
 
     def begin(self, const double[::1] point, births, stems):
         self.births, self.stems = births, stems
@@ -55,7 +57,7 @@ cdef class Newton:
         return vectors[POINT].copy(), vectors[RESIDUAL].copy(), value, barrier, table
 
     def search(self, double[:, ::1] inverse, bint is_fresh, double tolerance, int n_steps):
-        """Step while the steps shrink. `inverse` is the transposed inverse of the Jacobian, or empty.
+        """Step while the steps shrink. `inverse` is the Jacobian's, transposed, or empty.
 
         Returns the steps that are left, and whether the point is within the `tolerance`.
         """
@@ -120,7 +122,9 @@ cdef double worst_error(Newton self) noexcept nogil:
     return sqrt(worst) if isfinite(total) else total
 
 
-cdef wide_void multiply(const double* x, const double* matrix, Py_ssize_t n, double* out) noexcept nogil:
+cdef wide_void multiply(
+    const double* x, const double* matrix, Py_ssize_t n, double* out
+) noexcept nogil:
     cdef Py_ssize_t i, j
     memset(out, 0, n * sizeof(double))
     for i in range(n):
@@ -140,7 +144,9 @@ cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept 
     return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))
 
 
-cdef wide_void update(double* matrix, Py_ssize_t n, const double* step, const double* row) noexcept nogil:
+cdef wide_void update(
+    double* matrix, Py_ssize_t n, const double* step, const double* row
+) noexcept nogil:
     """Broyden's."""
     cdef Py_ssize_t i, j
     cdef double weight
@@ -184,6 +190,7 @@ cdef wide_void evaluate(Newton self, int which, int of_point, int of_residual) n
             held *= self.few / (k + self.few)
         residual[c] = (held + (c > 0) * at[ATTACHMENTS * n + c]) / k - at[PULL * n + c]
         residual[n - 1 + c] = log(
-            (max(at[ALIVE * n + c], 0.0) + max(-self.offset[c], 0.0)) / (k + max(self.offset[c], 0.0))
+            (max(at[ALIVE * n + c], 0.0) + max(-self.offset[c], 0.0))
+            / (k + max(self.offset[c], 0.0))
         )
     self.values[which], self.barrier_terms[which] = value + barrier, barrier

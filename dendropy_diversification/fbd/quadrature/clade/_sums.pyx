@@ -22,7 +22,7 @@ cdef class Sums:
         self.scales, self.n_stations = np.zeros(len(self.counts)), len(mesh.widths)
 
     def weigh(self, const float[::1] finds, const double[:, ::1] lives, const double[:, ::1] mixes):
-        """The slots' weights. `lives` are by pair and class of trait, which each pattern `mixes`."""
+        """The slots' weights. `lives` are by pair and class, which each pattern `mixes`."""
         cdef double[::1] out = np.empty(finds.shape[0])
         cdef Py_ssize_t k, s
         with nogil:

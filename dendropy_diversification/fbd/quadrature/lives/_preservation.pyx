@@ -114,7 +114,9 @@ cdef class Finds:
         cdef Py_ssize_t k, s, stride = self.n_blocks if by_block else 1
         cdef float[::1] out = np.zeros(self.reading.shape[0] * stride, np.float32)
         cdef float[::1] peaks = np.zeros(self.n_readings, np.float32)
-        cdef float[:, ::1] unseen = np.full((len(self.blocks), self.n_blocks * BLOCK), -99, np.float32)
+        cdef float[:, ::1] unseen = np.full(
+            (len(self.blocks), self.n_blocks * BLOCK), -99, np.float32
+        )
         cdef int block, i, n
         self.load(settings)
         with nogil:
@@ -158,7 +160,9 @@ cdef class Finds:
                             )
         return np.asarray(peaks)
 
-    def gradient(self, settings, const float[::1] of_slots, const float[:, ::1] unseen, bint by_row):
+    def gradient(
+        self, settings, const float[::1] of_slots, const float[:, ::1] unseen, bint by_row
+    ):
         """From the derivatives in the slots' weights, and the unseen lives that are expected.
 
         Returns the derivatives in the log efforts, the log multipliers, the classes' log weights
@@ -295,7 +299,9 @@ cdef inline void credit_block(Finds self, int block, float* sums) noexcept nogil
     )
 
 
-cdef inline void credit_pair(Finds self, Py_ssize_t k, double* of_efforts, double* rest) noexcept nogil:
+cdef inline void credit_pair(
+    Finds self, Py_ssize_t k, double* of_efforts, double* rest
+) noexcept nogil:
     cdef const int* bins = &self.bins[0] + self.bin_offsets[k]
     cdef const float* own = &self.by_bin[TRUE_MEANS, 0]
     cdef const float* means = &self.by_bin[MEANS, 0]

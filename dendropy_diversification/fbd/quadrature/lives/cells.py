@@ -93,7 +93,7 @@ def make_cells(
             pace = (_WIDENING - 1) * count / (old - young)
             stretch = np.log1p(pace * (np.array([old, young]) - model.oldest))
             count = int(np.ceil((stretch[0] - stretch[1]) / np.log(_WIDENING)))
-            ages = model.oldest + np.expm1(np.linspace(*stretch, count + 1)) / pace
+            ages = model.oldest + np.expm1(np.linspace(stretch[0], stretch[1], count + 1)) / pace
         else:
             ages = np.linspace(old, young, max(int(np.ceil(count - 0.25)), 1) + 1)
         edges += [ages[1:-1], np.full(1 + (young in model.pulse_ages), young)]

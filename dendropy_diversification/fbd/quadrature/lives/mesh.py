@@ -74,9 +74,11 @@ class Mesh:
         if has_strays not in self._locals:
             n_pairs, step = len(self.birth), max(_AT_ONCE // (len(self.bins.old) + 1), 1)
             parts = [self._some_locals(k, k + step, has_strays) for k in range(0, n_pairs, step)]
-            sizes, *columns, n_features, features = map(np.concatenate, zip(*parts, strict=True))
+            sizes, bins, shares, n_features, features = map(
+                np.concatenate, zip(*parts, strict=True)
+            )
             offsets, feature_offsets = (np.r_[0, np.cumsum(n)] for n in (sizes, n_features))
-            self._locals[has_strays] = Locals(offsets, *columns, feature_offsets, features)
+            self._locals[has_strays] = Locals(offsets, bins, shares, feature_offsets, features)
         return self._locals[has_strays]
 
     def _some_locals(self, first: int, after: int, has_strays: bool) -> tuple[np.ndarray, ...]:

@@ -44,7 +44,7 @@ class Support(NamedTuple):
         counts = np.diff(self.offsets)[pairs]
         offsets = np.r_[0, np.cumsum(counts)]
         slots = np.repeat(self.offsets[pairs] - offsets[:-1], counts) + np.arange(offsets[-1])
-        return self._make([*(a[pairs] for a in self[:3]), offsets, *(a[slots] for a in self[4:])])
+        return type(self)(*[*(a[pairs] for a in self[:3]), offsets, *(a[slots] for a in self[4:])])
 
     def refined(self, parent: np.ndarray) -> Self:
         """For stops that are parts of the `parent` ones."""
@@ -162,7 +162,8 @@ def widest_support(cells: Cells, patterns: Patterns, rates: np.ndarray, n_blocks
         np.nonzero(may_end[b:][death[birth == b] - b] & may_begin[b])[1].astype(np.intc)
         for b in np.unique(birth)
     ]
-    offsets, whole = np.r_[0, np.cumsum(sizes[birth, death].astype(int))], [0, n_blocks]
-    blocks, slot_blocks = (np.tile(np.uint8(whole), (n, 1)) for n in (len(birth), offsets[-1]))
+    offsets = np.r_[0, np.cumsum(sizes[birth, death].astype(int))]
+    whole = np.array([0, n_blocks], np.uint8)
+    blocks, slot_blocks = (np.tile(whole, (n, 1)) for n in (len(birth), offsets[-1]))
     of_slots = np.concatenate(found), slot_blocks, np.ones(offsets[-1], np.float32)
     return Support(birth, death, blocks, offsets, *of_slots)
