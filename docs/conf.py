@@ -5,8 +5,7 @@ author = "the dendropy-diversification developers"
 release = dendropy_diversification.__version__
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
-# The validation and performance pages include these parts.
-exclude_patterns = ["_build", "validation-*.md", "performance-*.md"]
+exclude_patterns = ["_build"]
 myst_heading_anchors = 3
 default_role = "literal"
 autodoc_typehints = "none"
