@@ -10,10 +10,10 @@ import numpy as np
 from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter
 from dendropy_diversification.fbd.quadrature.surface import evaluation
+from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.inference.runtime.checkpoints import State, nest, unnest
 from dendropy_diversification.inference.runtime.streams import generator_state, restore_generator
 from dendropy_diversification.inference.samplers.chains import Draws
-from dendropy_diversification.inference.samplers.hamiltonian import Hamiltonian
 from dendropy_diversification.inference.samplers.quadratics import Point
 from dendropy_diversification.inference.samplers.scales import Hyper
 
@@ -24,11 +24,11 @@ class QuadratureChain:
     """See the module's docstring. It starts where the plan's pilot of the same `index` ended."""
 
     def __init__(self, problem: Problem, plan: Plan, index: int, rng: np.random.Generator) -> None:
-        self._problem, self._guide, self._rng = problem, problem.guide(plan), rng
+        self._problem, self._rng = problem, rng
         self._surface = problem.surface(plan)
         self._particles = particle_filter(self._surface.likelihood, plan.stretches)
-        self._mover = Hamiltonian(self._surface, self._guide, rng)
-        self._mover.tuning[:] = plan.tunings[index]
+        self._mover = Mover(problem, plan, self._surface, rng)
+        self._mover.tunings = plan.tunings[index]
         self._point, self._hyper = problem.start(self._surface, plan, index), plan.hyper(index)
         self._exact = -np.inf
         self._history: Draws = {}
@@ -62,8 +62,7 @@ class QuadratureChain:
                 self._history = self._problem.histories.draw(
                     evaluation(point), cells, stations, rng
                 )
-        deviations = self._guide.deviations(self._point.x)
-        self._hyper = self._guide.prior.draw_hyperparameters(deviations, self._hyper, rng)
+        self._hyper = self._mover.redrawn(self._point, self._hyper)
         self._counts += 1, is_accepted, surface.n_failures > failures
 
     @property
@@ -89,7 +88,7 @@ class QuadratureChain:
                 "x": self._point.x,
                 "gradient": np.asarray(self._point.gradient),
                 "values": np.array([self._point.value, self._exact]),
-                "tuning": self._mover.tuning.copy(),
+                "tuning": self._mover.tunings,
                 "counts": self._counts.copy(),
                 "start": saddle.start,
                 "inverse": saddle.inverse,
@@ -103,6 +102,6 @@ class QuadratureChain:
         restore_generator(self._rng, state["rng"])
         self._point = Point(state["x"], state["values"][0], state["gradient"])
         self._exact, self._hyper = state["values"][1], Hyper(state["scales"], state["jumps"])
-        self._mover.tuning[:], self._counts[:] = state["tuning"], state["counts"]
+        self._mover.tunings, self._counts[:] = state["tuning"], state["counts"]
         saddle.start, saddle.inverse = state["start"], state["inverse"]
         self._history = unnest("history", state)

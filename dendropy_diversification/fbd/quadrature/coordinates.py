@@ -29,8 +29,8 @@ from dendropy_diversification.inference.samplers.scales import Group, Scales
 EFFORT_SCALE = math.log(0.4), 1.0  # lognormal: the sd of the bins' log efforts about the skyline
 _TILT_SD = 1.0
 _SCORES = np.linspace(-26, 26, 5201)  # as deep as a table of densities goes
-_PULSE_STEP = 0.2
-_PULSE_LOGS = np.arange(-8, 9, _PULSE_STEP)  # of a pulse's hazard over that of its interval
+PULSE_STEP = 0.2
+_PULSE_LOGS = np.arange(-8, 9, PULSE_STEP)  # of a pulse's hazard over that of its interval
 
 
 def _quantiles(table: np.ndarray) -> np.ndarray:
@@ -65,7 +65,7 @@ class Coordinates:
         self.size, self._groups, self._model = 0, [], model
         self._curves: list[tuple[slice, np.ndarray, np.ndarray]] = []
         hypotheses, n_traits = model.hypotheses, len(model.hypotheses.trait_names)
-        rates = [self._rate(field) for field in model.fields]
+        rates = self.rates = [self._rate(field) for field in model.fields]
         scalars = [self._scalar(name) for name in SCALARS[:-1]]
         scalars.append(self._normal(1, LIFETIME_SHAPE_SD * hypotheses.age_dependence))
         rest = [
@@ -135,7 +135,8 @@ class Coordinates:
             np.c_[np.full(len(walk), field.spread), walk - walk.mean(axis=0)], field.centre
         )
 
-    def _own(self, x: np.ndarray) -> np.ndarray:
+    def deviations(self, x: np.ndarray) -> np.ndarray:
+        """Of the coordinates from the prior's mean."""
         return x[: self.size] - self.shares.mean(x[self.size :])
 
     def _steepness(self, own: np.ndarray) -> np.ndarray:
@@ -146,7 +147,7 @@ class Coordinates:
 
     def flat(self, x: np.ndarray) -> np.ndarray:
         """The values, end to end."""
-        own = self._own(x)
+        own = self.deviations(x)
         for places, curve, _ in self._curves:
             own[places] = np.interp(own[places], _SCORES, curve)
         return np.concatenate([self._matrix @ own + self._constants, -np.log1p(-x[self.size :])])
@@ -160,17 +161,17 @@ class Coordinates:
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
         """Of `flat`, without the pulses."""
-        return self._matrix * self._steepness(self._own(x))
+        return self._matrix * self._steepness(self.deviations(x))
 
     def gradient(self, x: np.ndarray, of_flat: np.ndarray) -> np.ndarray:
         n = len(self._matrix)
-        slopes = of_flat[:n] @ self._matrix * self._steepness(self._own(x))
+        slopes = of_flat[:n] @ self._matrix * self._steepness(self.deviations(x))
         of_pulses = of_flat[n:] - slopes @ self.shares.directions
         return np.concatenate([slopes, of_pulses / (1 - x[self.size :])])
 
     def fossil_effects(self, x: np.ndarray) -> np.ndarray:
         """Those of the curves, which are already within the efforts."""
-        return self._on_fossils @ self._own(x)
+        return self._on_fossils @ self.deviations(x)
 
     def pulse_prior(self, values: Values, of_extinction: np.ndarray | None = None) -> float:
         """The log chance of the pulses' levels. Its gradient is added to `of_extinction`.
@@ -185,7 +186,7 @@ class Coordinates:
         logs += np.log(np.expm1(values.pulses[on]))
         if of_extinction is not None:
             of_extinction[self._pulsed[on]] += 1 - np.exp(logs)
-        return total + float(np.sum(logs - np.exp(logs) + math.log(chance * _PULSE_STEP)))
+        return total + float(np.sum(logs - np.exp(logs) + math.log(chance * PULSE_STEP)))
 
     def pulse_chances(self, points: np.ndarray) -> np.ndarray:
         """`pulse_prior` by pulse and level, averaged over the whole tolls of these points."""
@@ -194,7 +195,7 @@ class Coordinates:
         tolls = [one.extinction[self._pulsed] + one.pulses for one in map(self.values, points)]
         logs = (tolls + self._log_lengths)[..., None] + np.log(self.shares.levels[1:])
         logs = scipy.special.logsumexp(
-            logs - np.exp(logs), axis=0, b=chance * _PULSE_STEP / len(logs)
+            logs - np.exp(logs), axis=0, b=chance * PULSE_STEP / len(logs)
         )
         return np.c_[np.full(len(logs), math.log1p(-chance)), np.maximum(logs, -1e3)]
 

@@ -25,23 +25,27 @@ def log_evidence(
     The first half of each chain shapes the proposal, and the second is bridged to it.
     """
     guide, half = problem.guide(plan), inner["x"].shape[1] // 2
+    coordinates = problem.coordinates
     prior, shares, n = guide.prior, guide.shares, guide.prior.size
     points, *columns = (np.concatenate(inner[name][:, :half]) for name in ("x", *Hyper._fields))
-    hypers, deviations = list(map(Hyper, *columns)), np.array(list(map(guide.deviations, points)))
+    hypers, deviations = (
+        list(map(Hyper, *columns)),
+        np.array(list(map(coordinates.deviations, points))),
+    )
     proposal = prior.fit_hyperparameters(deviations, hypers)
     # The slope that centres the normals on the draws.
     slope = np.mean(np.array(list(map(prior.stiffness, hypers))) * deviations, axis=0)
     slope = np.r_[slope, np.zeros(points.shape[1] - n)]
     guide = guide._replace(quadratic=Quadratic(points.mean(axis=0), slope, plan.guess.information))
     chances = (shares.places(points[:, n:])[..., None] == np.arange(len(shares.levels))).sum(axis=0)
-    chances = chances + 2 * np.exp(guide.chances) + 1e-6
+    chances = chances + 2 * np.exp(coordinates.pulse_chances(plan.draws)) + 1e-6
     chances[:, 1:] = scipy.ndimage.gaussian_filter1d(chances[:, 1:], 1.0, axis=1)
     chances /= chances.sum(axis=1, keepdims=True)
 
     def log_ratio(x: np.ndarray, normal: Normal, exact: float) -> float:
         proposed = proposal.log_chance(normal.hyper) + normal.log_density(x)
         proposed += np.log(chances[np.arange(len(chances)), shares.places(x[n:])]).sum()
-        return exact + prior.log_density(guide.deviations(x), normal.hyper) - proposed
+        return exact + prior.log_density(coordinates.deviations(x), normal.hyper) - proposed
 
     def work(index: int) -> tuple[list[float], list[float]]:
         surface, rng = problem.surface(plan, pause=pause), stream(run.seed, Stream.EVIDENCE, index)

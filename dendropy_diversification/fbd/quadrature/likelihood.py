@@ -53,6 +53,7 @@ class Evaluation(NamedTuple):
     founding: np.ndarray
     root_term: float  # the part of the value that only anticipates the filter at the root
     root_slopes: tuple[float, float]  # in the root's mean p, and in log κ or the anchor's log λ
+    gradient: Values | None = None  # once it is worked out
 
 
 def _budding(births: np.ndarray, deaths: np.ndarray) -> np.ndarray:

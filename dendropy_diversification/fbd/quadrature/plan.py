@@ -23,6 +23,8 @@ from dendropy_diversification.fbd.quadrature.lives.patterns import find_patterns
 from dendropy_diversification.fbd.quadrature.lives.support import Weights, widest_support
 from dendropy_diversification.fbd.quadrature.rates import Rates, find_predictors
 from dendropy_diversification.fbd.quadrature.reporting import Reporter
+from dendropy_diversification.fbd.quadrature.skylines.layout import Layout
+from dendropy_diversification.fbd.quadrature.skylines.sketch import Sketch
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
 from dendropy_diversification.inference.runtime.checkpoints import State
 from dendropy_diversification.inference.samplers.hamiltonian import Guide
@@ -51,6 +53,9 @@ class Plan:
     surveyed: np.ndarray  # the points at which the terms are weighed
     stretches: np.ndarray  # rows of the filter's ends and numbers of particles
     quadratic: np.ndarray  # rows of the centre, the slope, then the information
+    sketched: np.ndarray  # the sketch's quadratic, in the same form
+    origin: np.ndarray
+    power: np.ndarray
     draws: np.ndarray  # points, roughly from the posterior
     starts: np.ndarray  # by chain, as are the next three
     scales: np.ndarray
@@ -69,6 +74,11 @@ class Plan:
     @property
     def guess(self) -> Quadratic:
         return Quadratic(self.quadratic[0], self.quadratic[1], self.quadratic[2:])
+
+    @property
+    def sketch(self) -> Sketch:
+        quadratic = Quadratic(self.sketched[0], self.sketched[1], self.sketched[2:])
+        return Sketch(float(self.power), self.origin, quadratic)
 
     def hyper(self, chain: int) -> Hyper:
         return Hyper(self.scales[chain], self.jumps[chain])
@@ -91,6 +101,7 @@ class Problem:
         patterns = self.patterns = find_patterns(model, self.bins)
         self.predictors = find_predictors(model, own)
         self.coordinates = Coordinates(model, self.bins, self.predictors)
+        self.layout = Layout(model, self.coordinates)
         self.traits, sds = standardised(patterns.traits, patterns.counts)
         self.reporter = Reporter(
             model, self.bins, self.coordinates, np.r_[self.predictors.sds, sds]
@@ -156,8 +167,7 @@ class Problem:
         return Surface(likelihood, self.coordinates, Tilts(*plan.tilts), bare, pause)
 
     def guide(self, plan: Plan) -> Guide:
-        chances = self.coordinates.pulse_chances(plan.draws)
-        return Guide(self.coordinates.prior, self.coordinates.shares, plan.guess, chances)
+        return Guide(self.coordinates.prior, self.coordinates.shares, plan.guess)
 
     def start(self, surface: Surface, plan: Plan, chain: int) -> Point:
         """The chain's own, or else any point that has a value."""

@@ -19,11 +19,18 @@ from dendropy_diversification.fbd.quadrature.lives.classes import Classes, fossi
 from dendropy_diversification.fbd.quadrature.particles import first_stretches, settle_filter
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.rates import piece_lengths
+from dendropy_diversification.fbd.quadrature.skylines import moves
+from dendropy_diversification.fbd.quadrature.skylines.sketch import fit_sketch, logs, measure
+from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.fbd.quadrature.values import PATCHINESS, VARIATION
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
-from dendropy_diversification.inference.samplers.hamiltonian import FIRST_TUNING, Hamiltonian
-from dendropy_diversification.inference.samplers.quadratics import Point, find_peak, fit_quadratic
+from dendropy_diversification.inference.samplers import hamiltonian
+from dendropy_diversification.inference.samplers.quadratics import (
+    find_peak,
+    fit_quadratic,
+    steps_around,
+)
 from dendropy_diversification.inference.samplers.scales import Hyper
 
 MOST_CELLS = 600
@@ -34,6 +41,7 @@ _SAFE_SHARE = 0.85  # of the tolerance, which the chains must later meet
 _MOST_REFINEMENTS, _MOST_REPEATS = 3, 2
 _N_SURVEYED, _N_NORMAL_DRAWS = 16, 200
 _PILOT_SWEEPS = 32, 160  # over all chains: the first time, and the most
+_N_SLOPES = 60  # draws at which the guides' slopes are averaged
 _QUICK_CHECK = 12  # points, while the mesh is still being chosen
 
 
@@ -62,6 +70,8 @@ class Planner:
         """From the record's rough rates. It must be made even if time has run out."""
         guess, n, empty = first_guess(self._problem), self._run.n_chains, np.empty(0)
         x, hyper = guess.centre, self._coordinates.prior.loose()
+        origin = logs(self._problem.layout, x)
+        blank = np.r_[origin.ravel(), x[self._problem.layout.rest]]
         plan = Plan(
             n_stages=np.array(0),
             n_attempts=np.array(0),
@@ -74,7 +84,10 @@ class Planner:
             starts=np.tile(x, (n, 1)),
             scales=np.tile(hyper.scales, (n, 1)),
             jumps=np.tile(hyper.jumps, (n, 1)),
-            tunings=np.tile(FIRST_TUNING, (n, 1)),
+            tunings=np.tile([hamiltonian.FIRST_TUNING, moves.FIRST_TUNING], (n, 1, 1)),
+            sketched=np.zeros((2 + len(blank), len(blank))),
+            origin=origin,
+            power=np.array(1.0),
             tilts=np.zeros((2, len(x))),
             filter_error=np.zeros(2 + len(x)),
         )
@@ -107,7 +120,7 @@ class Planner:
         plan = self._around(plan, self._peak(plan, 60))
         plan = self._with_mesh(replace(plan, lightest=np.array(_LIGHTEST)))
         peak = plan.draws[0]
-        return self._around(self._with_quadratic(plan, peak), peak)
+        return self._around(self._with_guides(plan, peak, plan.draws[:0]), peak)
 
     def _around(self, plan: Plan, peak: np.ndarray) -> Plan:
         normal, rng = self._problem.guide(plan).normal(plan.hyper(0)), self._rng(plan)
@@ -118,54 +131,59 @@ class Planner:
         )
         return replace(plan, draws=draws, starts=draws[-self._run.n_chains :])
 
-    def _with_quadratic(self, plan: Plan, centre: np.ndarray) -> Plan:
-        def gradients(points: np.ndarray) -> np.ndarray:
-            def work(part: np.ndarray) -> list[np.ndarray]:
-                return list(map(self._problem.surface(plan, True, self.pause).gradient, part))
+    def _with_guides(self, plan: Plan, centre: np.ndarray, draws: np.ndarray) -> Plan:
+        """The quadratic and the sketch about the centre, with the draws' mean slopes."""
+        problem, untilted = self._problem, replace(plan, tilts=0 * plan.tilts)
 
-            parts = np.array_split(points, min(self._run.n_chains, len(points) // 30 + 1))
-            return np.vstack(self._run.map(work, parts))
+        def work(part: np.ndarray) -> list[np.ndarray]:
+            surface = problem.surface(untilted, True, self.pause)
+            return [measure(problem.layout, surface, x) for x in part]
 
         hyper = Hyper(np.median(plan.scales, axis=0).astype(int), plan.jumps.mean(axis=0) > 0.6)
-        found = fit_quadratic(gradients, centre, self._problem.guide(plan).normal(hyper))
-        return plan if found is None else replace(plan, quadratic=np.vstack(found))
-
-    def _explore(self, plan: Plan) -> Plan:
-        """Short chains on the stand-in alone, and the quadratic about their mean."""
-        guide, n_chains = self._problem.guide(plan), self._run.n_chains
-        is_first = plan.n_stages == self.stages.index(self._explore)
-        n_sweeps = max(
-            int(np.clip(self._run.min_ess * 0.4 * (not is_first), *_PILOT_SWEEPS)) // n_chains, 10
+        steps, n = steps_around(centre, problem.guide(plan).normal(hyper)), len(centre)
+        points = np.vstack([steps, spaced(draws, _N_SLOPES)])
+        parts = np.array_split(points, min(self._run.n_chains, len(points) // 30 + 1))
+        rows = np.vstack(self._run.map(work, parts))
+        if np.isnan(rows[0, 0]):
+            return plan
+        gradients = rows[:, 1 : 1 + n] + plan.tilts.sum(axis=0)
+        found = fit_quadratic(steps, gradients[: 1 + n])
+        slopes = np.delete(gradients + (points - centre) @ found.information, np.s_[1 : 1 + n], 0)
+        power, origin, sketched = fit_sketch(problem.layout, points, rows, n)
+        return replace(
+            plan,
+            quadratic=np.vstack(found._replace(slope=np.nanmean(slopes, axis=0))),
+            sketched=np.vstack(sketched),
+            origin=origin,
+            power=np.array(power),
         )
 
-        def work(index: int) -> tuple[Hyper, np.ndarray, list[Point]]:
+    def _explore(self, plan: Plan) -> Plan:
+        """Short chains on the stand-in alone, and the guides about their mean."""
+        n_chains, is_first = self._run.n_chains, plan.n_stages == self.stages.index(self._explore)
+        n_sweeps = int(np.clip(self._run.min_ess * 0.4 * (not is_first), *_PILOT_SWEEPS))
+        n_sweeps = max(n_sweeps // n_chains, 10)
+
+        def work(index: int) -> tuple[Hyper, np.ndarray, list[np.ndarray]]:
             rng, surface = self._rng(plan, index), self._problem.surface(plan, pause=self.pause)
-            mover, visited = Hamiltonian(surface, guide, rng), []
-            mover.tuning[0] = plan.tunings[index, 0]
+            mover, visited = Mover(self._problem, plan, surface, rng), []
+            mover.tunings = plan.tunings[index] * [1, 0]
             point, hyper = self._problem.start(surface, plan, index), plan.hyper(index)
             for _ in range(n_sweeps):
                 moved, hyper = mover.sweep(point, hyper)
-                point = (
-                    moved if (moved := surface.with_gradient(moved)).gradient is not None else point
-                )
-                hyper = guide.prior.draw_hyperparameters(guide.deviations(point.x), hyper, rng)
-                visited.append(point._replace(gradient=surface.bare_gradient(point), found=None))
-            return hyper, mover.tuning * [1, 0.5], visited[len(visited) // 4 :]
+                moved = surface.with_gradient(moved)
+                point = point if moved.gradient is None else moved
+                hyper = mover.redrawn(point, hyper)
+                visited.append(point.x)
+            return hyper, mover.tunings * [1, 0.5], visited[len(visited) // 4 :]
 
         hypers, tunings, visited = zip(*self._run.map(work, range(n_chains)), strict=True)
         scales, jumps = map(np.array, zip(*hypers, strict=True))
-        points = [point for one in visited for point in one]
-        draws, starts = (
-            np.array([one.x for one in some]) for some in (points, [v[-1] for v in visited])
-        )
+        draws, starts = np.vstack(visited), np.array([one[-1] for one in visited])
         plan = replace(
             plan, draws=draws, starts=starts, scales=scales, jumps=jumps, tunings=np.array(tunings)
         )
-        centre = draws.mean(axis=0)
-        found = self._with_quadratic(plan, centre).guess
-        slope, n = np.mean([point.gradient for point in points], axis=0), guide.prior.size
-        slope[n:] = found.slope[n:]
-        return replace(plan, quadratic=np.vstack([centre, slope, found.information]))
+        return self._with_guides(plan, draws.mean(axis=0), draws)
 
     def _grid_error(self, plan: Plan, most: int) -> GridError | None:
         """At the plan's draws, which are too few to give covariances. The normals give those."""

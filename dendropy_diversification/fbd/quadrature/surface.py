@@ -59,24 +59,13 @@ class Surface:
         out = self.coordinates.split(flat)
         with np.errstate(all="ignore"):
             self.likelihood.add_gradient(found, out)
+            found = found._replace(gradient=self.coordinates.split(flat.copy()))
             if not self._is_bare:
                 self.coordinates.pulse_prior(found.values, out.extinction)
             gradient = self.coordinates.gradient(point.x, flat) + self._tilt
         is_finite = np.isfinite(gradient).all()
         self.n_failures += not is_finite
-        return point._replace(gradient=gradient) if is_finite else point
-
-    def bare_gradient(self, point: Point) -> np.ndarray:
-        """A point's gradient, less that of the pulses' prior."""
-        values = self.coordinates.values(point.x)
-        flat = np.zeros(sum(map(len, values)))
-        self.coordinates.pulse_prior(values, self.coordinates.split(flat).extinction)
-        return point.gradient - self.coordinates.gradient(point.x, flat)
-
-    def gradient(self, x: np.ndarray) -> np.ndarray:
-        """NaN where there is none."""
-        found = self.with_gradient(self(x)).gradient
-        return np.full(len(x), np.nan) if found is None else found
+        return point._replace(gradient=gradient, found=found) if is_finite else point
 
     def exact(self, point: Point, particles: Filter, rng: np.random.Generator) -> float:
         """The log of an unbiased estimate of what the point's value stands in for."""

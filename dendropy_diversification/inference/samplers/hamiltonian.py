@@ -1,7 +1,7 @@
 """Markov moves for a costly, nearly quadratic log likelihood.
 
 The moves follow the quadratic's normal posterior exactly, so only what it misses costs evaluations
-and counts against them. See `quadratics` for the terms.
+and counts against them. They leave the shares as they are. See `quadratics` for the terms.
 """
 
 import math
@@ -19,45 +19,40 @@ from dendropy_diversification.inference.samplers.quadratics import (
 from dendropy_diversification.inference.samplers.scales import Hyper, Scales
 
 FIRST_TUNING = 0.4, 0.0
-_TURN = 2.1  # radians: a quarter turn would do, were no tail longer than the normal's
+_TURN = 1.8  # radians: a quarter turn would do, were no tail longer than the normal's
 _MOST_LEAPS = 30
 _ACCEPTANCE = 0.75
 _DIVERGED = 50.0  # an error in the energy from which a trajectory does not come back
-_SHARES_A_MOVE, _JUMPS_A_MOVE, _MOST_MOVES = 16, 8, 4
-_NEAR_SHARE, _NEAR_LEVELS = 0.35, 6
 
 
 class Guide(NamedTuple):
-    """What the moves steer by. `chances` is near the shares' prior, which is in the likelihood."""
+    """What the moves steer by."""
 
     prior: Scales
     shares: Shares
     quadratic: Quadratic
-    chances: np.ndarray  # logarithms, by share and level
 
     def normal(self, hyper: Hyper) -> Normal:
         return Normal(self.prior, self.shares, self.quadratic, hyper)
 
-    def deviations(self, x: np.ndarray) -> np.ndarray:
-        """Of the coordinates from the prior's mean."""
-        return x[: self.prior.size] - self.shares.mean(x[self.prior.size :])
+
+def adapted(tuning: np.ndarray, excess: float, low: float, high: float) -> tuple[float, float]:
+    """A size and its count of changes, after an `excess` of acceptance. It changes less and less."""
+    size, count = tuning
+    return min(max(size * math.exp(excess / 2 * (1.1 + count / 10) ** -0.75), low), high), count + 1
 
 
 class Hamiltonian:
-    """`tuning` holds the step in radians, which adapts less and less, and the number of sweeps."""
+    """`tuning` holds the step in radians and its count, as for `adapted`."""
 
     def __init__(self, likelihood: Likelihood, guide: Guide, rng: np.random.Generator) -> None:
         self._likelihood, self._guide, self._rng, self._n = likelihood, guide, rng, guide.prior.size
         self.tuning = np.array(FIRST_TUNING)
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
-        """Moves of each kind, in an order as likely as its reverse. So the whole is reversible."""
-        sizes = (len(point.x) - self._n) / _SHARES_A_MOVE, self._guide.prior.n_jumps / _JUMPS_A_MOVE
-        of_shares, of_jumps = (min(math.ceil(size), _MOST_MOVES) for size in sizes)
-        moves = [self._turn, *[self._move_shares] * of_shares, *[self._move_jumps] * of_jumps]
-        moves += [self._move_scales] * bool(self._guide.prior.groups)
+        """Both moves, in either order. So the whole is reversible."""
         normal = self._guide.normal(hyper)
-        for move in moves[:: (1, -1)[self._rng.integers(2)]]:
+        for move in (self._turn, self._move_scales)[:: (1, -1)[self._rng.integers(2)]]:
             point, normal = move(point, normal)
         return point, normal.hyper
 
@@ -71,14 +66,6 @@ class Hamiltonian:
         value, gradient = self._guide.quadratic.at(point.x)
         return point.value - value, normal.gather(point.gradient - gradient)
 
-    def _carried(
-        self, point: Point, normal: Normal, new: Normal, f: np.ndarray, gain: float = 0
-    ) -> tuple[Point, Normal]:
-        """Propose the place under `new` and f that the point has under `normal`."""
-        moved = self._likelihood(new.place(normal.standardise(point.x), f))
-        gain += self._miss(moved) - self._miss(point)
-        return (moved, new) if gain > -self._rng.exponential() else (point, normal)
-
     def _move_scales(self, point: Point, normal: Normal) -> tuple[Point, Normal]:
         """Where the data say little, coordinates and their scale can only move together."""
         prior, rng, f = self._guide.prior, self._rng, point.x[self._n :]
@@ -88,39 +75,11 @@ class Hamiltonian:
                 trial = self._guide.normal(hyper)
                 if (found := trial.log_marginal(f)) - level > -rng.exponential():
                     new, level = trial, found
-        return (point, normal) if new is normal else self._carried(point, normal, new, f)
-
-    def _move_jumps(self, point: Point, normal: Normal) -> tuple[Point, Normal]:
-        """A jump that the data call for can only shift if its neighbours move with it."""
-        prior, f = self._guide.prior, point.x[self._n :]
-        some = prior.window(_JUMPS_A_MOVE, self._rng)
-        hyper = prior.flip_jumps(normal.hyper, some, *normal.moments(f, some), self._rng)
-        if np.array_equal(hyper.jumps, normal.hyper.jumps):
+        if new is normal:
             return point, normal
-        return self._carried(point, normal, self._guide.normal(hyper), f)
-
-    def _move_shares(self, point: Point, normal: Normal) -> tuple[Point, Normal]:
-        """Redraw some in turn, with the coordinates integrated out of the quadratic."""
-        shares, rng, f = self._guide.shares, self._rng, point.x[self._n :].copy()
-        some, n_levels = rng.permutation(len(f))[:_SHARES_A_MOVE], len(shares.levels)
-        slope, curvature = normal.of_shares(f, some)
-        terms, gain = np.array([-np.log1p(-shares.levels), shares.levels]), 0.0
-        noise, places = rng.gumbel(size=(len(some), n_levels)), shares.places(f[some])
-        # Far from its centre the quadratic is no guide, so some moves only go to nearby levels.
-        if rng.random() < _NEAR_SHARE:
-            blocks = (np.arange(n_levels) + rng.integers(_NEAR_LEVELS)) // _NEAR_LEVELS
-            blocks[0] = -1
-            noise[blocks != blocks[places, None]] = -np.inf
-        for k, (share, old) in enumerate(zip(some, places, strict=True)):
-            own, steps = slice(k, None, len(some)), terms - terms[:, old, None]
-            logs = ((slope[own, None] + curvature[own, own] @ steps / 2) * steps).sum(axis=0)
-            chances = self._guide.chances[share]
-            new = np.argmax(logs + chances + noise[k])
-            slope += curvature[:, own] @ steps[:, new]
-            f[share], gain = shares.levels[new], gain + chances[old] - chances[new]
-        if np.array_equal(f, point.x[self._n :]):
-            return point, normal
-        return self._carried(point, normal, normal, f, gain)
+        moved = self._likelihood(new.place(normal.standardise(point.x), f))
+        is_accepted = self._miss(moved) - self._miss(point) > -rng.exponential()
+        return (moved, new) if is_accepted else (point, normal)
 
     def _turn(self, start: Point, normal: Normal) -> tuple[Point, Normal]:
         """Turn in the normal's own flow, between kicks from what it misses."""
@@ -144,8 +103,6 @@ class Hamiltonian:
             if not abs(log_ratio) < _DIVERGED:
                 log_ratio = -math.inf
                 break
-        self.tuning[1] += 1
-        gain = 0.5 * (1 + self.tuning[1] / 10) ** -0.75
-        factor = math.exp(gain * (math.exp(min(log_ratio, 0)) - _ACCEPTANCE))
-        self.tuning[0] = min(max(self.tuning[0] * factor, _TURN / _MOST_LEAPS), _TURN)
+        excess = math.exp(min(log_ratio, 0)) - _ACCEPTANCE
+        self.tuning[:] = adapted(self.tuning, excess, _TURN / _MOST_LEAPS, _TURN)
         return point if log_ratio > -rng.exponential() else start, normal

@@ -4,7 +4,6 @@ A point holds the prior's coordinates, and then its *shares*. A share f takes on
 of which the first is 0, and moves the prior's mean by −log(1 − f) along a direction of its own.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -111,26 +110,6 @@ class Normal:
         value = (pull @ pull - self.stiffness @ away**2 + np.log(self.stiffness).sum()) / 2
         return value - np.log(self._root.diagonal()).sum() + self._prior.log_chance(self.hyper)
 
-    def moments(self, f: np.ndarray, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Some coordinates' mean distances from the prior's mean, and their covariances."""
-        away, pull = self._pulls(f)
-        units = np.zeros((self.size, len(some)), order="F")
-        units[some, np.arange(len(some))] = 1
-        gathered = self.gather(units)
-        return pull @ gathered - away[some], gathered.T @ gathered
-
-    def of_shares(self, f: np.ndarray, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log marginal's slope and curvature at f, in the shifts, then the values, of some."""
-        n, (centre, slope, information) = self.size, self._quadratic
-        (away, pull), directions, k = self._pulls(f), self._shares.directions[:, some], len(some)
-        stiff = self.stiffness[:, None] * directions
-        gathered = self.gather(np.c_[stiff, -information[:n, n + some]])
-        own = slope[n + some] - information[n + some, n:] @ (f - centre[n:])
-        curvature = gathered.T @ gathered
-        curvature[:k, :k] -= directions.T @ stiff
-        curvature[k:, k:] -= information[np.ix_(n + some, n + some)]
-        return pull @ gathered + np.concatenate([-away @ stiff, own]), curvature
-
 
 def find_peak(
     likelihood: Likelihood, normal: Normal, shares: Shares, start: Point, n_steps: int
@@ -165,21 +144,23 @@ def find_peak(
     return np.r_[best[1][:n], shares.levels[shares.places(f * (f > _LEAST_SHARE))]]
 
 
-def fit_quadratic(
-    gradients: Callable[[np.ndarray], np.ndarray], centre: np.ndarray, normal: Normal
-) -> Quadratic | None:
-    """From the gradients, NaN where there is none, a step along each of the normal's axes."""
-    n = normal.size
+def steps_around(centre: np.ndarray, normal: Normal) -> np.ndarray:
+    """The centre, and a step from it along each of the normal's axes and in each share."""
+    n, steps = normal.size, np.diag(np.where(centre < _SHARE_STEP, 1, -1) * _SHARE_STEP)
     # Alternate signs keep the third derivatives from all erring one way.
-    steps = normal.spread(np.diag(_STEP * (-1.0) ** np.arange(n)))
-    axes = scipy.linalg.block_diag(
-        steps, np.diag(np.where(centre[n:] < _SHARE_STEP, 1, -1) * _SHARE_STEP)
-    )
-    axes = axes[: len(centre), : len(centre)]
-    found = gradients(np.vstack([centre, centre + axes.T]))
-    if np.isnan(found[0]).any():
-        return None
-    changes = np.nan_to_num(found[0] - found[1:]) @ axes
-    values, vectors = np.linalg.eigh((changes + changes.T) / 2)
-    vectors = np.linalg.solve(axes.T, vectors)
-    return Quadratic(centre, found[0], vectors * np.maximum(values, 0) @ vectors.T)
+    steps[:n, :n] = normal.spread(np.diag(_STEP * (-1.0) ** np.arange(n))).T
+    return np.vstack([centre, centre + steps])
+
+
+def information_along(steps: np.ndarray, falls: np.ndarray) -> np.ndarray:
+    """From how far the gradient falls over each step. No direction's is negative."""
+    products = falls @ steps.T
+    values, vectors = np.linalg.eigh((products + products.T) / 2)
+    vectors = np.linalg.pinv(steps) @ vectors
+    return vectors * np.maximum(values, 0) @ vectors.T
+
+
+def fit_quadratic(points: np.ndarray, gradients: np.ndarray) -> Quadratic:
+    """From `steps_around`. The gradients at the steps may be NaN."""
+    falls = np.nan_to_num(gradients[0] - gradients[1:])
+    return Quadratic(points[0], gradients[0], information_along(points[1:] - points[0], falls))
