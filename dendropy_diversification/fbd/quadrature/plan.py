@@ -55,7 +55,7 @@ class Plan:
     quadratic: np.ndarray  # rows of the centre, the slope, then the information
     sketched: np.ndarray  # the sketch's quadratic, in the same form
     origin: np.ndarray
-    power: np.ndarray
+    powers: np.ndarray
     draws: np.ndarray  # points, roughly from the posterior
     starts: np.ndarray  # by chain, as are the next three
     scales: np.ndarray
@@ -78,7 +78,7 @@ class Plan:
     @property
     def sketch(self) -> Sketch:
         quadratic = Quadratic(self.sketched[0], self.sketched[1], self.sketched[2:])
-        return Sketch(float(self.power), self.origin, quadratic)
+        return Sketch(self.powers, self.origin, quadratic)
 
     def hyper(self, chain: int) -> Hyper:
         return Hyper(self.scales[chain], self.jumps[chain])

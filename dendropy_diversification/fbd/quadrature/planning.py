@@ -41,8 +41,10 @@ _SAFE_SHARE = 0.85  # of the tolerance, which the chains must later meet
 _MOST_REFINEMENTS, _MOST_REPEATS = 3, 2
 _N_SURVEYED, _N_NORMAL_DRAWS = 16, 200
 _PILOT_SWEEPS = 32, 160  # over all chains: the first time, and the most
-_N_SLOPES = 60  # draws at which the guides' slopes are averaged
+_SLOPES_A_STEP = 3  # points to which the guides are fitted
 _QUICK_CHECK = 12  # points, while the mesh is still being chosen
+
+Points = list[np.ndarray]
 
 
 class Stopped(Exception):
@@ -87,7 +89,7 @@ class Planner:
             tunings=np.tile([hamiltonian.FIRST_TUNING, moves.FIRST_TUNING], (n, 1, 1)),
             sketched=np.zeros((2 + len(blank), len(blank))),
             origin=origin,
-            power=np.array(1.0),
+            powers=np.ones((len(origin), 2)),
             tilts=np.zeros((2, len(x))),
             filter_error=np.zeros(2 + len(x)),
         )
@@ -132,7 +134,7 @@ class Planner:
         return replace(plan, draws=draws, starts=draws[-self._run.n_chains :])
 
     def _with_guides(self, plan: Plan, centre: np.ndarray, draws: np.ndarray) -> Plan:
-        """The quadratic and the sketch about the centre, with the draws' mean slopes."""
+        """The quadratic and the sketch about the centre, fitted to the slopes at the draws."""
         problem, untilted = self._problem, replace(plan, tilts=0 * plan.tilts)
 
         def work(part: np.ndarray) -> list[np.ndarray]:
@@ -141,21 +143,19 @@ class Planner:
 
         hyper = Hyper(np.median(plan.scales, axis=0).astype(int), plan.jumps.mean(axis=0) > 0.6)
         steps, n = steps_around(centre, problem.guide(plan).normal(hyper)), len(centre)
-        points = np.vstack([steps, spaced(draws, _N_SLOPES)])
+        points = np.vstack([steps, spaced(draws, round(_SLOPES_A_STEP * n))])
         parts = np.array_split(points, min(self._run.n_chains, len(points) // 30 + 1))
         rows = np.vstack(self._run.map(work, parts))
         if np.isnan(rows[0, 0]):
             return plan
-        gradients = rows[:, 1 : 1 + n] + plan.tilts.sum(axis=0)
-        found = fit_quadratic(steps, gradients[: 1 + n])
-        slopes = np.delete(gradients + (points - centre) @ found.information, np.s_[1 : 1 + n], 0)
-        power, origin, sketched = fit_sketch(problem.layout, points, rows, n)
+        found = fit_quadratic(points, rows[:, 1 : 1 + n] + plan.tilts.sum(axis=0), n)
+        powers, origin, sketched = fit_sketch(problem.layout, points, rows, n)
         return replace(
             plan,
-            quadratic=np.vstack(found._replace(slope=np.nanmean(slopes, axis=0))),
+            quadratic=np.vstack(found),
             sketched=np.vstack(sketched),
             origin=origin,
-            power=np.array(power),
+            powers=powers,
         )
 
     def _explore(self, plan: Plan) -> Plan:
@@ -164,26 +164,27 @@ class Planner:
         n_sweeps = int(np.clip(self._run.min_ess * 0.4 * (not is_first), *_PILOT_SWEEPS))
         n_sweeps = max(n_sweeps // n_chains, 10)
 
-        def work(index: int) -> tuple[Hyper, np.ndarray, list[np.ndarray]]:
+        def work(index: int) -> tuple[Hyper, np.ndarray, Points, Points]:
             rng, surface = self._rng(plan, index), self._problem.surface(plan, pause=self.pause)
             mover, visited = Mover(self._problem, plan, surface, rng), []
             mover.tunings = plan.tunings[index] * [1, 0]
             point, hyper = self._problem.start(surface, plan, index), plan.hyper(index)
+            tried = mover.remember_proposals()
             for _ in range(n_sweeps):
                 moved, hyper = mover.sweep(point, hyper)
                 moved = surface.with_gradient(moved)
                 point = point if moved.gradient is None else moved
                 hyper = mover.redrawn(point, hyper)
                 visited.append(point.x)
-            return hyper, mover.tunings * [1, 0.5], visited[len(visited) // 4 :]
+            return hyper, mover.tunings * [1, 0.5], visited[len(visited) // 4 :], tried
 
-        hypers, tunings, visited = zip(*self._run.map(work, range(n_chains)), strict=True)
+        hypers, tunings, visited, tried = zip(*self._run.map(work, range(n_chains)), strict=True)
         scales, jumps = map(np.array, zip(*hypers, strict=True))
         draws, starts = np.vstack(visited), np.array([one[-1] for one in visited])
         plan = replace(
             plan, draws=draws, starts=starts, scales=scales, jumps=jumps, tunings=np.array(tunings)
         )
-        return self._with_guides(plan, draws.mean(axis=0), draws)
+        return self._with_guides(plan, draws.mean(axis=0), np.vstack([draws, *sum(tried, [])]))
 
     def _grid_error(self, plan: Plan, most: int) -> GridError | None:
         """At the plan's draws, which are too few to give covariances. The normals give those."""

@@ -39,6 +39,11 @@ class Mover:
             point, hyper = kind.sweep(point, hyper)
         return point, hyper
 
+    def remember_proposals(self) -> list[np.ndarray]:
+        """A list that will fill with the walks' near misses, which show where the sketch errs."""
+        self._kinds[1].refused = []
+        return self._kinds[1].refused
+
     def redrawn(self, point: Point, hyper: Hyper) -> Hyper:
         """Given the point. This needs no likelihood."""
         deviations = self._coordinates.deviations(point.x)

@@ -19,7 +19,7 @@ from dendropy_diversification.inference.samplers.quadratics import (
 from dendropy_diversification.inference.samplers.scales import Hyper, Scales
 
 FIRST_TUNING = 0.4, 0.0
-_TURN = 1.8  # radians: a quarter turn would do, were no tail longer than the normal's
+_TURN = 2.0  # radians: a quarter turn would do, were no tail longer than the normal's
 _MOST_LEAPS = 30
 _ACCEPTANCE = 0.75
 _DIVERGED = 50.0  # an error in the energy from which a trajectory does not come back

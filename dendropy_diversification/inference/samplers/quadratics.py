@@ -15,6 +15,7 @@ from dendropy_diversification.inference.samplers.scales import Hyper, Scales
 _LARGEST_SHIFT = 7.0
 _SHARE_COST, _LEAST_SHARE = 4.0, 0.25  # keep the shares that a search turns on few
 _STEP, _SHARE_STEP = 0.7, 0.4
+_STEPS_WORTH = 1.0  # in draws, of each step
 
 
 class Point(NamedTuple):
@@ -152,15 +153,30 @@ def steps_around(centre: np.ndarray, normal: Normal) -> np.ndarray:
     return np.vstack([centre, centre + steps])
 
 
-def information_along(steps: np.ndarray, falls: np.ndarray) -> np.ndarray:
-    """From how far the gradient falls over each step. No direction's is negative."""
-    products = falls @ steps.T
-    values, vectors = np.linalg.eigh((products + products.T) / 2)
-    vectors = np.linalg.pinv(steps) @ vectors
-    return vectors * np.maximum(values, 0) @ vectors.T
+def fit_quadratic(
+    points: np.ndarray, gradients: np.ndarray, n_steps: int, units: np.ndarray | float = 1.0
+) -> Quadratic:
+    """From the gradients, NaN where there is none, at `steps_around` and then at any draws.
+
+    The steps give the curvature at the centre, and the draws move it toward its mean among them.
+    Directions that no step reaches have none; `units` say which are nearest to those that do.
+    """
+    away, slopes = (points - points[0]) * units, gradients / units
+    steps, falls = away[1 : 1 + n_steps], np.nan_to_num(slopes[0] - slopes[1 : 1 + n_steps])
+    # On the steps as axes, the posterior is about as wide in every direction.
+    axes, information = np.linalg.pinv(steps), _symmetric(falls @ steps.T)
+    drawn = np.r_[0, 1 + n_steps + np.flatnonzero(np.isfinite(slopes[1 + n_steps :, 0]))]
+    places = away[drawn] @ axes
+    misses, places = slopes[drawn] @ steps.T + places @ information, places - places.mean(axis=0)
+    spread = places.T @ places + _STEPS_WORTH * n_steps * np.eye(n_steps) / _STEP**2
+    root = np.linalg.inv(np.linalg.cholesky(spread))
+    information -= root.T @ _symmetric(root @ places.T @ misses @ np.linalg.inv(root)) @ root
+    values, vectors = np.linalg.eigh(information)
+    vectors = axes @ vectors * np.reshape(units, (-1, 1))
+    information = vectors * np.maximum(values, 0) @ vectors.T
+    slope = np.mean(gradients[drawn] + (points[drawn] - points[0]) @ information, axis=0)
+    return Quadratic(points[0], slope, information)
 
 
-def fit_quadratic(points: np.ndarray, gradients: np.ndarray) -> Quadratic:
-    """From `steps_around`. The gradients at the steps may be NaN."""
-    falls = np.nan_to_num(gradients[0] - gradients[1:])
-    return Quadratic(points[0], gradients[0], information_along(points[1:] - points[0], falls))
+def _symmetric(matrix: np.ndarray) -> np.ndarray:
+    return (matrix + matrix.T) / 2

@@ -3,7 +3,7 @@ import numpy as np
 from dendropy_diversification.fbd.quadrature.skylines.layout import SkylinePrior
 
 class Walk:
-    def __init__(self, prior: SkylinePrior, origin: np.ndarray, power: float) -> None: ...
+    def __init__(self, prior: SkylinePrior, origin: np.ndarray, powers: np.ndarray) -> None: ...
     def run(
         self,
         state: np.ndarray,

@@ -24,14 +24,14 @@ cdef enum:
 
 @cython.final
 cdef class Walk:
-    """One thread's. `prior` is a `layout.SkylinePrior`, and `origin` and `power` are a sketch's."""
+    """One thread's. `prior` is a `layout.SkylinePrior`, and the rest are a sketch's."""
 
     cdef const Py_ssize_t[::1] nodes, smoothed
     cdef const unsigned char[:, ::1] has_step
     cdef const unsigned char[::1] has_pulse
     cdef const double[::1] lengths, centres, spreads, scales, scale_chances, shares
-    cdef const double[:, ::1] origin, information
-    cdef double power, jump_chance, jump_sd, pulse_odds
+    cdef const double[:, ::1] origin, powers, information
+    cdef double jump_chance, jump_sd, pulse_odds
     cdef double[::1] shifts, slope, changes
     cdef Py_ssize_t[::1] changed
     # Each of the next four holds the current state and the trial.
@@ -40,7 +40,7 @@ cdef class Walk:
     cdef Py_ssize_t first, after, low, high  # the window's nodes, and the trial's pieces
     cdef bitgen_t* rng
 
-    def __init__(self, prior, origin, double power):
+    def __init__(self, prior, origin, powers):
         n = len(prior.lengths)
         self.nodes, self.smoothed, self.has_step = prior.nodes, prior.smoothed, prior.has_step
         self.lengths, self.centres, self.spreads = prior.lengths, prior.centres, prior.spreads
@@ -48,7 +48,7 @@ cdef class Walk:
         self.jump_chance, self.jump_sd = prior.jump_chance, prior.jump_sd
         self.has_pulse, self.pulse_odds = prior.has_pulse, prior.pulse_odds
         self.shares, self.shifts = prior.shares, -np.log1p(-prior.shares)
-        self.origin, self.power = origin, power
+        self.origin, self.powers = origin, powers
         self.state, self.features, self.log_priors = np.zeros((3, 2, n, N_ROWS))
         self.changes, self.changed = np.zeros(N_FEATURES * n), np.zeros(N_FEATURES * n, np.intp)
 
@@ -229,9 +229,10 @@ cdef inline void set_features(Walk self, Py_ssize_t p) noexcept nogil:
     cdef const double* at = &self.state[TRIAL, p, 0]
     cdef double* out = &self.features[TRIAL, p, 0]
     cdef Py_ssize_t level = <Py_ssize_t> at[LEVEL]
-    cdef double toll = exp(self.power * (at[EXTINCTION] + self.shifts[level] - self.origin[p, 1]))
-    out[0] = exp(self.power * (at[SPECIATION] - self.origin[p, 0])) / self.power
-    out[1], out[2], out[3] = toll / self.power, at[FOSSIL], toll * self.shares[level]
+    cdef const double* powers = &self.powers[p, 0]
+    cdef double toll = exp(powers[1] * (at[EXTINCTION] + self.shifts[level] - self.origin[p, 1]))
+    out[0] = exp(powers[0] * (at[SPECIATION] - self.origin[p, 0])) / powers[0]
+    out[1], out[2], out[3] = toll / powers[1], at[FOSSIL], toll * self.shares[level]
 
 
 cdef inline double log_prior(Walk self, Py_ssize_t p, Py_ssize_t row) noexcept nogil:

@@ -17,9 +17,10 @@ from dendropy_diversification.inference.samplers.scales import Hyper
 
 FIRST_TUNING = 0.5, 0.0
 _ACCEPTANCE = 0.35
-_MOVES_A_NODE = 300
+_NEAR_MISS = 12.0
+_MOVES_A_NODE = 150
 _NARROWEST = 3  # nodes
-_COVERS, _MOST_WALKS = 2, 12  # the times that a sweep's windows cover the whole time
+_COVERS, _MOST_WALKS = 3, 12  # the times that a sweep's windows cover the whole time
 
 
 class SkylineMoves:
@@ -37,10 +38,11 @@ class SkylineMoves:
         rng: np.random.Generator,
     ) -> None:
         self._likelihood, self._layout, self._sketch, self._rng = likelihood, layout, sketch, rng
-        self._walk = Walk(layout.prior, sketch.origin, sketch.power)
+        self._walk = Walk(layout.prior, sketch.origin, sketch.powers)
         self._tilt = np.r_[layout.by_piece(tilt).ravel(), tilt[layout.rest]]
         self._n_nodes, self._rest = len(layout.prior.nodes) - 1, slice(sketch.origin.size, None)
         self.tuning = np.array(FIRST_TUNING)
+        self.refused: list[np.ndarray] | None = None
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
         """It is reversible."""
@@ -63,6 +65,8 @@ class SkylineMoves:
             chances += math.exp(min(gain, 0)) / n_walks
             if gain > -self._rng.exponential():
                 point, hyper = moved, new
+            elif self.refused is not None and gain > -_NEAR_MISS:
+                self.refused.append(moved.x)
         self.tuning[:] = adapted(self.tuning, chances - _ACCEPTANCE, 0.02, 1)
         return point, hyper
 
@@ -75,9 +79,9 @@ class SkylineMoves:
         coupling: np.ndarray,
         stiffness: np.ndarray,
     ) -> tuple[Point, Hyper, float]:
-        layout, (power, origin, quadratic) = self._layout, self._sketch
+        layout, (powers, origin, quadratic) = self._layout, self._sketch
         own, x = slice(*4 * layout.prior.nodes[list(window)]), point.x
-        before = features(logs(layout, x), origin, power)
+        before = features(logs(layout, x), origin, powers)
         slope = quadratic.at(np.r_[before, x[layout.rest]])[1] + self._tilt
         pull = _solved(root, slope[self._rest] - stiffness * x[layout.rest], 0)
         coupling = coupling[:, own]
@@ -92,7 +96,7 @@ class SkylineMoves:
             self._rng,
         )
         x, scales = layout.moved(x, old, state), hyper.scales.copy()
-        change = (features(logs(layout, x), origin, power) - before)[own]
+        change = (features(logs(layout, x), origin, powers) - before)[own]
         x[layout.rest] -= _solved(root, coupling @ change, 1)
         scales[layout.groups[has_scale]] = places[has_scale]
         moved, prior = self._likelihood(x), layout.coordinates.prior

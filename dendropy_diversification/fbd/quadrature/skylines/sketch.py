@@ -10,14 +10,15 @@ import numpy as np
 
 from dendropy_diversification.fbd.quadrature.skylines.layout import FOSSIL, LEVEL, Layout
 from dendropy_diversification.fbd.quadrature.surface import Surface, evaluation
-from dendropy_diversification.inference.samplers.quadratics import Quadratic, information_along
+from dendropy_diversification.inference.samplers.quadratics import Quadratic, fit_quadratic
 
-_POWERS = 0.35, 0.5, 0.65, 0.8, 1.0
+_POWERS = 0.6, 0.35, 0.85  # the first serves until there are draws to choose by
+_FEW_EVENTS = 4.0
 _GUARD = 0.3  # the share of a Poisson count's curvature that any rising slope is given
 
 
 class Sketch(NamedTuple):
-    power: float
+    powers: np.ndarray  # by piece, of λ and of the toll
     origin: np.ndarray  # the `logs` at which each power is 1
     quadratic: Quadratic
 
@@ -30,10 +31,10 @@ def logs(layout: Layout, x: np.ndarray) -> np.ndarray:
     return out
 
 
-def features(own: np.ndarray, origin: np.ndarray, power: float) -> np.ndarray:
+def features(own: np.ndarray, origin: np.ndarray, powers: np.ndarray) -> np.ndarray:
     """From `logs`, of one point or many. `_walk` has the same."""
-    out, powers = own.copy(), np.exp(power * (own - origin)[..., :FOSSIL])
-    out[..., :FOSSIL], out[..., LEVEL] = powers / power, own[..., LEVEL] * powers[..., 1]
+    out, raised = own.copy(), np.exp(powers * (own - origin)[..., :FOSSIL])
+    out[..., :FOSSIL], out[..., LEVEL] = raised / powers, own[..., LEVEL] * raised[..., 1]
     return out.reshape(*own.shape[:-2], -1)
 
 
@@ -56,34 +57,28 @@ def measure(layout: Layout, surface: Surface, x: np.ndarray) -> np.ndarray:
 def fit_sketch(layout: Layout, points: np.ndarray, rows: np.ndarray, n_steps: int) -> Sketch:
     """From a centre, `n_steps` steps away from it, and then some draws, with their `measure`."""
     own, n = np.array([logs(layout, x) for x in points]), points.shape[1]
-    slopes, is_known = rows[:, 1 + n :].reshape(own.shape), np.isfinite(rows[:, 0])
-    drawn = np.r_[0, 1 + n_steps + np.flatnonzero(is_known[1 + n_steps :])]
+    slopes = rows[:, 1 + n :].reshape(own.shape)
+    drawn = np.r_[0, 1 + n_steps + np.flatnonzero(np.isfinite(rows[1 + n_steps :, 0]))]
     # Tied pieces have more features than steps to measure them by. The longer ones count.
     lengths, nodes = layout.prior.lengths, layout.prior.nodes
     weights = np.ones(own.shape[1:])
     weights[:, 1] = lengths / np.repeat(np.add.reduceat(lengths, nodes[:-1]), np.diff(nodes))
     weights = np.r_[weights.ravel(), np.ones(layout.rest.stop - layout.rest.start)]
 
-    def fitted(power: float) -> tuple[float, Sketch]:
-        powers, ups = np.ones_like(own), slopes.copy()
-        powers[..., :FOSSIL] = np.exp(power * (own - own[0])[..., :FOSSIL])
-        powers[..., LEVEL] = powers[..., 1]
-        ups[..., 1] -= power * own[..., LEVEL] * slopes[..., LEVEL]
-        z = np.c_[features(own, own[0], power), points[:, layout.rest]]
-        gradients = np.c_[(ups / powers).reshape(len(z), -1), rows[:, 1:][:, layout.rest]]
-        away, steps = z - z[0], slice(1, 1 + n_steps)
-        changes = np.nan_to_num(gradients[0] - gradients[steps]) / weights
-        information = information_along(away[steps] * weights, changes) * np.outer(weights, weights)
-        pulls = away[drawn] @ information
-        # Where a rate is low, its slope in the feature is large and tells little.
-        trust = np.ones_like(pulls)
-        trust[:, : own[0].size] = powers[drawn].reshape(len(drawn), -1) ** 2
-        slope = np.average(gradients[drawn] + pulls, axis=0, weights=trust)
-        misses = rows[drawn, 0] - ((slope - pulls / 2) * away[drawn]).sum(axis=1)
-        guard = np.zeros(own.shape[1:])
-        guard[:, :FOSSIL] = np.maximum(slope[: guard.size].reshape(guard.shape)[:, :FOSSIL], 0)
-        information[np.diag_indices(guard.size)] += _GUARD * power * guard.ravel()
-        spread = np.abs(misses - np.median(misses)).mean()
-        return spread, Sketch(power, own[0], Quadratic(z[0], slope, information))
+    def fitted(powers: np.ndarray) -> tuple[float, Sketch]:
+        steepness, ups = np.ones_like(own), slopes.copy()
+        steepness[..., :FOSSIL] = np.exp(powers * (own - own[0])[..., :FOSSIL])
+        steepness[..., LEVEL] = steepness[..., 1]
+        ups[..., 1] -= powers[:, 1] * own[..., LEVEL] * slopes[..., LEVEL]
+        z = np.c_[features(own, own[0], powers), points[:, layout.rest]]
+        gradients = np.c_[(ups / steepness).reshape(len(z), -1), rows[:, 1:][:, layout.rest]]
+        found = fit_quadratic(z, gradients, n_steps, weights)
+        misses = rows[drawn, 0] - [found.at(one)[0] for one in z[drawn]]
+        found.information[rates, rates] += _GUARD * powers * np.maximum(found.slope[rates], 0)
+        return np.abs(misses - np.median(misses)).mean(), Sketch(powers, own[0], found)
 
-    return min(map(fitted, _POWERS), key=lambda pair: pair[0])[1]
+    rates = np.arange(own[0].size).reshape(-1, 4)[:, :FOSSIL]
+    n_events = fitted(np.full(rates.shape, _POWERS[0]))[1].quadratic.information[rates, rates]
+    # A piece that holds few events only adds to its neighbours' sums.
+    found = (fitted(1 - (1 - power) * n_events / (n_events + _FEW_EVENTS)) for power in _POWERS)
+    return min(found, key=lambda pair: pair[0])[1]
