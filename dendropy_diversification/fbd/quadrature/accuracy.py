@@ -19,7 +19,7 @@ from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 
 _N_FINEST = 3  # the points at which the finest mesh, which is the costly one, is evaluated
-_POINTS = 8, 96  # the fewest and the most at which the others are
+_POINTS = 8, 240  # the fewest and the most at which the others are
 _NOISE = 0.35  # of the tolerance: the standard error to which a shift is measured
 _REACH = 2.5  # posterior sds either side of the mean, between which a slope is measured
 

@@ -38,8 +38,9 @@ _EVENTS_A_CELL = 1.0  # births and deaths of a lineage
 _FEWEST_CELLS = 24
 _LIGHTEST = 0.03  # see `Plan.lightest`
 _SAFE_SHARE = 0.85  # of the tolerance, which the chains must later meet
-_MOST_REFINEMENTS, _MOST_REPEATS = 3, 2
-_N_SURVEYED, _N_NORMAL_DRAWS = 16, 200
+_MOST_REFINEMENTS, _MOST_REPEATS = 2, 1
+_MOST_GROWTH = 1.3  # of the cells in one refinement. Work and memory grow as their cube
+_N_SURVEYED, _N_NORMAL_DRAWS = 16, 1000
 _PILOT_SWEEPS = 32, 160  # over all chains: the first time, and the most
 _SLOPES_A_STEP = 3  # points to which the guides are fitted
 _QUICK_CHECK = 12  # points, while the mesh is still being chosen
@@ -232,6 +233,10 @@ class Planner:
         local = scipy.ndimage.maximum_filter1d(of_cells[: 3 * n].reshape(3, n).max(axis=0), 3)
         local = np.maximum(local, of_cells[3 * n :].max(initial=0))
         factors = np.where(local > limit, np.clip(np.sqrt(local / limit), 1.3, 2), 1)
+        growth = np.average(
+            factors - 1, weights=np.histogram(plan.edges, self._model.pieces)[0][::-1]
+        )
+        factors = 1 + (factors - 1) * min((_MOST_GROWTH - 1) / (growth + 1e-9), 1)
         more = 1 + (of_terms.max() > limit)
         return replace(
             plan,
