@@ -37,12 +37,16 @@ def fit(tree, sampling_fraction=1.0, **settings):
     return estimator.fit(tree, sampling_fraction)
 
 
+WAYS = ("steps", "implicit steps", "stiff steps", "propagators")
+
+
 def force_crossing(monkeypatch, way):
-    """Make quadrature cross every branch by "steps", "implicit steps" or "propagators"."""
+    """Make quadrature cross every branch in one of the `WAYS`."""
     plan = GridPlanner.grid
     forced = {
         "shuns_lag": False,
-        "patience": 0 if way == "propagators" else np.inf,
+        "patience": 0 if way in ("propagators", "stiff steps") else np.inf,
+        "stiff_cost": 1e-9 if way == "stiff steps" else np.inf,
         "implicit_beyond": -np.inf if way == "implicit steps" else np.inf,
     }
     monkeypatch.setattr(GridPlanner, "grid", lambda *given: plan(*given) | forced)

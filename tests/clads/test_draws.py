@@ -77,12 +77,13 @@ def slopes(likelihood, model):
     ("way", "fractions", "sigma", "loops"),
     [
         ("steps", [0.3], 0.4, nullcontext),
+        ("stiff steps", [0.3], 0.4, nullcontext),
         ("propagators", [1.0], 0.4, nullcontext),
         ("propagators", [0.3], 0.4, portable_loops),
         ("propagators", [0.3], 0.9, nullcontext),
         ("propagators", np.geomspace(0.2, 1, 150), 0.4, nullcontext),
     ],
-    ids=["steps", "all sampled", "portable", "wide kernel", "mixed tables"],
+    ids=["steps", "stiff steps", "all sampled", "portable", "wide kernel", "mixed tables"],
 )
 def test_the_mean_score_of_drawn_trees_is_the_slope_of_the_likelihood(
     way, fractions, sigma, loops, monkeypatch
@@ -102,7 +103,7 @@ def test_the_mean_score_of_drawn_trees_is_the_slope_of_the_likelihood(
     assert_agree(independent_mean(drawn), (expected, 0))
 
 
-@pytest.mark.parametrize("way", ["implicit steps", "propagators"])
+@pytest.mark.parametrize("way", ["implicit steps", "stiff steps", "propagators"])
 def test_cascades_from_a_very_fast_root_have_the_length_that_the_likelihood_implies(
     way, monkeypatch
 ):

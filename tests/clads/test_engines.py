@@ -14,10 +14,11 @@ from dendropy_diversification.clads.augmentation import engine as augmentation
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.parameters import CORE, Parameters
 from dendropy_diversification.clads.priors import prepare_prior
-from dendropy_diversification.clads.quadrature import engine
+from dendropy_diversification.clads.quadrature import engine, funnel
 from dendropy_diversification.clads.quadrature.grids import Accuracy
 from dendropy_diversification.clads.quadrature.likelihood import Likelihood
 from dendropy_diversification.inference.samplers import importance
+from dendropy_diversification.inference.samplers.proposals import Frame
 from dendropy_diversification.trees.building import build_tree
 from tests.awkward_trees import ladder
 from tests.clads.helpers import (
@@ -67,6 +68,41 @@ def test_constant_rates_give_the_closed_forms_posterior(method, condition, sigma
             expected = np.sum(softmax(exact) * values**power)
             assert_agree(posterior_mean(clads.posterior_[name] ** power), (expected, 0), name)
     assert_evidence(clads, logsumexp(exact) - math.log(exact.size))
+
+
+def test_a_funnels_coordinates_leave_the_posterior_as_it_is(monkeypatch):
+    prior = dd.ClaDSPrior(**MILD | {"epsilon": stats.lognorm(0.3, scale=0.5)})
+    plain = fit(SIX_TIPS, 0.6, prior=prior)
+    monkeypatch.setattr(engine, "funnel_at", lambda peak, prior, _: funnel.Funnel(peak, prior))
+    monkeypatch.setattr(funnel, "_TIP", 0.2)
+    opened = fit(SIX_TIPS, 0.6, prior=prior)
+    assert opened.log_evidence_ != plain.log_evidence_
+    assert_agree(*((each.log_evidence_, each.log_evidence_error_) for each in (plain, opened)))
+    for name in ("alpha", "epsilon"):
+        assert_agree(*(posterior_mean(each.posterior_[name]) for each in (plain, opened)), name)
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "cliff", "changes", "is_funnel"),
+    [
+        (0.99, 20, {}, True),
+        (0.99, 0, {}, False),
+        (0.5, 20, {}, False),
+        (0.99, 20, {"epsilon": stats.uniform()}, False),
+    ],
+)
+def test_only_a_peak_at_the_edge_of_the_critical_point_opens_a_funnel(
+    epsilon, cliff, changes, is_funnel
+):
+    data = TreeData.checked(newick(SIX_TIPS), 0.01)
+    prior = prepare_prior(dd.ClaDSPrior(**changes), "clads2", "survival", data, False)
+    near, tip = (prior.marginals["epsilon"].to_score(math.log(at)) for at in (epsilon, 1))
+    peak = Frame(np.array([-2, 0.9, near]), np.diag([0.5, 0.05, 0.01]))
+
+    def log_density(point):
+        return -0.5 * np.sum(peak.whiten(point) ** 2) - cliff * (point[2] > tip)
+
+    assert (funnel.funnel_at(peak, prior, log_density) is not None) == is_funnel
 
 
 @pytest.mark.parametrize("text", ["(A:2,B:2);", SIX_TIPS])

@@ -5,19 +5,21 @@ import math
 import dendropy
 import numpy as np
 import pytest
+import scipy.stats
 
 import dendropy_diversification as dd
 from dendropy_diversification.clads.augmentation._proposals import weigh_branches
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.quadrature import grids, likelihood
-from dendropy_diversification.inference.densities import tabulate_flat
+from dendropy_diversification.inference.densities import tabulate, tabulate_flat
 from tests.clads.helpers import (
     SIX_TIPS,
     THREE_TIP_LOG_LIKELIHOOD,
     THREE_TIP_MODEL,
     THREE_TIPS,
     TWELVE_TIPS,
+    WAYS,
     assert_agree,
     force_crossing,
     independent_mean,
@@ -31,7 +33,6 @@ from tests.clads.twins import (
 )
 
 USUAL = {"lambda0": 0.5, "sigma": 0.4, "alpha": 0.9, "epsilon": 0.3}
-WAYS = ("steps", "implicit steps", "propagators")
 BY_TIP = {"A": 0.2, "B": 0.5, "C": 1.0, "D": 0.9, "E": 0.9, "F": 0.35}
 
 
@@ -74,6 +75,7 @@ def test_all_ways_of_crossing_agree_on_a_larger_tree(epsilon, monkeypatch):
         value, accuracy = ours.refine(parameters, 0.005)
         kernel = ours.integrate(parameters, accuracy, np.random.default_rng(1))[1]
         assert kernel.uses_propagators == (way == "propagators")
+        assert kernel.uses_stiff_steps == (way == "stiff steps")
         values.append(value)
         monkeypatch.undo()
     assert np.ptp(values) < 0.01
@@ -151,6 +153,7 @@ def test_propagators_keep_the_far_tails_of_a_message(monkeypatch):
 
 def test_leaving_idle_cells_out_of_the_propagators_changes_nothing(monkeypatch):
     parameters, forced = Parameters(0.5, math.log(0.8), 0.95, None), {"patience": 0}
+    forced["stiff_cost"] = np.inf
     ours, whole = (
         averaged_over_the_root(newick(TWELVE_TIPS), 0.5, monkeypatch, parameters, **changes)[0]
         for changes in (forced, forced | {"idle_below": -np.inf})
@@ -200,6 +203,19 @@ def test_a_near_critical_tree_is_not_overstated_on_the_first_grid(monkeypatch):
         for forced in ({}, {"patience": np.inf}, {"implicit_beyond": -np.inf})
     )
     assert abs(first - implicit) < 0.05 < stepped - implicit
+
+
+@pytest.mark.parametrize(("alpha", "epsilon"), [(0.997, 1), (0.995, 0.99), (1, 1.003)])
+def test_the_first_grids_are_right_at_the_critical_point(alpha, epsilon):
+    """A faint background takes E from a table in rate and age, and so by other means."""
+    data = TreeData.checked(newick(TWELVE_TIPS), 0.01)
+    root = tabulate(scipy.stats.lognorm(1, scale=20), log=True)
+    ours = likelihood.Likelihood(data.resolved(0), True, root, (-0.5, 6.5), data.timeline)
+    plain, rng = Parameters(0.1, math.log(alpha), epsilon, None), np.random.default_rng(1)
+    expected = ours.integrate(plain._replace(mu=1e-9), grids.Accuracy(2, 2), rng)[0]
+    for level, within in enumerate((0.1, 0.02)):
+        value = ours.integrate(plain, grids.Accuracy(level, level), rng)[0]
+        assert value == pytest.approx(expected, abs=within)
 
 
 def test_the_three_tip_value():

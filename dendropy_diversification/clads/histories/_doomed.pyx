@@ -25,10 +25,9 @@ from dendropy_diversification.clads.process._inheritance cimport bulk_kernel
 from dendropy_diversification.clads.process._unsampled cimport Extent
 
 cdef double[5] BAND_EDGES = [0, 4, 20, 150, INFINITY]  # in rate * age
-# Trees with fossils often have epsilon near 1. Then most hidden lineages are very fast, and their
-# number has a long tail, which costs no memory where they are only counted.
-cdef double FOSSIL_BANDS = 16
-cdef int FOSSIL_CAP = 10
+cdef double FOSSIL_BANDS = 16  # trees with fossils often have very fast hidden lineages
+# Near epsilon = 1 the number of lineages has a long tail. Those only counted cost no memory.
+cdef int COUNTED_CAP = 30
 
 
 @cython.final
@@ -50,8 +49,8 @@ cdef class DoomedClades:
         self.keeps_hidden = n_slices is None
         self.has_background = self.clock is not None and self.clock.has_background
         self.most_hidden = max(MOST_HIDDEN, 200 * self.fraction.shape[0])
-        if self.has_background and not self.keeps_hidden:
-            self.most_hidden *= FOSSIL_CAP
+        if not self.keeps_hidden:
+            self.most_hidden *= COUNTED_CAP
         self.discarded = np.zeros((2, (n_slices or 1) + 1))
         self.curves_discarded = curves_in(self.discarded, self.crown_age)
         self.step_length = 1 / self.curves_discarded.per_age

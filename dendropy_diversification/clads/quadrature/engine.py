@@ -18,6 +18,7 @@ from dendropy_diversification.clads.histories.draws import (
 from dendropy_diversification.clads.histories.estimates import LUCK, Estimates, estimate
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.priors import Prior
+from dendropy_diversification.clads.quadrature.funnel import Funnel, funnel_at
 from dendropy_diversification.clads.quadrature.grids import Accuracy
 from dendropy_diversification.clads.quadrature.likelihood import FINEST
 from dendropy_diversification.clads.quadrature.particles import TreeTarget
@@ -86,6 +87,7 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
             if "draws" in result:
                 result["draws"] = target.observer.with_luck(result["draws"])
         self._proposal: Proposal | None = None  # the harvest's, unless each resolution has its own
+        self._funnel: Funnel | None = None
         super().__init__(target, Accuracy(), prior.names, journal, run)
         # A spread of log weights this small biases a mean by less than its Monte Carlo error.
         # An offset cancels in the posterior, and the evidence is corrected for it.
@@ -116,15 +118,26 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
         luck = [row for block in harvest.blocks for row in block[LUCK]]
         return estimate(draws, self._data, luck, weights)
 
+    def _glance(self, point: np.ndarray) -> float:
+        return self._target.glance(point, self._level)
+
     def _find_peak(self) -> Frame:
+        frame = self._find_higher_peak()
+        self._funnel = funnel = funnel_at(frame, self._prior, self._glance)
+        if funnel is None:
+            return frame
+        self._target_on = partial(self._target_on, funnel=funnel)
+        self._target, self._frame = self._target_on(0), funnel.start
+        return find_peak(self._log_density, self._frame.centre, np.diag(self._frame.root))
+
+    def _find_higher_peak(self) -> Frame:
         """A ladder has a second peak, where each split leaves one fast and one slow daughter."""
         if not self._prior.marginals["sigma"].is_free:
             return super()._find_peak()
-        glance = partial(self._target.glance, level=self._level)
         far, farther = map(self._lopsided, _LOPSIDED_SIGMAS)
-        if (height := glance(far)) <= glance(self._target.start):
+        if (height := self._glance(far)) <= self._glance(self._target.start):
             return super()._find_peak()
-        if glance(farther) > height + _DECISIVE:
+        if self._glance(farther) > height + _DECISIVE:
             raise InputError(
                 "The tree is too lopsided for ClaDS, as a ladder is: it needs a sigma near "
                 f"{_LOPSIDED_SIGMAS[1]:g} or above, at which sisters' rates differ a hundredfold. "
@@ -132,7 +145,7 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
                 "model='birth_death' fits one rate to it."
             )
         frame = super()._find_peak()
-        return find_peak(self._log_density, far) if height > glance(frame.centre) else frame
+        return find_peak(self._log_density, far) if height > self._glance(frame.centre) else frame
 
     def _lopsided(self, sigma: float) -> np.ndarray:
         """The usual start, but for this sigma and a fall of one sigma at each split."""
@@ -143,7 +156,7 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
 
     def _new_learner(self) -> Learner:
         learner, epsilon = super()._new_learner(), self._prior.marginals["epsilon"]
-        if epsilon.is_free and not self._prior.is_constant:
+        if epsilon.is_free and not self._prior.is_constant and self._funnel is None:
             levels = np.array([epsilon.to_score(x) for x in np.log(_RIDGE)])
             learner.follow_ridge(np.unique(levels[np.abs(levels) < 5]))
         return learner

@@ -16,9 +16,7 @@ from dendropy_diversification.clads.quadrature.windows import Windows
 from dendropy_diversification.trees.binary import BinaryTree
 
 ANY_ROOT = (-math.inf, math.inf)
-_UNTIMED = dict.fromkeys(
-    ("table_below", "table_above", "table_fast", "stiff_tolerance", "tip_margin"), 0.0
-)
+_UNTIMED = dict.fromkeys(("table_below", "table_above", "tip_margin"), 0.0)
 _BLOCK = 8  # cells that the kernels' loops take at once
 
 
@@ -43,6 +41,9 @@ _PROPAGATOR_STEP = _Limit(scale=1.8, power=0.25, most=0.2, per_level=0.75, least
 _TABLE_TOLERANCE = _Limit(scale=0.003, power=1, most=1e-5, per_level=0.1)
 _STEP_TOLERANCE = _Limit(scale=1.5, power=0.5, most=0.015, per_level=0.3)
 _STIFF_TOLERANCE = _Limit(scale=6.0, power=1, most=0.02, per_level=0.2)
+# A single step across a branch seldom stands. Two levels that took the same steps would agree.
+_STIFF_SHARE, _STIFF_SHARE_PER_LEVEL = 0.5, 0.65
+_STIFF_COST = 80  # of a branch, in explicit steps
 _FRACTION_STEP = 1.5  # table steps: the tables are smoother in log f than in log(rate * age)
 
 # The trapezoid rule's error falls faster than any power of the spacing, so a level takes little.
@@ -70,6 +71,7 @@ _BELOW_SLOWEST = _Margin(0.7, 3)
 _ABOVE_FASTEST = _Margin(0.5, 2)
 _LONGEST_TAIL = _Margin(2, 10)  # further above, where the tail hardly decays
 _TAIL_FOLDS = 10  # e-folds of that tail which the grid holds
+_CRITICAL, _CRITICAL_FOLDS = (0.002, 0.04), 3.0  # of 1 - epsilon, over which the longest tail grows
 _FEW_SPLITS = 20  # over the number of branches: a small tree's guesses are this much vaguer
 _LEAST_HEADROOM = 3  # in log rate, above what a branch's nearness to the crown allows
 _EDGE_SIGMAS = 2  # between a grid's or table's end and the furthest mother that it serves
@@ -200,6 +202,8 @@ class GridPlanner:
             reach += _REACH_PER_WIDENING * accuracy.widening
             fall = _TABLE_FALL * _TABLE_STEP.per_level**resolution
             table_step = min(table_step, fall / self._steepness(parameters))
+        critical_lift = -math.log(max(abs(1 - parameters.epsilon), _CRITICAL[0]))
+        fast_beyond = self._fastest + _NEAR_FASTEST + (lift if has_background else critical_lift)
         has_cascade = self._has_far_root(parameters, high - lift)
         core_reach = math.ceil(reach * sigma / spacing)
         jump_reach = (reach + _JUMP_REACH + _REACH_PER_LEVEL * accuracy.widening) * jump_sigma
@@ -213,6 +217,11 @@ class GridPlanner:
             "table_low": math.log(table_tolerance) - _EDGE_SIGMAS * sigma,
             "table_tolerance": table_tolerance,
             "step_tolerance": strictness * step_tolerance,
+            "fast_beyond": fast_beyond,
+            "stiff_tolerance": _STIFF_TOLERANCE.at(n_nodes, resolution),
+            "stiff_share": _STIFF_SHARE * _STIFF_SHARE_PER_LEVEL**resolution,
+            # Their control neglects D's far tails, which is where a known root may hold the rates.
+            "stiff_cost": _STIFF_COST if parameters.log_lambda0 is None else math.inf,
             "propagator_step": propagator_step,
             "idle_below": idle_below,
             "narrowing": narrowing,
@@ -231,8 +240,6 @@ class GridPlanner:
             grid |= {
                 "table_below": stretch * self._table_below(parameters, low),
                 "table_above": stretch * min(_TABLE_ABOVE / decay, _LONGEST_TAIL.at(sigma)),
-                "table_fast": self._fastest + lift + _NEAR_FASTEST,
-                "stiff_tolerance": _STIFF_TOLERANCE.at(n_nodes, resolution),
                 "tip_margin": tip_margin,
             }
             if self._may_lag(parameters):  # and there are no propagators to turn to
@@ -286,7 +293,7 @@ class GridPlanner:
         """The least log rate, the greatest away from the crown, and the greatest of all."""
         sigma, drift, root = parameters.sigma, parameters.drift, parameters.log_lambda0
         few_splits = _FEW_SPLITS / (self._n_nodes - 1)
-        tail = min(_TAIL_FOLDS / decay, _LONGEST_TAIL.at(sigma))
+        tail = min(_TAIL_FOLDS / decay, _LONGEST_TAIL.at(sigma) + _critical_tail(parameters))
         low = self._slowest - stretch * (_BELOW_SLOWEST.at(sigma) + few_splits)
         high = self._fastest + stretch * (_ABOVE_FASTEST.at(sigma) + tail + few_splits / 2)
         if root is None:
@@ -315,6 +322,12 @@ def _limits(n_nodes: int, resolution: int) -> tuple[float, ...]:
 def _fast_survival(parameters: Parameters) -> float:
     """The chance that a very fast lineage's next event is a hidden split: 2 E / (1 + epsilon)."""
     return 2 * min(parameters.epsilon, 1) / (1 + parameters.epsilon)
+
+
+def _critical_tail(parameters: Parameters) -> float:
+    """Rates go up to the inverse of 1 - epsilon. A background has its own lift for that."""
+    distance = min(max(abs(1 - parameters.epsilon), _CRITICAL[0]), _CRITICAL[1])
+    return 0 if parameters.has_background else _CRITICAL_FOLDS * math.log(_CRITICAL[1] / distance)
 
 
 def _tail_decay(parameters: Parameters, fast_survival: float) -> float:

@@ -25,7 +25,7 @@ _GOOD_MISS = 0.25
 _MOST_ROUNDS = 5
 
 
-def find_peak(log_density: LogDensity, start: np.ndarray, scale: float = 0.1) -> Frame:
+def find_peak(log_density: LogDensity, start: np.ndarray, scale: float | np.ndarray = 0.1) -> Frame:
     """Newton's method, with differences taken at the scale that the last step found."""
     size = len(start)
     pairs = list(itertools.combinations(range(size), 2))

@@ -32,6 +32,7 @@ cdef class Branches:
     cdef const double[::1] slack_below, slack_above, crown_rate, log_age
     cdef const int[::1] postorder  # the branches that have windows, each after those below it
     cdef bint crosses_tips
+    cdef bint is_stiff  # whether implicit steps are of adaptive length
     cdef double typical_length
     cdef long long n_steps
     cdef long long n_cells  # in all windows

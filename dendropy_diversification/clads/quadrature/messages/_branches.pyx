@@ -42,7 +42,6 @@ cdef enum:
     MOST_STIFF_STEPS = 400
     MOST_KEPT = 12000000  # values: 100 MB a thread
 
-cdef double FIRST_STEPS = 2  # across a branch; a single one seldom stands
 cdef double LOOSEST = 0.5  # relative error at the fastest rates
 
 
@@ -67,7 +66,7 @@ cdef class Branches:
         self.left, self.parent = tree.left, tree.parent
         self.unsampled, self.crosses_tips = unsampled, crosses_tips
         self.postorder = np.flatnonzero((tree.left >= 0) | crosses_tips)[:0:-1].astype(np.intc)
-        self.first_kept = np.zeros(len(tree.age) if crosses_tips else 0, np.intp)
+        self.first_kept = np.zeros(len(tree.age), np.intp)
         self.n_kept_steps = np.zeros(len(self.first_kept), np.intc)
         self.windows = <Window*> calloc(len(tree.age), sizeof(Window))
         if self.windows == NULL:
@@ -122,6 +121,7 @@ cdef class Branches:
         for j in range(n_taps):
             shifts[j], self.tap_shifts[j] = first + j, j
         self.n_steps = self.n_padded = self.n_kept_values = 0
+        self.is_stiff = self.crosses_tips
         return self.open_windows(rng)
 
     cdef double usual_high(self, int node) noexcept nogil:
@@ -156,12 +156,12 @@ cdef class Branches:
         """Carry D from the branch's bottom to its top. With `record`, keep and count the steps."""
         if not needs_implicit_steps(self, node):
             return self.cross_explicitly(node, record)
-        if self.crosses_tips:
+        if self.is_stiff:
             return self.cross_stiffly(node, record)
         return self.cross_implicitly(node, record)
 
     cdef int cross_and_keep(self, int node) except -1 nogil:
-        """`cross_branch` on the way up, where terminal branches are crossed too."""
+        """`cross_branch` on the way up, where steps may be stiff."""
         cdef bint keeps = needs_implicit_steps(self, node) and self.n_kept_values < MOST_KEPT
         cdef Py_ssize_t n_values
         self.n_kept_steps[node] = self.cross_branch(node, keeps)
@@ -175,7 +175,7 @@ cdef class Branches:
 
     cdef const double* steps_of(self, int node, int* n_steps) except NULL nogil:
         """The branch's recorded steps, from its bottom up. They last until the next call."""
-        if self.crosses_tips and self.n_kept_steps[node]:
+        if self.is_stiff and self.n_kept_steps[node]:
             n_steps[0] = self.n_kept_steps[node]
             return self.kept_steps + self.first_kept[node]
         claim(&self.steps, &self.steps_capacity, 1)
@@ -302,8 +302,9 @@ cdef class Branches:
         cdef int size = self.windows[node].size
         cdef Py_ssize_t record_size = STEP_ROWS * size + STEP_EXTRAS
         cdef double age = self.age[node], top = self.age[self.parent[node]]
-        cdef double scale = exp(self.windows[node].shift), per_fast = exp(-self.grid.table_fast)
-        cdef double length, error, ratio, wanted = (top - age) / FIRST_STEPS
+        cdef double scale = exp(self.windows[node].shift), per_fast = exp(-self.grid.fast_beyond)
+        cdef double longest = (top - age) * self.grid.stiff_share
+        cdef double length, error, ratio, wanted = longest
         cdef double* now = top_of(self, node)
         cdef double* kept
         cdef double* end = self.rows
@@ -323,7 +324,7 @@ cdef class Branches:
             if not age < top:
                 return n_kept
             # E leaves its value at the present as quickly as the rate, and a step must see that.
-            wanted = min(wanted, 3 * age + 1 / solver.rate[size - 1])
+            wanted = min(wanted, longest, 3 * age + 1 / solver.rate[size - 1])
             length = (top - age) / max(floor((top - age) / wanted + 0.9), 1.0)
             for j in range(1, <int> N_TIMES):
                 find_hiding(self, node, log(age + stage_time(j) * length), solver.hiding + j * size)

@@ -30,6 +30,8 @@ cdef struct Tables:
     int row_length
     double* memory
     Py_ssize_t capacity
+    double* newton_memory
+    Py_ssize_t newton_capacity
 
 
 @cython.final

@@ -6,23 +6,34 @@ leaving a sample and the chance T of leaving exactly one obey
     dS/du = -c S + (K S) (2 - K S)        dT/du = -c T + 2 (K E) (K T)        S = T = f at u = 0.
 
 K looks both ways in s, so each is found by iterating: freeze the last term, then integrate exactly
-against its cubic interpolant. There is one set of tables for each of a few sampling fractions.
+against its cubic interpolant. Each round follows one more hidden split, so near epsilon = 1
+Newton's method finishes the work. Each of a few sampling fractions has a set of tables.
 """
 
 cimport cython
 from libc.math cimport INFINITY, ceil, exp, fabs, floor, log
 from libc.stdlib cimport free
+from libc.string cimport memset
 
 from dendropy_diversification._native._memory cimport claim
 from dendropy_diversification.clads.process._constant_rate cimport growth
 from dendropy_diversification.clads.process._inheritance cimport jump_taps, mean_step, own_taps
 from dendropy_diversification.clads.quadrature.messages._grid_loops cimport (
+    BLOCK,
     Stencil,
     apply_stencil,
     cubic_weights,
+    factorise,
     phi_functions,
+    solve_banded,
     whole_blocks,
 )
+
+cdef enum:
+    # Newton's method takes over once the rounds have cost about as much as it does.
+    FEW_ROUNDS = 300
+    ROUNDS_PER_BAND = 12
+    MOST_NEWTON_STEPS = 60
 
 
 cdef extern from "table_loops.h" nogil:
@@ -65,24 +76,82 @@ cdef void weigh_intervals(Solver* solver, const Tables* tables, double events) n
         length *= ratio
 
 
-cdef void iterate(Solver* solver, const double* hiding, double below, double above) noexcept nogil:
+cdef inline int half_band(const Solver* solver) noexcept nogil:
+    """How far from its own point a row of Newton's matrix reaches."""
+    cdef const Stencil* kernel = &solver.kernel
+    return <int> max(-kernel.shifts[0], kernel.shifts[kernel.n_terms - 1]) + 2
+
+
+cdef double take_newton_step(Solver* solver, const double* hiding, double* memory) noexcept nogil:
+    """Correct `unknown`, and return the most that a value moved, relative to its size."""
+    cdef int size = solver.size, band = half_band(solver)
+    cdef int stride = 2 * band + BLOCK
+    cdef double* matrix = memory + band
+    cdef double* step = solver.gain
+    cdef double* unknown = solver.unknown
+    cdef double* entries
+    cdef double weight, smooth, most = 0, faint = 1e-3 * solver.tolerance * unknown[0]
+    cdef int row, j, k, point
+    # Entries that fall outside the matrix are set too, but never reach the solution.
+    memset(memory, 0, <Py_ssize_t> size * (stride + 1) * sizeof(double))
+    matrix[0], step[0] = 1, 0
+    for row in range(1, size):
+        entries = matrix + <Py_ssize_t> row * stride
+        entries[row - 1], entries[row] = -solver.decay[row - 1], 1
+        step[row] = solver.decay[row - 1] * unknown[row - 1] - unknown[row]
+        for j in range(4):
+            point = min(max(row - 2 + j, 0), size - 1)
+            weight, smooth = solver.quadrature[j * size + row - 1], solver.smooth[point]
+            step[row] += weight * smooth * (hiding[point] if hiding else 2 - smooth)
+            weight *= hiding[point] if hiding else 2 - 2 * smooth
+            for k in range(solver.kernel.n_terms):
+                entries[point + solver.kernel.shifts[k]] -= weight * solver.kernel.weights[k]
+    factorise(matrix, size, stride, band, band)
+    solve_banded(matrix, size, stride, band, band, step)
+    for row in range(1, size):
+        unknown[row] = max(unknown[row] + step[row], 0.0)
+        most = max(most, fabs(step[row]) / (unknown[row] + faint))
+    return most
+
+
+cdef int solve_by_newton(Solver* solver, Tables* tables, const double* hiding) except -1 nogil:
+    cdef Py_ssize_t row_length = 2 * half_band(solver) + BLOCK + 1
+    cdef int i, _
+    claim(&tables.newton_memory, &tables.newton_capacity, solver.size * row_length)
+    if not hiding:  # from above, the steps reach the greatest solution and never pass it
+        for i in range(1, solver.size):
+            solver.unknown[i] = 1
+    for _ in range(<int> MOST_NEWTON_STEPS):
+        apply_stencil(solver.smooth, &solver.kernel, solver.size)
+        if take_newton_step(solver, hiding, tables.newton_memory) <= solver.tolerance:
+            break
+    return 0
+
+
+cdef int iterate(
+    Solver* solver, Tables* tables, const double* hiding, double below, double above
+) except -1 nogil:
     """Solve for T given `hiding`, or for S if that is NULL, from the guess in `unknown`."""
+    cdef double band = half_band(solver)
+    cdef int most_rounds = <int> (FEW_ROUNDS + ROUNDS_PER_BAND * band**2 / solver.kernel.n_terms)
     cdef bint settled = False
     cdef int i, n_rounds = 0
     for i in range(solver.margin):
         solver.unknown[-1 - i], solver.unknown[solver.size + i] = below, above
     solver.unknown[0] = below
     while True:
+        if n_rounds == most_rounds and not settled:
+            solve_by_newton(solver, tables, hiding)
         apply_stencil(solver.smooth, &solver.kernel, solver.size)
-        if settled or n_rounds * n_rounds * solver.tolerance > 10:
-            return
+        if settled or n_rounds > most_rounds:
+            return 0
         integrate_once(solver, hiding)
         # Slow convergence shows as many rounds, and then small changes add up.
         n_rounds += 1
         settled = solver.change <= 4 * solver.tolerance / n_rounds
 
 
-cdef void solve_fraction(Solver* solver, Tables* tables, int table, double epsilon) noexcept nogil:
+cdef int solve_fraction(Solver* solver, Tables* tables, int table, double epsilon) except -1 nogil:
     cdef double f = tables.fractions[table]
     cdef int size = solver.size
     cdef double* values = tables.values + <Py_ssize_t> table * N_QUANTITIES * size
@@ -96,15 +165,16 @@ cdef void solve_fraction(Solver* solver, Tables* tables, int table, double epsil
     else:
         for i in range(size):
             solver.unknown[i] = values[(DAUGHTER_SAMPLED - N_QUANTITIES) * size + i]
-    iterate(solver, NULL, f, max(1 - epsilon, 0.0))
+    iterate(solver, tables, NULL, f, max(1 - epsilon, 0.0))
     for i in range(size):
         values[DAUGHTER_SAMPLED * size + i] = solver.smooth[i]
         values[HIDING * size + i] = 2 * max(1 - solver.smooth[i], 0.0) if epsilon or f < 1 else 0
         solver.unknown[i] = values[(TIP - N_QUANTITIES) * size + i] if table else 0
-    iterate(solver, values + HIDING * size, 1, 0)
+    iterate(solver, tables, values + HIDING * size, 1, 0)
     for i in range(size):
         values[TIP * size + i] = solver.unknown[i]
         values[DAUGHTER_TIP * size + i] = solver.smooth[i]
+    return 0
 
 
 cdef void transpose(Tables* tables, int table, int quantity) noexcept nogil:
@@ -262,6 +332,7 @@ cdef class ScaledTables(Unsampled):
 
     def __dealloc__(self):
         free(self.tables.memory)
+        free(self.tables.newton_memory)
 
     cdef int solve(
         self, const Grid* grid, const Process* process, double crown_age

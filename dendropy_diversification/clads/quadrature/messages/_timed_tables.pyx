@@ -88,7 +88,7 @@ cdef class TimedTables(Unsampled):
         start_rosenbrock(&self.solver, weights + 3 * n_taps)
         for j in range(self.size):
             self.solver.rate[j] = exp(self.low + j * grid.spacing)
-            ratio = self.solver.rate[j] * exp(-grid.table_fast)
+            ratio = self.solver.rate[j] * exp(-grid.fast_beyond)
             self.solver.tolerance[j] = min(
                 SLACK * grid.table_tolerance * (1 + ratio * ratio), LOOSEST
             )

@@ -28,6 +28,7 @@ cdef class Messages:
     cdef int n_nodes
     cdef double log_fractions  # summed over the living tips
 
+    cdef bint prefers_stiff_steps  # to propagators, on this pass
     cdef Propagators propagators
     cdef readonly bint uses_propagators
     cdef const double[::1] span  # by node, log(length / age at the bottom)
@@ -41,6 +42,7 @@ cdef class Messages:
     cdef void message(self, int child, double* out) noexcept nogil
     cdef double scaled_low(self, int node) noexcept nogil
     cdef double plan_switch(self, bitgen_t* rng) noexcept nogil
+    cdef int switch(self) except -1 nogil
     cdef int switch_to_propagators(self) except -1 nogil
     cdef void propagate(self, int node) noexcept nogil
     cdef double start_branch(self, int node) noexcept nogil

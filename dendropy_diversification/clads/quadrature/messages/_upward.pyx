@@ -78,6 +78,10 @@ cdef class Messages:
         return self.branches.n_cells
 
     @property
+    def uses_stiff_steps(self):
+        return self.branches.is_stiff and self.grid.implicit_beyond < INFINITY
+
+    @property
     def n_steps(self):
         """Along all branches, rejected ones too."""
         return self.branches.n_steps
@@ -128,10 +132,10 @@ cdef class Messages:
         return low + self.branches.log_age[node]
 
     cdef double plan_switch(self, bitgen_t* rng) noexcept nogil:
-        """Plan the propagators, and return how many steps it would take to be worth them."""
+        """Plan what may replace explicit steps, and return how many would be worth it."""
         cdef Extent cells = Extent(INFINITY, -INFINITY)
         cdef Extent spans = cells
-        cdef double low, high, cost
+        cdef double low, high, cost, stiff_cost = self.grid.stiff_cost * self.n_nodes / 2
         cdef int place, node
         for place in range(self.branches.postorder.shape[0]):
             node = self.branches.postorder[place]
@@ -148,12 +152,20 @@ cdef class Messages:
             &self.propagators, self.tables, 2.0 * self.branches.n_cells / self.n_nodes
         )
         cost += <double> self.tables.n_mixed * self.n_nodes
+        self.prefers_stiff_steps = stiff_cost < cost
+        cost = min(cost, stiff_cost)
         if not self.grid.shuns_lag:
             return self.grid.patience * cost
         if cost < IMPLICIT_COST * self.n_nodes / 2:
             return 0
         self.grid.implicit_beyond = -INFINITY
         return INFINITY
+
+    cdef int switch(self) except -1 nogil:
+        if not self.prefers_stiff_steps:
+            return self.switch_to_propagators()
+        self.branches.is_stiff, self.grid.implicit_beyond = True, -INFINITY
+        return 0
 
     cdef int switch_to_propagators(self) except -1 nogil:
         """Build them, and shift each branch's window onto their grid."""
@@ -219,7 +231,7 @@ cdef class Messages:
                 fetch_ahead(self, node - 16)
                 self.propagate(node)
                 continue
-            if self.branches.crosses_tips:
+            if self.branches.is_stiff:
                 self.branches.cross_and_keep(node)
                 continue
             self.branches.cross_branch(node, False)
@@ -227,7 +239,7 @@ cdef class Messages:
             if not self.uses_propagators and (
                 self.branches.n_steps > allowed_steps * (1.05 - <double> node / self.n_nodes)
             ):
-                self.switch_to_propagators()
+                self.switch()
                 return self.climb(allowed_steps)
         return total
 
