@@ -4,9 +4,11 @@ Importing the package gives every ``dendropy.Tree`` a ``diversification`` access
 """
 
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from dendropy_diversification import accessor as accessor
+from dendropy_diversification.collector import collector_paused as _collector_paused
 from dendropy_diversification.errors import ConvergenceWarning, InputError
 
 __version__ = "0.2.0"
@@ -45,11 +47,16 @@ __all__ = ["ConvergenceWarning", "InputError"]
 __all__ += _MODULE_OF
 
 
+def _load(module: str) -> ModuleType:
+    with _collector_paused():
+        return import_module(f"{__name__}.{module}")
+
+
 def __getattr__(name: str) -> Any:
     if name in _SUBPACKAGES:
-        return import_module(f"{__name__}.{name}")
+        return _load(name)
     if name in _MODULE_OF:
-        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        return getattr(_load(_MODULE_OF[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """It would take most of the time spent making linked nodes, or rows of text."""
+    """It would take most of the time spent making linked nodes, or rows of text.
+
+    It also slows the import of large libraries.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
