@@ -17,7 +17,7 @@ def sample(model: RangeModel | TreeModel, method: str, run: Run) -> Fitted | Non
         return augmentation.sample(model, run)
     if isinstance(model, TreeModel):
         raise InputError("A tree has no lives to sum out: leave method out.")
-    # Imported here, so that a default fit does not load its kernels.
+    # Imported here, so that a fit by the chain does not load its kernels.
     from dendropy_diversification.fbd.quadrature import engine as quadrature
 
     return quadrature.sample(model, run)

@@ -150,6 +150,10 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
     """
 
     _prior_class = FBDPrior
+    _other_data = (
+        "another record, window, sampling or status; or dates that one fit pools, as the default "
+        "does, and the other takes as given, as the published model does"
+    )
     parameters: ClassVar[Mapping[str, Parameter]] = PARAMETERS
 
     def __init__(

@@ -166,6 +166,12 @@ class RangeModel(Model):
         has_more = self.effort is not None or self.n_unlisted > 0 or bool(self.hypotheses)
         return super().is_published and not has_more
 
+    @property
+    def has_plain_finds(self) -> bool:
+        """Whether fossils fall as the published model has them, and so keep their own dates."""
+        prior = self.prior
+        return not prior.bin_effort and prior.patchiness == prior.hat == prior.stray_share == 0
+
     def _has(self) -> dict[str, bool]:
         return super()._has() | {"lifetime_shape": self.hypotheses.age_dependence}
 
@@ -179,7 +185,8 @@ class RangeModel(Model):
         rows = self.rows[["taxon", "min_age", "max_age", "extant"]].astype({"taxon": str})
         window, unknown = self.window, sorted(map(str, self.taxa.index[self.unknown]))
         searched = window.start, window.end, window.rho > 0, window.rho_fossil > 0, self.n_unlisted
-        return self.sampling, searched, sorted(rows.itertuples(index=False, name=None)), unknown
+        reading = self.sampling, self.has_plain_finds or self.sampling == "presence"
+        return reading, searched, sorted(rows.itertuples(index=False, name=None)), unknown
 
     @property
     def age_type(self) -> type:

@@ -101,6 +101,7 @@ class BayesianEstimator(BaseEstimator):
     """
 
     _prior_class: ClassVar[type[PriorChoices]]
+    _other_data: ClassVar[str] = "another tree, or other sampling fractions"
     #: The model's table of parameters, by name. A fit has those that are in `posterior_`.
     parameters: ClassVar[Mapping[str, Parameter]] = {}
 
@@ -264,14 +265,14 @@ class BayesianEstimator(BaseEstimator):
         --------
         >>> tree, yule = dd.datasets.load_tree(), dd.ClaDSEstimator(model="yule").fit
         >>> yule(tree, 0.5).why_incomparable(dd.ClaDSEstimator(model="yule").fit(tree, 0.8))
-        'was fitted to other data (another tree or record, or other sampling fractions)'
+        'was fitted to other data (another tree, or other sampling fractions)'
         """
         check_is_fitted(self)
         check_is_fitted(other)
         if np.isnan(self.log_evidence_):
             return "has no evidence, which needs one data set, quadrature and a proper prior"
         if not (isinstance(other, type(self)) and self._has_same_data(other)):
-            return "was fitted to other data (another tree or record, or other sampling fractions)"
+            return f"was fitted to other data ({self._other_data})"
         if self.settings_["condition"] != other.settings_["condition"]:
             return "has another condition, so its evidence is not comparable"
         return ""

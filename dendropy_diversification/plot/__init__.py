@@ -4,8 +4,7 @@ A function that draws one panel takes ``ax`` and returns the Axes. `overview`, `
 `predictive_checks` and `skylines` draw several; they take ``figure`` and return the Figure.
 
 ``time_unit`` names the data's unit of time, for the labels; nothing is rescaled. A tree does not
-state its unit, so pass ``time_unit="Myr"`` where that is right. Fossil ages are taken to be in
-millions of years.
+state its unit, so pass ``time_unit="Myr"`` where that is right. A fossil record has its own.
 """
 
 from dendropy_diversification.plot.causes import effects, shifts

@@ -1,71 +1,120 @@
-"""With no likelihood, the quadrature's moves must give back the prior that the docs describe."""
+"""The quadrature's moves, against plain draws of the prior that the docs describe."""
 
-from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
+import scipy.special
 import scipy.stats
 
 import dendropy_diversification as dd
 from dendropy_diversification.fbd import priors
-from dendropy_diversification.fbd.quadrature.lives.cells import make_cells
+from dendropy_diversification.fbd.quadrature.lives.cells import Cells
 from dendropy_diversification.fbd.quadrature.plan import Problem
+from dendropy_diversification.fbd.quadrature.planning import Planner
 from dendropy_diversification.fbd.quadrature.rates import Rates
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
+from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.inference.diagnostics import mean_ess
-from dendropy_diversification.inference.samplers.hamiltonian import Guide, Hamiltonian
-from dendropy_diversification.inference.samplers.quadratics import Quadratic
+from dendropy_diversification.inference.runtime.run import Run
 from tests.fbd.helpers import record, resolve
 
-FLAT = SimpleNamespace(
-    evaluate=lambda values: SimpleNamespace(value=0.0, values=values), add_gradient=lambda *_: None
-)
 LEVELS = np.array([0.1, 0.5, 0.9])
+SCALARS = "fossil_variation", "patchiness", "hat", "stray_share", "kappa"
+BINS = [(age, age + 2) for age in range(0, 10, 2)]
+BIRTHS, DEATHS, FINDS = np.array([[2, 0, 1, 0, 0], [0, 0, 2, 1, 0], [1, 1, 2, 0, 1]])
 
 
-def draws_of_prior(model, n_sweeps):
-    problem, rng, ones = Problem(model), np.random.default_rng(1), np.ones(len(model.pieces) - 1)
-    coordinates = problem.coordinates
-    prior, x = coordinates.prior, np.zeros(coordinates.size + len(model.pulse_ages))
-    blank = Quadratic(x, x, np.zeros((len(x), len(x))))
-    shares = np.outer(coordinates.shares.levels[20:66], np.ones(len(model.pulse_ages)))
-    points = np.array([np.r_[coordinates.shares.mean(f), f] for f in shares])
-    guide = Guide(prior, coordinates.shares, blank, coordinates.pulse_chances(points))
-    surface = Surface(FLAT, coordinates, Tilts(x, x))
-    rates = Rates(model, make_cells(model, problem.bins, ones, ones, ones[:2]), problem.predictors)
-    mover, point, hyper, rows = Hamiltonian(surface, guide, rng), surface(x), prior.loose(), []
+class Toy(NamedTuple):
+    """A likelihood that ties the rates to each other and to a scalar, and is no quadratic."""
+
+    value: float = 0.0
+    values: object = None
+    gradient: object = None
+
+    @staticmethod
+    def log_weight(births, tolls, efforts, variation):
+        pairs = (BIRTHS, 2 * births), (DEATHS, 2 * tolls), (FINDS, efforts * (1 + variation))
+        poisson = sum(np.log(means) @ counts - means.sum(axis=-1) for counts, means in pairs)
+        return poisson - (births - tolls).sum(axis=-1) ** 2
+
+    def evaluate(self, values):
+        births, tolls = np.exp([values.speciation, values.extinction + np.r_[values.pulses, 0]])
+        efforts = np.exp(values.efforts[::-1])
+        return Toy(self.log_weight(births, tolls, efforts, values.scalars[0]), values)
+
+    def add_gradient(self, found, out):
+        values = found.values
+        births, tolls = np.exp([values.speciation, values.extinction + np.r_[values.pulses, 0]])
+        growth, factor = 2 * np.sum(births - tolls), 1 + values.scalars[0]
+        out.speciation[:] += BIRTHS - births * (2 + growth)
+        out.extinction[:] += (slopes := DEATHS - tolls * (2 - growth))
+        out.pulses[:] += slopes[:-1]
+        out.efforts[:] += (slopes := FINDS[::-1] - np.exp(values.efforts) * factor)
+        out.scalars[0] += slopes.sum() / factor
+
+
+class ToyProblem(Problem):
+    def surface(self, plan, bare=False, pause=None):
+        return Surface(Toy(), self.coordinates, Tilts(*plan.tilts), bare)
+
+
+def moved(model, n_sweeps):
+    problem, rng, run = ToyProblem(model), np.random.default_rng(1), Run(1, n_chains=2, min_ess=50)
+    planner = Planner(problem, run)
+    with run.active():
+        plan = planner.first_plan()
+        for _ in range(3):
+            plan = planner.advance(plan)
+    assert np.abs(plan.sketch.quadratic.information).max() > 0.5
+    surface, cells = problem.surface(plan), Cells(plan.edges, plan.before, plan.after)
+    rates, mover = Rates(model, cells, problem.predictors), Mover(problem, plan, surface, rng)
+    point, hyper, rows = problem.start(surface, plan, 0), plan.hyper(0), []
     for _ in range(n_sweeps):
         point, hyper = mover.sweep(point, hyper)
-        hyper = prior.draw_hyperparameters(guide.deviations(point.x), hyper, rng)
+        hyper = mover.redrawn(point, hyper)
         rows.append(problem.reporter.draws(point.x, rates))
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
-def assert_chances(flags, expected):
-    for one, chance in zip(flags.T * 1.0, expected, strict=True):
-        size = mean_ess(one[None])
-        assert size > 100
-        assert one.mean() == pytest.approx(chance, abs=4 * np.sqrt(chance * (1 - chance) / size))
+def weighted(model, n):
+    rng, prior, tied = np.random.default_rng(2), model.prior, np.zeros(4, bool)
+    births, deaths, fossil = (
+        priors.draw_rates(prior, model.smoothing, name, n, tied, rng)
+        for name in ("speciation", "extinction", "fossil")
+    )
+    killed = rng.random((n, 4)) * (rng.random((n, 4)) < prior.pulse_chance)
+    deaths[:, :4] -= np.log1p(-killed) / 2
+    fossil *= rng.lognormal(0, rng.lognormal(np.log(0.4), 1, (n, 1)), (n, 5))
+    draws = {name: priors.draw_bounded(prior, name, n, rng) for name in SCALARS[:-1]}
+    draws["kappa"] = prior.kappa.rvs(n, random_state=rng)
+    logs = Toy.log_weight(births, deaths, 2 * fossil, draws["fossil_variation"][:, None])
+    rates = {"speciation_rate": births, "extinction_rate": deaths, "fossil_rate": fossil}
+    return draws | rates | {"killed": killed}, scipy.special.softmax(logs)
 
 
-@pytest.mark.parametrize("extinction", [None, scipy.stats.gamma(3, scale=0.1), 0.02])
-def test_pulses_come_with_their_chance_and_kill_a_uniform_share(extinction):
-    fossils = record(a=[(4, 6), (2, 4)], b=[(2, 4), (0, 2)])
-    prior = dd.FBDPrior(extinction=extinction, pulse_chance=0.4, spread=1)
-    model = resolve(fossils, {"start_age": 6, "end_age": 0}, intervals=[4, 2], prior=prior)
-    draws = draws_of_prior(model, 1500)
-    for killed in draws["killed"].T:
-        assert_chances(killed[:, None] > [0, *LEVELS], 0.4 * (1 - np.r_[0, LEVELS]))
+def quantities(draws):
+    logs = np.log([draws[f"{name}_rate"] for name in ("speciation", "extinction", "fossil")])
+    growth = (draws["speciation_rate"] - draws["extinction_rate"]).sum(axis=1)
+    scalars = [draws[name] for name in SCALARS]
+    return np.c_[*logs, *np.abs(np.diff(logs)), draws["killed"], growth, *scalars].round(6).T
 
-    # An interval's rate includes its pulse, and the rest has the prior it would have without one.
-    background = draws["extinction_rate"][:, :2] + np.log1p(-draws["killed"]) / 2
-    rng, tied = np.random.default_rng(2), np.zeros(2, bool)
-    plain = priors.draw_rates(model.prior, model.smoothing, "extinction", 100_000, tied, rng)
-    if extinction == 0.02:
-        np.testing.assert_allclose(background, 0.02, rtol=1e-6)
-        return
-    for weights in ([1, 0], [0, 1], [1, -1]):
-        quantiles = np.quantile(np.log(plain[:, :2]) @ weights, LEVELS)
-        assert_chances(np.log(background) @ np.c_[weights] < quantiles, LEVELS)
-    for name in ("patchiness", "hat", "stray_share", "fossil_variation", "kappa"):
-        assert_chances(draws[name][:, None] < getattr(model.prior, name).ppf(LEVELS), LEVELS)
+
+def scores_of_moves(extinction, n_sweeps, n_plain):
+    prior = dd.FBDPrior(extinction=extinction, pulse_chance=0.3, spread=1, typical_fossil_rate=0.4)
+    model = resolve(record(a=BINS[:3], b=BINS[2:]), intervals=[8, 6, 4, 2], prior=prior)
+    found, (plain, weights) = moved(model, n_sweeps), weighted(model, n_plain)
+    picks = np.random.default_rng(3).choice(n_plain, 1000, p=weights)
+    for ours, theirs in zip(quantities(found), quantities(plain), strict=True):
+        for limit in np.unique(np.quantile(theirs[picks], LEVELS)):
+            is_below, flags = theirs <= limit, (ours <= limit)[None] * 1.0
+            if (chance := weights @ is_below) < 0.99:
+                size, doubt = mean_ess(flags), weights**2 @ (is_below - chance) ** 2
+                yield (flags.mean() - chance) / np.sqrt(chance * (1 - chance) / size + doubt), size
+
+
+@pytest.mark.parametrize("extinction", [None, scipy.stats.gamma(3, scale=0.1), 0.2])
+def test_the_moves_match_weighted_draws_of_the_prior(extinction):
+    scores, sizes = np.transpose(list(scores_of_moves(extinction, 1200, 300_000)))
+    assert len(scores) > 80 and sizes.min() > 100
+    assert np.abs(scores).max() < 4.2 and np.sqrt(np.mean(scores**2)) < 1.35

@@ -12,6 +12,7 @@ import dendropy_diversification as dd
 from dendropy_diversification.fbd import model
 from dendropy_diversification.fbd.augmentation.chains import _Chain
 from dendropy_diversification.fbd.saving import pack_model
+from dendropy_diversification.inference.diagnostics import mean_ess
 from tests.fbd import kept_fits
 from tests.fbd.helpers import by_chain
 from tests.fbd.kept_fits import CASES, CHECKPOINTED, FOLDER
@@ -51,6 +52,15 @@ def assert_holds(ours, theirs, where=""):
         assert ours == theirs, where
 
 
+def assert_same_posterior(fit, released_means):
+    """A chain's path depends on the processor's rounding, so both runs have Monte Carlo error."""
+    for name, mean in released_means.items():
+        draws = fit.posterior_[name].values
+        draws = draws.reshape(*draws.shape[:2], -1).mean(axis=2)
+        error = draws.std() * np.sqrt(2 / mean_ess(draws)) if np.ptp(draws) else 0
+        assert draws.mean() == pytest.approx(mean, rel=1e-9, abs=4.5 * error), name
+
+
 def forbid_rules(monkeypatch):
     for name in RULES:
         monkeypatch.setattr(f"{model.__name__}.{name}", lambda *_, name=name: pytest.fail(name))
@@ -67,7 +77,7 @@ def test_released_files_open_with_their_numbers_and_run_no_rule(case, monkeypatc
 
 
 @pytest.mark.parametrize("case", UNCHANGED)
-def test_a_new_fit_has_the_released_draws_and_the_migrated_model(case):
+def test_a_new_fit_has_the_released_posterior_and_the_migrated_model(case):
     """Given the engine, the window and the intervals that the release chose."""
     migrated = dd.load(FOLDER / f"{case}.nc")
     settings, data, facts = CASES[case]
@@ -76,7 +86,7 @@ def test_a_new_fit_has_the_released_draws_and_the_migrated_model(case):
         settings = settings | {"intervals": "epochs" if chosen.from_chart else chosen.boundaries}
     facts = {"start_age": migrated.window_.start, "end_age": migrated.window_.end} | facts
     fit = by_chain(**kept_fits.QUICK | settings).fit(kept_fits.read(data), **facts)
-    assert_holds(kept_fits.means(fit), RELEASED[case]["means"])
+    assert_same_posterior(fit, RELEASED[case]["means"])
     ours, theirs = pack_model(fit._model), pack_model(migrated._model)
     texts = [json.loads(one.pop("kept.model.text").tobytes()) for one in (ours, theirs)]
     np.testing.assert_equal(ours, theirs)
@@ -109,6 +119,6 @@ def test_released_checkpoints_resume_to_the_same_model(case, tmp_path, monkeypat
     checkpoint = shutil.copy(FOLDER / f"{case}.checkpoint", tmp_path)
     fit = kept_fits.fit(case, checkpoint=checkpoint, min_ess=150)
     assert restored
-    assert_holds(kept_fits.means(fit), RELEASED[case]["longer"])
+    assert_same_posterior(fit, RELEASED[case]["longer"])
     is_outdated = case in ("tree_short_tips", "tree_extinct")
     assert any("begun by release 0.1" in note for note in fit.notes_) == is_outdated

@@ -12,6 +12,7 @@ from dendropy_diversification.inference.samplers.quadratics import (
     Quadratic,
     Shares,
     fit_quadratic,
+    steps_around,
 )
 from dendropy_diversification.inference.samplers.scales import Group, Scales
 
@@ -57,21 +58,32 @@ def exact():
 
 @pytest.fixture(scope="module")
 def guide():
-    """Its quadratic is off the peak and its chances are wrong, so that much is left to correct."""
-    blank = Quadratic(np.zeros(6), np.zeros(6), np.eye(6))
-    rough = Guide(PRIOR, SHARES, blank, 0.6 * np.log([CHANCES, CHANCES]))
-    centre = np.array([0.2, 0.2, 0.6, 0, 0.2, 0.2])
-    quadratic = fit_quadratic(lambda x: poisson(x)[1], centre, rough.normal(PRIOR.loose()))
-    return rough._replace(quadratic=quadratic)
+    """Its quadratic is off the peak, so that much is left to correct."""
+    rough = Guide(PRIOR, SHARES, Quadratic(np.zeros(6), np.zeros(6), np.eye(6)))
+    points = steps_around(np.array([0.2, 0.2, 0.6, 0, 0.2, 0.2]), rough.normal(PRIOR.loose()))
+    return rough._replace(quadratic=fit_quadratic(points, poisson(points)[1], 6))
+
+
+def deviations_of(x):
+    return x[:4] - SHARES.mean(x[4:])
+
+
+def with_other_shares(point, hyper, rng):
+    """Plain Metropolis, since the moves under test leave the shares alone."""
+    moved = Counts()(np.r_[point.x[:4], rng.choice(SHARES.levels, 2, p=CHANCES)])
+    old, new = (
+        poisson(one.x)[0] + PRIOR.log_density(deviations_of(one.x), hyper) for one in (point, moved)
+    )
+    return moved if new - old > -rng.exponential() else point
 
 
 def walk(guide, n_sweeps, redraws):
     rng = np.random.default_rng(2)
     mover, point, hyper = Hamiltonian(Counts(), guide, rng), Counts()(np.zeros(6)), PRIOR.loose()
     for _ in range(n_sweeps):
-        point, hyper = mover.sweep(point, hyper)
-        if redraws:
-            hyper = PRIOR.draw_hyperparameters(guide.deviations(point.x), hyper, rng)
+        point, hyper = mover.sweep(with_other_shares(point, hyper, rng), hyper)
+        draw = PRIOR.draw_hyperparameters if redraws else PRIOR.draw_jumps
+        hyper = draw(deviations_of(point.x), hyper, rng)
         yield point.x, hyper
 
 
@@ -82,20 +94,19 @@ def test_the_moves_match_weighted_draws_of_the_prior(exact, guide, redraws):
     found = summaries(*map(np.array, zip(*rows, strict=True)))
     sizes = np.array([mean_ess(one[None]) for one in found.T])
     scores = (found.mean(axis=0) - exact[0]) / found.std(axis=0) * np.sqrt(sizes)
-    print(scores.round(1), sizes.min())
     assert sizes.min() > 150
     assert np.abs(scores).max() < 4
 
 
 def test_the_bridge_gives_the_priors_mean_of_the_likelihood(exact, guide):
     rng, states = np.random.default_rng(3), list(walk(guide, 2500, True))
-    deviations = np.array([guide.deviations(x) for x, _ in states[:300]])
+    deviations = np.array([deviations_of(x) for x, _ in states[:300]])
     hypers = PRIOR.fit_hyperparameters(deviations, [hyper for _, hyper in states[:300]])
 
     def log_ratio(x, hyper):
         proposed = hypers.log_chance(hyper) + guide.normal(hyper).log_density(x)
         proposed += np.log(CHANCES[SHARES.places(x[4:])]).sum()
-        return Counts()(x).value + PRIOR.log_density(guide.deviations(x), hyper) - proposed
+        return Counts()(x).value + PRIOR.log_density(deviations_of(x), hyper) - proposed
 
     def propose():
         hyper, f = hypers.draw(rng), rng.choice(SHARES.levels, 2, p=CHANCES)
@@ -105,7 +116,6 @@ def test_the_bridge_gives_the_priors_mean_of_the_likelihood(exact, guide):
         np.array([[log_ratio(*state) for state in states[300:]]]),
         np.array([log_ratio(*propose()) for _ in range(3000)]),
     )
-    print(evidence, error, exact[1])
     assert error < 0.03
     assert evidence == pytest.approx(exact[1], abs=4 * math.hypot(error, 0.005))
 

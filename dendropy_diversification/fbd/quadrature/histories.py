@@ -6,7 +6,7 @@ import pandas as pd
 from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.quadrature.clade._hidden import Hidden, close_gaps
 from dendropy_diversification.fbd.quadrature.likelihood import Evaluation
-from dendropy_diversification.fbd.quadrature.lives.bins import Bins, is_plain, tile_at
+from dendropy_diversification.fbd.quadrature.lives.bins import Bins, tile_at
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells
 from dendropy_diversification.fbd.quadrature.lives.patterns import Patterns
 from dendropy_diversification.inference.samplers.chains import Draws
@@ -34,7 +34,7 @@ class Histories:
         )
         self._starts = np.flatnonzero(np.diff(self._species, prepend=-1))
         self._is_exact = np.isin([self._first, self._last], self._exact_ages)
-        self._is_pooled = not is_plain(model) and not own.equals(bins.rows)
+        self._is_pooled = not model.has_plain_finds and not own.equals(bins.rows)
 
     def draw(
         self, last: Evaluation, cells: Cells, stations: np.ndarray, rng: np.random.Generator

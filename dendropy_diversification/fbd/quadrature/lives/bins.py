@@ -46,14 +46,8 @@ class Bins(NamedTuple):
         return -np.diff(np.clip(edges, self.young[:, None], self.old[:, None]), axis=1)
 
 
-def is_plain(model: RangeModel) -> bool:
-    """Whether fossils fall as the published model has them."""
-    prior = model.prior
-    return not prior.bin_effort and prior.patchiness == prior.hat == prior.stray_share == 0
-
-
 def find_bins(model: RangeModel) -> Bins:
-    plain, window = is_plain(model), np.array([model.window.end, model.top])
+    plain, window = model.has_plain_finds, np.array([model.window.end, model.top])
     rows = model.rows if plain else _pooled(model)
     terms = make_terms(rows, model.sampling)
     found = rows.loc[rows["max_age"] > 0, ["min_age", "max_age"]].value_counts().sort_index()
