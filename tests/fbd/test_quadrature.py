@@ -7,13 +7,15 @@ import scipy.stats
 import xarray as xr
 
 import dendropy_diversification as dd
-from dendropy_diversification.fbd.quadrature import engine, planning
+from dendropy_diversification.fbd import priors
+from dendropy_diversification.fbd.quadrature import engine, planning, redrawing
 from dendropy_diversification.inference.diagnostics import mean_ess
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.report import methods
 from tests.fbd.helpers import DATA, estimator, marginal_density, record
 
 QUICK = {"method": "quadrature", "intervals": [2.5], "min_ess": 40, "max_rhat": 1.2, "n_chains": 2}
+PUBLISHED = priors.without_remedies(dd.FBDPrior())
 
 
 @pytest.fixture(scope="module")
@@ -38,14 +40,14 @@ def stop_after(monkeypatch, n_looks):
 @pytest.mark.parametrize("start_age", [5, None])
 def test_histories_and_rates_agree_with_the_chain(fossils, start_age):
     ours, chain = (
-        estimator(method=method, intervals=[2.5], min_ess=600, max_rhat=1.05)
+        estimator(method=method, intervals=[2.5], prior=PUBLISHED, min_ess=600, max_rhat=1.05)
         .fit(fossils, start_age=start_age)
         .posterior_
         for method in ("quadrature", "augmentation")
     )
-    assert set(ours.variables) == set(chain.variables)
+    assert set(ours.variables) > set(chain.variables)
     scores = []
-    for name in ours.data_vars:
+    for name in chain.data_vars:
         pair = [
             np.log1p(abs(one[name].values)).reshape(4, one.sizes["draw"], -1)
             for one in (ours, chain)
@@ -61,7 +63,8 @@ def test_histories_and_rates_agree_with_the_chain(fossils, start_age):
     assert np.std(scores) < 1.4
 
 
-def test_every_history_holds_its_fossils_and_gives_each_taxon_a_parent(fit):
+def test_every_history_holds_its_fossils_and_gives_each_taxon_a_parent(fossils):
+    fit = estimator(**QUICK, prior=dd.FBDPrior(stray_share=0)).fit(fossils)
     taxa, draws = fit.taxa(), fit.posterior_
     attachment, birth, death = (
         draws[f"{name}_age"].values for name in ("attachment", "origination", "extinction")
@@ -107,7 +110,7 @@ def test_compare_finds_a_shift_and_refuses_other_data(fit):
     fossils, _ = dd.simulate_fossils(
         0.4, 0.4, [0.4, 3], intervals=[2.5], start_age=5, kappa=25, bins=range(6), random_state=1
     )
-    settings = QUICK | {"prior": dd.FBDPrior(fossil_variation=0)}
+    settings = QUICK | {"prior": priors.without_variation(PUBLISHED)}
     shuffled = fossils.occurrences.sample(frac=1, random_state=1)
     fits = {
         "constant": estimator(**settings | {"intervals": None}).fit(shuffled),
@@ -117,7 +120,8 @@ def test_compare_finds_a_shift_and_refuses_other_data(fit):
     assert table.index[0] == "shift" and table["log_bayes_factor"].iloc[1] < -10
     assert "bridge sampling" in methods.comparison(table)
     ranges = estimator(**settings, sampling="ranges").fit(fossils)
-    for other in (fit, ranges):
+    pooled = estimator(**QUICK).fit(fossils)
+    for other in (fit, ranges, pooled):
         with pytest.raises(dd.InputError, match="other data"):
             dd.compare(fits["shift"], other)
     chain = estimator(**settings | {"method": "augmentation"}).fit(fossils)
@@ -171,12 +175,12 @@ def test_a_grid_error_that_matters_is_refined_away_or_else_not_called_converged(
 
     monkeypatch.setattr(planning, "_retilted", at_first_untilted)
     monkeypatch.setattr(planning, "_FEWEST_CELLS", 10)
-    monkeypatch.setattr(planning, "_CHEAP", 0)
     refined = estimator(**settings).fit(fossils)
     monkeypatch.setattr(planning, "_MOST_REPEATS", 0)
     with pytest.warns(dd.ConvergenceWarning, match="the grid's error may move"):
         coarse = estimator(**settings).fit(fossils)
-    assert refined.converged_ and refined.info_["n_cells"] > coarse.info_["n_cells"]
+    assert refined.converged_
+    assert refined.info_["grid_error"] < 2 / math.sqrt(40) < coarse.info_["grid_error"]
     assert np.isnan(coarse.log_evidence_)
 
 
@@ -185,9 +189,10 @@ def test_what_quadrature_cannot_take_is_refused(fossils):
         estimator(method="quadratic").fit(fossils)
     with pytest.raises(dd.InputError, match="A tree has no lives"):
         estimator(method="quadrature").fit(DATA / "fossil_tips.tre")
-    with pytest.raises(dd.InputError, match=r"lifetimes\. Use method='augmentation'"):
+    with pytest.raises(dd.InputError, match=r"lifetimes\. Check the unit"):
         estimator(**QUICK, prior=dd.FBDPrior(100, 100)).fit(fossils)
-    assert estimator(**QUICK | {"method": "auto"}).fit(fossils).method_ == "augmentation"
+    auto = estimator(**QUICK | {"method": "auto"}, prior=PUBLISHED)
+    assert auto.fit(fossils).method_ == "augmentation"
 
 
 @pytest.mark.parametrize("start_age", [5, None])
@@ -197,12 +202,20 @@ def test_one_taxon_whose_fossils_reach_the_oldest_age_is_fitted(start_age):
     assert estimator(**QUICK, prior=prior).fit(finds, start_age=start_age).converged_
 
 
-def test_a_large_record_whose_diversity_the_grid_moves_is_not_called_converged():
-    """The chain's diversity differs from this fit's by up to 0.9 posterior sd."""
-    large, _ = dd.simulate_fossils(
+def test_the_diversity_of_a_rich_record_is_the_chains_or_else_not_called_converged(monkeypatch):
+    """On the chains' own cells it is 5% too low, which is over one posterior sd."""
+    rich, _ = dd.simulate_fossils(
         0.3, 0.3, 3, start_age=30, kappa=130, bins=range(0, 31, 3), sampling="presence",
         random_state=1,
     )  # fmt: skip
     settings = QUICK | {"intervals": None, "prior": dd.FBDPrior(0.3, 0.3, 3.0)}
-    with pytest.warns(dd.ConvergenceWarning, match="moves the diversity"):
-        assert not estimator(**settings).fit(large).converged_
+    ours, chain = (
+        estimator(**settings | {"method": method}).fit(rich).diversity().mean()
+        for method in ("quadrature", "augmentation")
+    )
+    # A fit of this length may leave a third of a posterior sd, which is 1% here.
+    for name in ("n_lineages", "n_sampled"):
+        assert ours[name] == pytest.approx(chain[name], rel=0.015)
+    monkeypatch.setattr(redrawing, "_MOST_PARTS", 1)
+    with pytest.warns(dd.ConvergenceWarning, match="error in the diversity"):
+        assert not estimator(**settings).fit(rich).converged_

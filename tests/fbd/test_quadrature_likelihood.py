@@ -293,7 +293,8 @@ def assert_right_gradient(model, monkeypatch):
         )
         for size in (0.02, 0.04)
     )
-    np.testing.assert_allclose(surface.gradient(x), (8 * near - far) / 0.24, atol=1e-3, rtol=1e-3)
+    found = surface.with_gradient(surface(x)).gradient
+    np.testing.assert_allclose(found, (8 * near - far) / 0.24, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("start_age", [5, None])

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
+from dendropy_diversification.fbd.quadrature.clade._filter import Filter
 from dendropy_diversification.fbd.quadrature.lives.classes import doubled
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter, spaced
@@ -102,12 +103,22 @@ class Meshes:
         tilts = Tilts(*np.zeros_like(self._plan.tilts))
         return Surface(likelihood, self._problem.coordinates, tilts, True, self._pause)
 
-    def _finer(self, parts: int) -> Surface:
+    def refined(self, parts: int) -> Mesh:
         """With every cell in so many parts, or for 0 with more terms and classes."""
         mesh, whole = self._survey[:2]
         if not parts:
-            mesh = whole.with_support(whole.support.with_blocks_split(), doubled(whole.scores))
-        return self._surface(mesh.refined(parts) if parts > 1 else mesh, True)
+            return whole.with_support(whole.support.with_blocks_split(), doubled(whole.scores))
+        return mesh.refined(parts) if parts > 1 else mesh
+
+    def finer(self, parts: int) -> Surface:
+        """The plain stand-in on that mesh."""
+        return self._surface(self.refined(parts), True)
+
+    def filtered(self, mesh: Mesh, parts: int, more: int = 1) -> tuple[Surface, Filter]:
+        """The chains' stand-in and filter on a `refined` mesh, with `more` times the particles."""
+        surface, (ends, sizes) = self._surface(mesh, False), self._plan.stretches
+        ends = np.cumsum(np.where(self._survey.mesh.widths > 0, parts, 1))[ends - 1]
+        return surface, particle_filter(surface.likelihood, np.array([ends, more * sizes]))
 
     def grid_error(
         self, draws: np.ndarray, others: np.ndarray, most: int = _POINTS[1]
@@ -116,7 +127,7 @@ class Meshes:
 
         `others` are many points, from which the covariances are taken.
         """
-        surfaces, reporter = self._run.map(self._finer, range(4)), self._problem.reporter
+        surfaces, reporter = self._run.map(self.finer, range(4)), self._problem.reporter
         draws = spaced(draws, most)
         watched, own = (
             np.array([reporter.watched(x, surfaces[1].likelihood.rates) for x in points])
@@ -180,11 +191,8 @@ class Meshes:
         """The correction's error at each point, from the mesh of halves, and its noise."""
 
         def corrections(parts: int) -> np.ndarray:
-            mesh, (ends, sizes) = self._survey.mesh, self._plan.stretches
-            ends = np.cumsum(np.where(mesh.widths > 0, parts, 1))[ends - 1]
-            surface = self._surface(mesh.refined(parts), False)
+            surface, particles = self.filtered(self.refined(parts), parts)
             plain = self._surface(surface.likelihood.mesh, True)
-            particles = particle_filter(surface.likelihood, np.array([ends, sizes]))
             rng = stream(self._run.seed, Stream.FILTER_CHECK, int(self._plan.n_attempts), parts)
             rows = np.full((len(points), n_repeats), np.nan)
             for row, x in zip(rows, points, strict=True):

@@ -16,6 +16,7 @@ from dendropy_diversification.fbd.quadrature.chain import QuadratureChain
 from dendropy_diversification.fbd.quadrature.evidence import log_evidence
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.planning import Planner, Stopped
+from dendropy_diversification.fbd.quadrature.redrawing import refine_histories
 from dendropy_diversification.fbd.quadrature.strays import stray_chances
 from dendropy_diversification.inference.estimator import Fitted
 from dendropy_diversification.inference.runtime.checkpoints import State, nest, unnest
@@ -160,9 +161,13 @@ def _appraise(
     harm = float(np.hypot(error.harm(tilt), of_filter.slope @ error.reach / 4).max())
     info["grid_error"] = harm
     if harm <= tolerance(run):
+        info["history_parts"], left = refine_histories(
+            problem, plan, found.draws, run, planner.pause
+        )
+        found.problems.extend(left)
         evidence, noise = log_evidence(problem, plan, inner, run, planner.pause)
         level, doubt = error.level(tilt)
-        if math.isfinite(evidence):
+        if math.isfinite(evidence) and not left:
             info["log_evidence"] = evidence + level + float(of_filter.level)
             info["log_evidence_error"] = math.hypot(noise, doubt, of_filter.doubt)
         return None

@@ -230,6 +230,16 @@ class Likelihood:
         """As `lives.factors.Lives.expected`."""
         return self.lives.expected(last.weighed, self._slopes(last)[0])
 
+    def alive(self, last: Evaluation) -> np.ndarray:
+        """By edge of the cells, the species expected: a row of the sampled, and one of all."""
+        slopes, mesh, n = self._slopes(last)[0], self.mesh, len(last.births)
+        sampled = slopes.lives.sum(axis=1)
+        changes = [
+            np.bincount(mesh.birth, lives, n) - np.bincount(mesh.death, lives, n)
+            for lives in (sampled, sampled + slopes.unsampled)
+        ]
+        return np.cumsum(changes, axis=1)[:, :-1]
+
     def correction(self, last: Evaluation, particles: Filter, rng: np.random.Generator) -> float:
         """What to add to the stand-in. Its exponential is an unbiased estimate on this mesh."""
         weight = particles.run(last.saddle, last.weights, last.founding, rng)

@@ -44,7 +44,12 @@ INLINE float chance_of_some(float x)
 
 INLINE void exponentiate_body(float *x, ptrdiff_t n)
 {
-    for (ptrdiff_t i = 0; i < n; i++) x[i] = (float)(x[i] > -80) * exp_single(x[i]);
+    for (ptrdiff_t i = 0; i < n; i++) {
+        /* A mask, since far below the limit the exponential may be no number at all. */
+        Single result = {exp_single(x[i])};
+        result.bits &= -(uint32_t)(x[i] > -80);
+        x[i] = result.value;
+    }
 }
 DISPATCHED(exponentiate, (float *x, ptrdiff_t n), (x, n))
 
