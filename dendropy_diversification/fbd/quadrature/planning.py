@@ -185,7 +185,9 @@ class Planner:
         plan = replace(
             plan, draws=draws, starts=starts, scales=scales, jumps=jumps, tunings=np.array(tunings)
         )
-        return self._with_guides(plan, draws.mean(axis=0), np.vstack([draws, *sum(tried, [])]))
+        return self._with_guides(
+            plan, draws.mean(axis=0), np.vstack([draws, *itertools.chain(*tried)])
+        )
 
     def _grid_error(self, plan: Plan, most: int) -> GridError | None:
         """At the plan's draws, which are too few to give covariances. The normals give those."""

@@ -30,8 +30,7 @@ class Mover:
 
     @tunings.setter
     def tunings(self, rows: np.ndarray) -> None:
-        for kind, row in zip(self._kinds, rows, strict=True):
-            kind.tuning[:] = row
+        self._kinds[0].tuning[:], self._kinds[1].tuning[:] = rows
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
         """Both kinds, in either order. So the whole is reversible."""

@@ -37,7 +37,7 @@ class Guide(NamedTuple):
 
 
 def adapted(tuning: np.ndarray, excess: float, low: float, high: float) -> tuple[float, float]:
-    """A size and its count of changes, after an `excess` of acceptance. It changes less and less."""
+    """A size and its count of changes, after an `excess` of acceptance. Its changes dwindle."""
     size, count = tuning
     return min(max(size * math.exp(excess / 2 * (1.1 + count / 10) ** -0.75), low), high), count + 1
 

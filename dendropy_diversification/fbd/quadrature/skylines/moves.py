@@ -58,8 +58,8 @@ class SkylineMoves:
         n_walks, chances = min(round(_COVERS * self._n_nodes / width), _MOST_WALKS), 0.0
         for _ in range(n_walks):
             # A window may overhang, or the ends of time would seldom be in one.
-            first = self._rng.integers(-(width // 2), self._n_nodes - width + width // 2 + 1)
-            first = min(max(first, 0), self._n_nodes - width)
+            drawn = self._rng.integers(-(width // 2), self._n_nodes - width + width // 2 + 1)
+            first = min(max(int(drawn), 0), self._n_nodes - width)
             window = first, first + width
             moved, new, gain = self._propose(point, hyper, window, root, coupling, stiffness)
             chances += math.exp(min(gain, 0)) / n_walks
