@@ -35,6 +35,9 @@ N_IN_BLOCK = BLOCK
 
 cdef enum:
     BATCH = 128  # slots at a time, which then stay in the nearest cache
+    # A silence that makes a find certain. Ranges and presences put no limit on the effort, and
+    # their silences cancel, so larger ones would leave only rounding error.
+    SURE = 30
 
 
 @cython.final
@@ -241,7 +244,8 @@ cdef inline void begin_block(Finds self, int block, float* unseen) noexcept nogi
     self.shared.classes = &self.classes[0, block * BLOCK]
     find_silences(
         &self.by_bin[MEANS, 0], self.shares, self.n_bins, self.n_last,
-        &self.multipliers[0, block * BLOCK], self.spread, silences, self.base, unseen,
+        &self.multipliers[0, block * BLOCK], self.spread, SURE if self.is_presence else INFINITY,
+        silences, self.base, unseen,
     )
     if self.is_counted:
         count_features(

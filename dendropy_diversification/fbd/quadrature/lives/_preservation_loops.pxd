@@ -28,7 +28,7 @@ cdef extern from "preservation_loops.h" nogil:
     void exponentiate(float* x, Py_ssize_t n)
     void find_silences(
         const float* means, const float* shares, int n, int n_last, const float* g, float spread,
-        float* silences, float* base, float* unseen,
+        float most, float* silences, float* base, float* unseen,
     )
     void count_features(
         const int* spans, int n, const float* log_means, const float* log_g, float spread,

@@ -54,16 +54,18 @@ INLINE void exponentiate_body(float *x, ptrdiff_t n)
 DISPATCHED(exponentiate, (float *x, ptrdiff_t n), (x, n))
 
 /* Each bin's silence: minus the log chance of no find in it. `spread` is the patchiness squared.
- * `base` is minus their sum, and `unseen` that without the last `n_last`. */
+ * Without it, none is above `most`. `base` is minus their sum, and `unseen` that without the last
+ * `n_last`. */
 INLINE void find_silences_body(const float *means, const float *shares, int n, int n_last,
-                               const float *g, float spread, float *RESTRICT silences,
+                               const float *g, float spread, float most, float *RESTRICT silences,
                                float *RESTRICT base, float *RESTRICT unseen)
 {
     for (int j = 0; j < n; j++) EACH ROW(silences, j) = ROW(g, 0) * means[j];
     if (spread > 0) {
         const float shape = 1 / spread;
         for (int i = 0; i < n * BLOCK; i++) silences[i] = shape * log1p_single(spread * silences[i]);
-    }
+    } else
+        for (int i = 0; i < n * BLOCK; i++) silences[i] = clamped_single(silences[i], 0, most);
     EACH {
         singles total = {0};
         for (int j = 0; j < n - n_last; j++) total -= shares[4 * j + 3] * ROW(silences, j);
@@ -74,8 +76,8 @@ INLINE void find_silences_body(const float *means, const float *shares, int n, i
 }
 DISPATCHED(find_silences,
            (const float *means, const float *shares, int n, int n_last, const float *g, float spread,
-            float *silences, float *base, float *unseen),
-           (means, shares, n, n_last, g, spread, silences, base, unseen))
+            float most, float *silences, float *base, float *unseen),
+           (means, shares, n, n_last, g, spread, most, silences, base, unseen))
 
 /* A count's feature is log(m / (1 + spread m)). `spans` has rows of (feature, first, after). */
 INLINE void count_features_body(const int *spans, int n, const float *log_means, const float *log_g,
@@ -208,7 +210,9 @@ INLINE void credit_bins_body(const float *means, const float *shares, int n, int
         const singles both = ROW(lives, 0) + ROW(lives, 1);
         singles of_g = {0}, of_spread = {0};
         for (int j = 0; j < n; j++) {
-            const singles mean = ROW(g, 0) * means[j], slope = mean / (1 + spread * mean);
+            singles mean = ROW(silences, j);
+            if (spread > 0) mean = ROW(g, 0) * means[j];
+            const singles slope = mean / (1 + spread * mean);
             const singles silent = shares[4 * j + 3] * (j < n - n_last ? both : ROW(lives, 0));
             const singles direct = counted * ROW(of_bins, j);
             const singles of_silence = ROW(of_bins, j) - direct - silent;
