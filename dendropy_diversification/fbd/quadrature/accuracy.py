@@ -20,7 +20,6 @@ from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 
 _N_FINEST = 3  # the points at which the finest mesh, which is the costly one, is evaluated
-_POINTS = 8, 240  # the fewest and the most at which the others are
 _NOISE = 0.35  # of the tolerance: the standard error to which a shift is measured
 _REACH = 2.5  # posterior sds either side of the mean, between which a slope is measured
 
@@ -121,7 +120,7 @@ class Meshes:
         return surface, particle_filter(surface.likelihood, np.array([ends, more * sizes]))
 
     def grid_error(
-        self, draws: np.ndarray, others: np.ndarray, most: int = _POINTS[1]
+        self, draws: np.ndarray, others: np.ndarray, fewest: int = 8, most: int = 240
     ) -> GridError | None:
         """The stand-in's, at as many of the `draws` as it takes; None if they give too few values.
 
@@ -147,7 +146,7 @@ class Meshes:
                     np.nan if point.gradient is None else np.r_[point.value, point.gradient]
                 )
 
-        done, wanted = 0, min(_POINTS[0], len(draws))
+        done, wanted = 0, min(fewest, len(draws))
         while True:
             self._run.map(evaluate, (2, 3, 0, 1))
             wide, base, halves, thirds = rows

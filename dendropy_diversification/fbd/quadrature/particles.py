@@ -16,7 +16,7 @@ _SWEEP_COST = 5e5, 40
 _WILDEST = 2.5  # the sd of the filter's log weight beyond which nearly every move would be refused
 _PARTICLES = 8, 48, 4096  # fewest, first and most
 _MOST_LIVES = 3e6  # over all particles
-_N_TRIALS = 12
+_N_TRIALS, _N_FITTED = 12, 160  # points: to share out the particles, and to fit their slope
 _SHRINKAGES = np.geomspace(1e-3, 1e3, 25)
 
 
@@ -73,17 +73,18 @@ def settle_filter(
         wanted = np.sqrt(variances / costs) * effort / noise**2
         wanted = np.clip(wanted * min(1, _MOST_LIVES / (wanted @ costs)), *_PARTICLES[::2])
         plan = replace(plan, stretches=np.array([plan.stretches[0], wanted.astype(int)]))
-    corrections = trials(plan.draws, 1)[0][:, 0]
+    draws = spaced(plan.draws, _N_FITTED)
+    corrections = trials(draws, 1)[0][:, 0]
     known = np.isfinite(corrections)
     if known.sum() < len(known) / 2:
         raise UnsuitableError("too few of the filter's particles keep the clade alive")
     normal = problem.guide(plan).normal(plan.hyper(0))
-    scores = np.array([normal.standardise(x) for x in plan.draws[known]])
+    scores = np.array([normal.standardise(x) for x in draws[known]])
     slope = np.linalg.solve(
         normal.spread(np.eye(normal.size)).T, _ridge(scores, corrections[known])
     )
     slope = np.r_[slope, np.zeros(plan.draws.shape[1] - len(slope))]
-    if np.std(corrections[known] - plan.draws[known] @ slope) > _WILDEST:
+    if np.std(corrections[known] - draws[known] @ slope) > _WILDEST:
         raise UnsuitableError("the filter's correction varies too much for the chains to mix")
     return plan, slope
 

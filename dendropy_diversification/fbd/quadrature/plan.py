@@ -33,6 +33,7 @@ from dendropy_diversification.inference.samplers.scales import Hyper
 
 NO_VALUE = "its likelihood cannot be evaluated at the rates tried"
 _FAINTER = 15  # the mesh that measures the error keeps terms so many times lighter
+_CHEAP_SLOTS, _FAINTEST = 12_000, 1e-6  # so few terms cost little, and are not thinned further
 _SURVEY_WORK, _FEWEST_SURVEYED = 500_000_000, 5  # terms over all points, and points
 _SURVEYED_PULSE = 0.3
 
@@ -151,9 +152,11 @@ class Problem:
         if not pulls:
             raise UnsuitableError(NO_VALUE)
         weights = Weights(support, self.patterns, sampled / len(pulls), unseen / len(pulls))
-        kept, whole = (
-            mesh.with_support(weights.thinned(plan.lightest / fainter)) for fainter in (1, _FAINTER)
-        )
+        lightest = float(plan.lightest)
+        # A light term that stands in for many can make a false peak where it grows heavy.
+        while lightest > _FAINTEST and len(weights.thinned(lightest / 4).reading) < _CHEAP_SLOTS:
+            lightest /= 4
+        kept, whole = (mesh.with_support(weights.thinned(lightest / k)) for k in (1, _FAINTER))
         return Survey(kept, whole, shifts, np.mean(pulls, axis=0))
 
     def likelihood(self, mesh: Mesh, shifts: np.ndarray, plain: bool = False) -> Likelihood:

@@ -5,6 +5,7 @@ their error is measured again at the end. The rest decides how quickly the chain
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ from dendropy_diversification.fbd.quadrature.skylines import moves
 from dendropy_diversification.fbd.quadrature.skylines.sketch import fit_sketch, logs, measure
 from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.fbd.quadrature.values import PATCHINESS, VARIATION
+from dendropy_diversification.inference.diagnostics import mean_ess
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 from dendropy_diversification.inference.samplers import hamiltonian
@@ -38,12 +40,14 @@ _EVENTS_A_CELL = 1.0  # births and deaths of a lineage
 _FEWEST_CELLS = 24
 _LIGHTEST = 0.03  # see `Plan.lightest`
 _SAFE_SHARE = 0.85  # of the tolerance, which the chains must later meet
-_MOST_REFINEMENTS, _MOST_REPEATS = 2, 1
+_MOST_REFINEMENTS = _MOST_REPEATS = 2
 _MOST_GROWTH = 1.3  # of the cells in one refinement. Work and memory grow as their cube
 _N_SURVEYED, _N_NORMAL_DRAWS = 16, 1000
 _PILOT_SWEEPS = 32, 160  # over all chains: the first time, and the most
+_PILOT_SHARE, _MOST_LONGER = 0.1, 5  # of the ESS that is asked for; the most that they are run on
+_TILT_POINTS = 0.6  # the fewest, times the square of the tolerance
 _SLOPES_A_STEP = 3  # points to which the guides are fitted
-_QUICK_CHECK = 12  # points, while the mesh is still being chosen
+_QUICK_CHECK = 8, 12  # the fewest points and the most, while the mesh is still being chosen
 
 Points = list[np.ndarray]
 
@@ -65,6 +69,7 @@ class Planner:
             self._explore,
             self._settle_mesh,
             self._explore,
+            self._explore_further,
             self._settle_tilt,
             self._settle_filter,
         ]
@@ -160,10 +165,24 @@ class Planner:
         )
 
     def _explore(self, plan: Plan) -> Plan:
+        is_first = plan.n_stages == self.stages.index(self._explore)
+        n_sweeps = np.clip(self._run.min_ess * 0.4 * (not is_first), *_PILOT_SWEEPS)
+        return self._piloted(plan, n_sweeps)
+
+    def _explore_further(self, plan: Plan) -> Plan:
+        """If the pilots mixed slowly. A tilt that fits only a corner would waste the whole run."""
+        rates = self._problem.surface(plan).likelihood.rates
+        watched = np.array([self._problem.reporter.watched(x, rates) for x in plan.draws]).T
+        sizes = [mean_ess(one.reshape(self._run.n_chains, -1)) for one in watched if np.ptp(one)]
+        shortfall = _PILOT_SHARE * self._run.min_ess / min(sizes, default=np.inf)
+        if not shortfall > 1.5:
+            return plan
+        return self._piloted(plan, len(plan.draws) * min(shortfall, _MOST_LONGER))
+
+    def _piloted(self, plan: Plan, n_in_all: float) -> Plan:
         """Short chains on the stand-in alone, and the guides about their mean."""
-        n_chains, is_first = self._run.n_chains, plan.n_stages == self.stages.index(self._explore)
-        n_sweeps = int(np.clip(self._run.min_ess * 0.4 * (not is_first), *_PILOT_SWEEPS))
-        n_sweeps = max(n_sweeps // n_chains, 10)
+        n_chains = self._run.n_chains
+        n_sweeps = max(int(n_in_all / n_chains), 10)
 
         def work(index: int) -> tuple[Hyper, np.ndarray, Points, Points]:
             rng, surface = self._rng(plan, index), self._problem.surface(plan, pause=self.pause)
@@ -189,8 +208,8 @@ class Planner:
             plan, draws.mean(axis=0), np.vstack([draws, *itertools.chain(*tried)])
         )
 
-    def _grid_error(self, plan: Plan, most: int) -> GridError | None:
-        """At the plan's draws, which are too few to give covariances. The normals give those."""
+    def _grid_error(self, plan: Plan, *points: int) -> GridError | None:
+        """At the plan's draws. A pilot's are too few to give covariances: the normals give those."""
         rng, guide = self._rng(plan), self._problem.guide(plan)
         normals, n = (
             [guide.normal(plan.hyper(k)) for k in range(len(plan.scales))],
@@ -200,15 +219,14 @@ class Planner:
             zip(itertools.cycle(normals), itertools.cycle(plan.draws)), _N_NORMAL_DRAWS
         )
         others = np.array([normal.place(rng.standard_normal(n), x[n:]) for normal, x in pairs])
-        return Meshes(self._problem, plan, self._run, self.pause).grid_error(
-            plan.draws, others, most
-        )
+        meshes = Meshes(self._problem, plan, self._run, self.pause)
+        return meshes.grid_error(plan.draws, plan.draws if plan.n_attempts else others, *points)
 
     def _settle_mesh(self, plan: Plan) -> Plan:
         """Finer, until a tilt can take out its error or it is too large."""
         plan, slope = self._with_mesh(plan), plan.tilts[0]
         for attempt in range(_MOST_REFINEMENTS + 1):
-            if (error := self._grid_error(plan, _QUICK_CHECK)) is None:
+            if (error := self._grid_error(plan, *_QUICK_CHECK)) is None:
                 break
             slope = error.slope
             if (
@@ -225,7 +243,8 @@ class Planner:
     def _settle_tilt(self, plan: Plan) -> Plan:
         """The terms are weighed again, now that there are more draws to weigh them at."""
         plan = replace(plan, surveyed=spaced(plan.draws, _N_SURVEYED))
-        error = self._grid_error(plan, len(plan.draws))
+        fewest = math.ceil(_TILT_POINTS * (1 + plan.n_attempts) / tolerance(self._run) ** 2)
+        error = self._grid_error(plan, max(fewest, _QUICK_CHECK[0]))
         return plan if error is None else _retilted(plan, 0, error.slope)
 
     def _finer(self, plan: Plan, error: GridError) -> Plan:
@@ -253,14 +272,16 @@ class Planner:
             return None
         plan = replace(
             self._finer(plan, error),
-            n_stages=np.array(self.stages.index(self._settle_mesh)),
+            n_stages=np.array(self.stages.index(self._settle_tilt)),
             n_attempts=plan.n_attempts + 1,
-            draws=spaced(draws, _PILOT_SWEEPS[1]),
+            draws=spaced(draws, _N_NORMAL_DRAWS),
+            starts=spaced(draws, len(plan.starts)),
         )
         try:
-            return self._with_mesh(plan)
+            plan = self._with_mesh(plan)
         except UnsuitableError:
             return None
+        return self._with_guides(plan, draws.mean(axis=0), plan.draws)
 
     def _with_mesh(self, plan: Plan) -> Plan:
         """Cells and classes for the plan's draws."""
