@@ -151,9 +151,8 @@ class Problem:
                 pulls.append(found.saddle.pull)
         if not pulls:
             raise UnsuitableError(NO_VALUE)
-        weights = Weights(support, self.patterns, sampled / len(pulls), unseen / len(pulls))
+        weights = Weights(support, cells, self.patterns, sampled / len(pulls), unseen / len(pulls))
         lightest = float(plan.lightest)
-        # A light term that stands in for many can make a false peak where it grows heavy.
         while lightest > _FAINTEST and len(weights.thinned(lightest / 4).reading) < _CHEAP_SLOTS:
             lightest /= 4
         kept, whole = (mesh.with_support(weights.thinned(lightest / k)) for k in (1, _FAINTER))

@@ -20,7 +20,10 @@ _REACH, _UNSEEN_REACH = 8.0, 14.0  # in expected births or deaths of one lineage
 _MOST_TERMS = 1e8
 _CAUTION = 0.7  # below 1, light terms are kept more often than their weight asks, as it may grow
 _FAINT_BLOCK, _FAINT_TERM = 3e-3, 1e-5  # of the lightest weight that is always kept
-_UNSEEN_WEIGHT = 0.03  # unseen lives that count as much as the heaviest slot of a lone taxon
+# A term that stood for more than its neighbours would make a false peak where it grows heavy. An
+# end at the entry, a pulse or survival has no neighbours. These go by the number of such ends.
+_MOST_MULTIPLES, _FAVOURS = np.array([25, 8, 2]), np.array([1, 2, 10])
+_UNSEEN_WEIGHT = 0.01  # unseen lives that count as much as the heaviest slot of a lone taxon
 
 
 class Support(NamedTuple):
@@ -63,8 +66,14 @@ class Weights:
     """The lives that are expected by block (column): `sampled` by slot, and `unseen` by pair."""
 
     def __init__(
-        self, support: Support, patterns: Patterns, sampled: np.ndarray, unseen: np.ndarray
+        self,
+        support: Support,
+        cells: Cells,
+        patterns: Patterns,
+        sampled: np.ndarray,
+        unseen: np.ndarray,
     ) -> None:
+        self._n_points = np.sum(cells.widths[cells.stations[np.array(support[:2])]] == 0, axis=0)
         totals, pair = sampled @ np.ones(sampled.shape[1], np.float32), support.pair
         pattern = patterns.readings.pattern[support.reading]
         units = np.zeros(len(patterns.counts), np.float32)
@@ -86,9 +95,11 @@ class Weights:
     def thinned(self, lightest: float) -> Support:
         """Terms of this weight or more are all kept. A pattern's heaviest weighs about 1."""
         support, is_used = self._support, self._unseen > lightest
-        of_pairs = np.where(is_used.any(axis=1), 1, _chances(self._pairs, lightest))
+        favours = _FAVOURS[self._n_points]
+        of_pairs = np.where(is_used.any(axis=1), 1, _chances(self._pairs, lightest, favours))
         is_kept = _even_sample(of_pairs)
-        chances = np.minimum(_chances(self._totals, lightest), of_pairs[self._pair])
+        chances = _chances(self._totals, lightest, favours[self._pair])
+        chances = np.minimum(chances, of_pairs[self._pair])
         given_pair = np.divide(
             chances, of_pairs[self._pair], out=0 * chances, where=is_kept[self._pair]
         )
@@ -105,13 +116,13 @@ class Weights:
             np.searchsorted(pair, np.arange(len(is_kept) + 1)),
             support.reading[self._slots[kept]],
             _ranges(has_block),
-            (1 / chances).astype(np.float32),
+            np.minimum(1 / chances, _MOST_MULTIPLES[self._n_points[pair]]).astype(np.float32),
         ).taken(np.flatnonzero(is_kept & is_used.any(axis=1)))
 
 
-def _chances(weights: np.ndarray, lightest: float) -> np.ndarray:
-    ratios = np.minimum(weights / lightest, 1).astype(float)
-    return (ratios > _FAINT_TERM) * ratios**_CAUTION
+def _chances(weights: np.ndarray, lightest: float, favours: np.ndarray) -> np.ndarray:
+    ratios = np.maximum(weights / lightest, 0).astype(float)
+    return (ratios > _FAINT_TERM) * np.minimum(favours * ratios**_CAUTION, 1)
 
 
 def _even_sample(chances: np.ndarray) -> np.ndarray:

@@ -18,7 +18,9 @@ from dendropy_diversification.inference.samplers.scales import Hyper
 FIRST_TUNING = 0.5, 0.0
 _ACCEPTANCE = 0.35
 _NEAR_MISS = 12.0
-_MOVES_A_NODE = 150
+# The trust in the sketch, and the moves a node. Loose walks reach where it is too steep, and short
+# ones can leave such places.
+_KINDS = (1.0, 150), (0.7, 150), (0.9, 20)
 _NARROWEST = 3  # nodes
 _COVERS, _MOST_WALKS = 3, 12  # the times that a sweep's windows cover the whole time
 
@@ -86,13 +88,14 @@ class SkylineMoves:
         pull = _solved(root, slope[self._rest] - stiffness * x[layout.rest], 0)
         coupling = coupling[:, own]
         old, has_scale = layout.state(x), layout.groups >= 0
+        trust, n_moves = _KINDS[self._rng.integers(len(_KINDS))]
         state, places, hoped = self._walk.run(
             old,
             np.append(hyper.scales, -1)[layout.groups],
             window,
-            slope[own] - pull @ coupling,
-            quadratic.information[own, own] - coupling.T @ coupling,
-            _MOVES_A_NODE * (window[1] - window[0]),
+            trust * (slope[own] - pull @ coupling),
+            trust * (quadratic.information[own, own] - coupling.T @ coupling),
+            n_moves * (window[1] - window[0]),
             self._rng,
         )
         x, scales = layout.moved(x, old, state), hyper.scales.copy()
