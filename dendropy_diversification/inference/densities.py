@@ -1,6 +1,7 @@
 """SciPy priors as tables that kernels read without the GIL (see ``_density.pxd``)."""
 
 import numpy as np
+import scipy
 
 from dendropy_diversification.errors import InputError
 from dendropy_diversification.inference.distributions import Distribution, as_code
@@ -8,6 +9,7 @@ from dendropy_diversification.inference.distributions import Distribution, as_co
 _N_CELLS = 8192
 WIDEST = 60.0  # a table spans at most ±60, which on the log scale is 1e-26 to 1e26
 _DEPTH = 400.0  # and ends where the log density is this far below its peak
+_SPIKE = 1.0  # a rise in the last cell beyond which the density is taken to be infinite at its end
 _MOST_QUARTILE_RANGES = 200  # or this far out in a heavy tail, so that cells still resolve the peak
 
 
@@ -35,8 +37,26 @@ def tabulate(distribution: Distribution, *, log: bool, high: float = WIDEST) -> 
             low, high = knots[max(inside[0] - 1, 0)], knots[min(inside[-1] + 1, 512)]
             if inside[-1] - inside[0] > 256:
                 break
-        values = log_density(np.linspace(low, high, _N_CELLS + 1))
+        values = log_density(knots := np.linspace(low, high, _N_CELLS + 1))
+    for end, inner in ((0, 1), (-1, -2)):
+        if values[end] > values[inner] + _SPIKE:
+            edges = np.exp(knots[[end, inner]]) if log else knots[[end, inner]]
+            mass = abs(np.diff(distribution.cdf(edges))[0])
+            values[end] = _end_of_cell(values[inner], values[end], mass * _N_CELLS / (high - low))
     return np.concatenate([[low, high, _N_CELLS], values])
+
+
+def _end_of_cell(inner: float, end: float, mean: float) -> float:
+    """A log density no higher than `end`, which gives a cell this mean density."""
+    rises = np.linspace(0, min(end - inner, 100), 2001)
+    return inner + float(np.interp(mean / np.exp(inner), scipy.special.exprel(rises), rises))
+
+
+def cell_masses(table: np.ndarray) -> np.ndarray:
+    """Each cell's share of the whole."""
+    logs = table[3:] - table[3:].max()
+    masses = np.exp(np.maximum(logs[1:], logs[:-1])) * scipy.special.exprel(-np.abs(np.diff(logs)))
+    return masses / masses.sum()
 
 
 def tabulate_flat(*, log: bool) -> np.ndarray:

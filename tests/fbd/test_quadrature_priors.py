@@ -9,6 +9,7 @@ import scipy.stats
 
 import dendropy_diversification as dd
 from dendropy_diversification.fbd import priors
+from dendropy_diversification.fbd.quadrature.coordinates import PULSE_STEP
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells
 from dendropy_diversification.fbd.quadrature.plan import Problem
 from dendropy_diversification.fbd.quadrature.planning import Planner
@@ -83,8 +84,11 @@ def weighted(model, n):
         priors.draw_rates(prior, model.smoothing, name, n, tied, rng)
         for name in ("speciation", "extinction", "fossil")
     )
-    killed = rng.random((n, 4)) * (rng.random((n, 4)) < prior.pulse_chance)
-    deaths[:, :4] -= np.log1p(-killed) / 2
+    # The share killed is uniform, on levels that lie evenly in the log of the hazard.
+    levels = np.round(np.log(rng.exponential(size=(n, 4)) / (2 * deaths[:, :4])) / PULSE_STEP)
+    hazards = 2 * deaths[:, :4] * np.exp(levels * PULSE_STEP)
+    killed = -np.expm1(-hazards * (is_on := rng.random((n, 4)) < prior.pulse_chance))
+    deaths[:, :4] += is_on * hazards / 2
     fossil *= rng.lognormal(0, rng.lognormal(np.log(0.4), 1, (n, 1)), (n, 5))
     draws = {name: priors.draw_bounded(prior, name, n, rng) for name in SCALARS[:-1]}
     draws["kappa"] = prior.kappa.rvs(n, random_state=rng)
@@ -113,8 +117,11 @@ def scores_of_moves(extinction, n_sweeps, n_plain):
                 yield (flags.mean() - chance) / np.sqrt(chance * (1 - chance) / size + doubt), size
 
 
-@pytest.mark.parametrize("extinction", [None, scipy.stats.gamma(3, scale=0.1), 0.2])
-def test_the_moves_match_weighted_draws_of_the_prior(extinction):
-    scores, sizes = np.transpose(list(scores_of_moves(extinction, 1200, 300_000)))
+@pytest.mark.parametrize(
+    ("extinction", "n_sweeps"), [(None, 1200), (scipy.stats.gamma(3, scale=0.1), 1200), (0.2, 5000)]
+)
+def test_the_moves_match_weighted_draws_of_the_prior(extinction, n_sweeps):
+    """With extinction fixed, a tenth of the mass lies at pulses that the sketch rules out."""
+    scores, sizes = np.transpose(list(scores_of_moves(extinction, n_sweeps, 300_000)))
     assert len(scores) > 80 and sizes.min() > 100
     assert np.abs(scores).max() < 4.2 and np.sqrt(np.mean(scores**2)) < 1.35

@@ -7,7 +7,7 @@ from scipy import stats
 
 import dendropy_diversification as dd
 from dendropy_diversification.inference import diagnostics, summaries
-from dendropy_diversification.inference.densities import look_up, tabulate
+from dendropy_diversification.inference.densities import cell_masses, look_up, tabulate
 from dendropy_diversification.inference.distributions import check_distribution
 from dendropy_diversification.inference.summaries import describe
 
@@ -107,3 +107,12 @@ def test_a_table_ends_with_the_support():
 def test_unusable_priors_are_refused(prior):
     with pytest.raises(dd.InputError, match="prior of rate"):
         check_distribution("rate", prior)
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize("prior", [stats.beta(0.5, 0.5), stats.gamma(0.3), stats.beta(0.8, 30)])
+def test_a_density_that_is_infinite_at_an_end_keeps_its_mass(prior, log):
+    table = tabulate(prior, log=log)
+    knots = np.linspace(*table[:2], len(table) - 3)[1:]
+    expected = prior.cdf(np.exp(knots) if log else knots)
+    np.testing.assert_allclose(np.cumsum(cell_masses(table)), expected, atol=0.004)

@@ -21,7 +21,7 @@ from dendropy_diversification.fbd.parameters import PRIOR_SETTINGS
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins, neighbours, usual_efforts
 from dendropy_diversification.fbd.quadrature.rates import Predictors, piece_lengths, pulse_pieces
 from dendropy_diversification.fbd.quadrature.values import SCALARS, Values
-from dendropy_diversification.inference.densities import tabulate
+from dendropy_diversification.inference.densities import cell_masses, tabulate
 from dendropy_diversification.inference.distributions import is_distribution
 from dendropy_diversification.inference.samplers.quadratics import Shares
 from dendropy_diversification.inference.samplers.scales import Group, Scales
@@ -35,11 +35,7 @@ _PULSE_LOGS = np.arange(-8, 9, PULSE_STEP)  # of a pulse's hazard over that of i
 
 def _quantiles(table: np.ndarray) -> np.ndarray:
     """At `_SCORES`, for a table from `densities.tabulate`. Each tail is summed from its own end."""
-    knots, density = (
-        np.linspace(table[0], table[1], len(table) - 3),
-        np.exp(table[3:] - table[3:].max()),
-    )
-    masses = (density[1:] + density[:-1]) / (density[1:] + density[:-1]).sum()
+    knots, masses = np.linspace(table[0], table[1], len(table) - 3), cell_masses(table)
     tail = scipy.special.ndtr(-np.abs(_SCORES))
     lower = np.interp(tail, np.r_[0, np.cumsum(masses)], knots)
     upper = np.interp(tail, np.r_[0, np.cumsum(masses[::-1])], knots[::-1])

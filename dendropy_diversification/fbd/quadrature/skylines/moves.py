@@ -16,11 +16,11 @@ from dendropy_diversification.inference.samplers.quadratics import Likelihood, P
 from dendropy_diversification.inference.samplers.scales import Hyper
 
 FIRST_TUNING = 0.5, 0.0
-_ACCEPTANCE = 0.35
+_ACCEPTANCE = 0.3
 _NEAR_MISS = 12.0
-# The trust in the sketch, and the moves a node. Loose walks reach where it is too steep, and short
-# ones can leave such places.
-_KINDS = (1.0, 150), (0.7, 150), (0.9, 20)
+# The trust in the sketch, and the moves a node. Far out the sketch can be much too steep, and only
+# loose, short walks get there and back.
+_KINDS = (1.0, 150), (1.0, 150), (0.7, 100), (0.7, 100), (0.4, 12), (0.12, 3)
 _NARROWEST = 3  # nodes
 _COVERS, _MOST_WALKS = 3, 12  # the times that a sweep's windows cover the whole time
 
