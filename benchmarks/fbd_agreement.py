@@ -2,9 +2,9 @@
 
     python -m benchmarks.fbd_agreement DATA_FOLDER NAME...
 
-Both fit each record to convergence. The parameters are compared on the log scale, and beside them
-the diversity and the ages of 40 taxa. The pterosaurs are set against a reference posterior
-instead. Each record's row in results/fbd_agreement.tsv is replaced.
+Both fit the published model to convergence. The parameters are compared on the log scale, and
+beside them the diversity and the ages of 40 taxa. The pterosaurs are set against a reference
+posterior instead. Each record's row in results/fbd_agreement.tsv is replaced.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import scipy.stats
 
 import dendropy_diversification as dd
 from benchmarks.fbd_records import RESULTS, replace_row
+from benchmarks.fbd_remedies import PUBLISHED
 from dendropy_diversification.fbd.parameters import PRIOR_SETTINGS
 from dendropy_diversification.inference.diagnostics import mean_ess
 
@@ -82,6 +83,7 @@ def described(fit, seconds):
 
 def against_chain(data, name):
     file, settings, facts = RECORDS[name]
+    settings = settings | {"prior": PUBLISHED}
     fit, seconds = timed(data / "fossils" / file, facts, method="quadrature", **settings)
     ess = LONGER.get(name, 400)
     chain, its_seconds = timed(
