@@ -16,8 +16,9 @@ import pandas as pd
 import scipy.stats
 
 import dendropy_diversification as dd
-from benchmarks.fbd_records import RESULTS, replace_row
+from benchmarks.fbd_records import replace_row
 from benchmarks.fbd_remedies import PUBLISHED
+from benchmarks.studies import RESULTS
 from dendropy_diversification.fbd.parameters import PRIOR_SETTINGS
 from dendropy_diversification.inference.diagnostics import mean_ess
 
