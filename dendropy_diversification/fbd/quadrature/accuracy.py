@@ -14,6 +14,7 @@ import scipy.special
 from dendropy_diversification.fbd.quadrature.clade._filter import Filter
 from dendropy_diversification.fbd.quadrature.lives.classes import doubled
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
+from dendropy_diversification.fbd.quadrature.particles import fitted_slope
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter, spaced
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
 from dendropy_diversification.inference.runtime.run import Run
@@ -21,6 +22,7 @@ from dendropy_diversification.inference.runtime.streams import Stream, stream
 
 _N_FINEST = 3  # the points at which the finest mesh, which is the costly one, is evaluated
 _NOISE = 0.35  # of the tolerance: the standard error to which a shift is measured
+_N_SLOPED, _POINTS_A_COORDINATE = 120, 4  # to fit the slope of the filter's error
 _REACH = 2.5  # posterior sds either side of the mean, between which a slope is measured
 
 
@@ -167,7 +169,8 @@ class Meshes:
 
     def filter_error(self, draws: np.ndarray) -> FilterError:
         """That error grows as the square of the events in a cell. So it moves the posterior along
-        the overall pace of births and deaths. Two points far apart measure that."""
+        the overall pace of births and deaths. Two points far apart measure that, and where there
+        are few coordinates the draws show what is left."""
         coordinates, limit = self._problem.coordinates, tolerance(self._run)
         n_repeats = max(math.ceil(0.24 / limit**2), 6)
         paces = np.array([np.mean(coordinates.values(x)[:2]) for x in draws])
@@ -184,6 +187,10 @@ class Meshes:
             slope = np.diff(errors) / (2 * _REACH * sd) * coordinates.gradient(centre, of_pace)
             slope[coordinates.size :] = 0
         level = errors.mean()
+        if len(points := spaced(draws, _N_SLOPED)) > _POINTS_A_COORDINATE * coordinates.size:
+            left = self._filter_errors(points, 2)[0] - points @ slope
+            if (known := np.isfinite(left)).any():
+                slope = slope + fitted_slope(self._problem, self._plan, points[known], left[known])
         return FilterError(level - slope @ centre, np.hypot(noise, level / 4), slope)
 
     def _filter_errors(self, points: np.ndarray, n_repeats: int) -> tuple[np.ndarray, float]:

@@ -78,12 +78,7 @@ def settle_filter(
     known = np.isfinite(corrections)
     if known.sum() < len(known) / 2:
         raise UnsuitableError("too few of the filter's particles keep the clade alive")
-    normal = problem.guide(plan).normal(plan.hyper(0))
-    scores = np.array([normal.standardise(x) for x in draws[known]])
-    slope = np.linalg.solve(
-        normal.spread(np.eye(normal.size)).T, _ridge(scores, corrections[known])
-    )
-    slope = np.r_[slope, np.zeros(plan.draws.shape[1] - len(slope))]
+    slope = fitted_slope(problem, plan, draws[known], corrections[known])
     if np.std(corrections[known] - draws[known] @ slope) > _WILDEST:
         raise UnsuitableError("the filter's correction varies too much for the chains to mix")
     return plan, slope
@@ -93,6 +88,16 @@ def _noise(corrections: np.ndarray) -> float:
     """The variance between pairs of repeats, with a limit on each so that a failure counts."""
     with np.errstate(invalid="ignore"):
         return float(np.fmin(np.diff(corrections) ** 2 / 2, 9).mean()) + 1e-4
+
+
+def fitted_slope(
+    problem: Problem, plan: Plan, points: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """Of noisy values in the coordinates, with none in the pulses."""
+    normal = problem.guide(plan).normal(plan.hyper(0))
+    scores = np.array([normal.standardise(x) for x in points])
+    slope = np.linalg.solve(normal.spread(np.eye(normal.size)).T, _ridge(scores, values))
+    return np.r_[slope, np.zeros(points.shape[1] - len(slope))]
 
 
 def _ridge(scores: np.ndarray, values: np.ndarray) -> np.ndarray:

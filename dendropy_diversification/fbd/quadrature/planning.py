@@ -38,6 +38,7 @@ from dendropy_diversification.inference.samplers.scales import Hyper
 MOST_CELLS = 600
 _EVENTS_A_CELL = 1.0  # births and deaths of a lineage
 _FEWEST_CELLS = 24
+_STEADY_FINENESS = 3  # on that, if no rate is walked: such sweeps are cheap, and posteriors narrow
 _LIGHTEST = 0.03  # see `Plan.lightest`
 _SAFE_SHARE = 0.85  # of the tolerance, which the chains must later meet
 _MOST_REFINEMENTS = _MOST_REPEATS = 2
@@ -209,7 +210,7 @@ class Planner:
         )
 
     def _grid_error(self, plan: Plan, *points: int) -> GridError | None:
-        """At the plan's draws. A pilot's are too few to give covariances: the normals give those."""
+        """At the plan's draws. A pilot's are too few for covariances: the normals give those."""
         rng, guide = self._rng(plan), self._problem.guide(plan)
         normals, n = (
             [guide.normal(plan.hyper(k)) for k in range(len(plan.scales))],
@@ -289,6 +290,7 @@ class Planner:
         values = list(map(self._coordinates.values, plan.draws))
         rates = np.mean([np.exp(one[:2]) for one in values], axis=0)
         fewest = _FEWEST_CELLS / (model.oldest - model.window.end)
+        fewest *= 1 if problem.layout.is_varied else _STEADY_FINENESS
         density = np.maximum(rates.sum(axis=0) / _EVENTS_A_CELL, fewest)
         if density * plan.cell_fineness @ piece_lengths(model) > MOST_CELLS:
             raise UnsuitableError(
