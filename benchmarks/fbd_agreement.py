@@ -28,7 +28,7 @@ HISTORIES = ("attachment_age", "origination_age", "extinction_age", "n_lineages"
 RECORDS = {
     "procolophonids": ("pbdb/procolophonids_small.csv", {}, {}),
     "bears": ("pyrate/Ursidae.txt", {"intervals": "epochs"}, {"start_age": None}),
-    "foraminifera": ("truth/foraminifera_ranges.tsv", {"intervals": None}, {}),
+    "marine_mammals": ("pyrate/marine_mammal_genera.tsv", {"intervals": "epochs"}, {}),
     "corals": ("truth/corals_triassic_jurassic.tsv", {"intervals": "periods"}, {}),
     "canids": ("pbdb/canidae.csv", {"intervals": None}, {"start_age": 40, "end_age": 2.58}),
 }

@@ -30,6 +30,7 @@ LAST_STAGES = {
     MAMMALS: [(50.3, 46.2), (33.9, 28.4), (20.43, 15.97)],
 }
 END_TRIASSIC = 201.36
+CARNIVORA_SECONDS = 120
 MIOCENE, PLIOCENE, PLEISTOCENE = (23.03, 5.333), (5.333, 2.58), (2.58, 0.0117)
 # What BDNNsim was given: each rate, and the ages at which it changes.
 OUTSIDE_SHIFTS = {
@@ -218,7 +219,8 @@ def effect_rows(fit):
 def carnivora(options):
     """PyRate's tutorial finds more extinction when colder, and little effect of body mass."""
     facts, started = carnivora_facts(options), time.process_time()
-    fit = dd.FBDRangeEstimator(n_jobs=1, progress=False, random_state=1).fit(**facts)
+    limit = {"max_time": 2 * CARNIVORA_SECONDS}
+    fit = dd.FBDRangeEstimator(n_jobs=1, progress=False, random_state=1, **limit).fit(**facts)
     seconds = time.process_time() - started
     yield from effect_rows(fit)
     effects = fit.effects().query("rate == 'extinction'").set_index("predictor")
@@ -227,7 +229,7 @@ def carnivora(options):
     yield verdict(
         "little effect of mass, per sd", effects.loc["BodyMass", "effect_per_sd"], -0.25, 0.25
     )
-    yield verdict("CPU seconds", seconds, high=120)
+    yield verdict("CPU seconds", seconds, high=CARNIVORA_SECONDS)
     drawn = np.moveaxis(fit.posterior_["extinction_effect"].values, 2, 0)
     speed = min(fit.summary(checks=False)["ess"].min(), *map(bulk_ess, drawn)) / seconds
     yield verdict("effective draws a second", speed)
