@@ -166,7 +166,7 @@ def test_kinds_gaps_and_adjustment(dependent):
         tests.effect["high"] == pytest.approx(-tests.effect["reversed"])
         and tests.effect["high"] > 0
     )
-    assert tests.p_value["third"] == pytest.approx(tests.p_value["coded"], rel=0.5)
+    assert tests.p_value["third"] == pytest.approx(tests.p_value["coded"])
     assert (
         tests["p_value"][-3:].isna().all() and tests["note"][-3:].str.contains("not tested").all()
     )

@@ -84,9 +84,11 @@ class TraitScorer:
         spread[self._tips] = values
         return spread
 
-    def best_process(self, values: np.ndarray) -> int:
-        contrasts = Contrasts(self._parent, self._on_nodes(values, np.nan))
-        fits = contrasts.log_likelihoods(self._variances)
+    def best_process(self, *traits: np.ndarray) -> int:
+        """The one that fits them best on average."""
+        contrasts = (Contrasts(self._parent, self._on_nodes(values, np.nan)) for values in traits)
+        fits = np.add.reduce([each.log_likelihoods(self._variances) for each in contrasts])
+        fits /= len(traits)
         fits[0] += _LEAD_OVER_BROWNIAN
         return int(np.argmax(fits))
 

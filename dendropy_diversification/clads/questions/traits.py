@@ -37,9 +37,11 @@ class _Trait(NamedTuple):
             values = self.values / unit
             z, effect, error, dominance = scorer.score(values, scorer.best_process(values))
             return [Association(z, effect / unit, error / unit, dominance)]
-        # The commonest state shows best how quickly the states change.
-        commonest = np.bincount(self.values[~np.isnan(self.values)].astype(int)).argmax()
-        process = scorer.best_process(self._is_in(int(commonest)))
+        # The commonest state shows best how quickly the states change. All that tie are asked,
+        # or their names would decide.
+        counts = np.bincount(self.values[~np.isnan(self.values)].astype(int))
+        commonest = np.flatnonzero(counts == counts.max()).tolist()
+        process = scorer.best_process(*map(self._is_in, commonest))
         return [scorer.score(self._is_in(code), process) for code in self.tested]
 
     def _is_in(self, code: int) -> np.ndarray:
