@@ -9,7 +9,8 @@ from scipy import stats
 
 import dendropy_diversification as dd
 from dendropy_diversification.inference.distributions import Quantiles
-from tests.clads.helpers import QUICK, TWELVE_TIPS, assert_agree, fit, posterior_mean
+from dendropy_diversification.inference.runtime.journal import Journal
+from tests.clads.helpers import QUICK, TWELVE_TIPS, assert_agree, batch_mean, fit, posterior_mean
 from tests.inference.cases import CASES, assert_same_fit, fossils
 
 KEPT = Path(__file__).parents[1] / "inference" / "format_1"
@@ -108,10 +109,25 @@ def test_a_fit_of_the_first_format_keeps_its_prior(name, tmp_path):
 
 
 @pytest.mark.parametrize("prior", ["default", dd.ClaDSPrior(log_alpha=stats.norm(-0.05, 0.1))])
-def test_a_checkpoint_of_the_first_format_goes_on_under_its_prior(prior, tmp_path):
+def test_a_checkpoint_of_the_first_format_goes_on_under_its_prior(prior, tmp_path, monkeypatch):
+    """Another processor rounds differently, so it asks for only some of the kept results."""
     path = shutil.copy(KEPT / "checkpoints" / "default_prior", tmp_path)
+    released = dd.load(KEPT / "clads_default_prior.nc").posterior_
+    kept, reused, complete = {}, [], Journal.complete
+
+    def watched(journal, tasks):
+        kept.update({} if kept else journal.results)
+        results = complete(journal, tasks)
+        reused.extend(found is kept.get(key) for key, found in zip(tasks, results, strict=True))
+        return results
+
+    monkeypatch.setattr(Journal, "complete", watched)
     for _ in range(2):
         resumed = CASES["quadrature"].fit(prior=prior, checkpoint=path, random_state=None)
-        released = dd.load(KEPT / "clads_default_prior.nc").posterior_["alpha"]
-        np.testing.assert_allclose(resumed.posterior_["alpha"][0, :5], released[0, :5], rtol=1e-3)
         assert resumed.settings_["prior"].log_alpha.args == (-0.05, 0.1)
+        for name in ("alpha", "sigma", "lambda0"):
+            draws = resumed.posterior_[name], released[name]
+            assert_agree(*(batch_mean(np.ravel(each), 16) for each in draws), name)
+    assert any(reused)
+    drawn = np.concatenate([result["draws"] for result in kept.values() if "draws" in result])
+    assert np.isin(released["lambda0"], drawn["lambda0"]).all()
