@@ -15,22 +15,33 @@ from dendropy_diversification.clads.histories._lineages cimport (
     export_lineages,
     reserve,
 )
+from dendropy_diversification._native._memory cimport grown
 from dendropy_diversification._native._random cimport bit_generator_of, exponential, uniform
 from dendropy_diversification.clads.process._clock cimport Clock
 from dendropy_diversification.clads.process._inheritance cimport Process, draw_daughter
+
+# The time of a living lineage's next event.
+cdef struct Event:
+    double time
+    Py_ssize_t lineage
+
+cdef struct Heap:
+    Event* at
+    Py_ssize_t size
+    Py_ssize_t capacity
 
 
 cdef class Simulator:
     """Runs the process. Times count from the crown here, and `branch` is the crown side, 0 or 1.
 
-    The living lineages wait in a heap by the time of their next event. A heap entry is a Lineage
-    of which only `end` and `up`, here the index of the lineage meant, are used.
+    The living lineages wait in a heap by the time of their next event.
 
     Under a `clock`, times are warped and its background is death alone. A lineage that this will
     kill is marked as `observed`.
     """
 
-    cdef Buffer tree, heap, chosen
+    cdef Buffer tree, chosen
+    cdef Heap heap
     cdef Process process
     cdef Clock clock
     cdef double log_lambda0
@@ -74,11 +85,9 @@ cdef class Simulator:
         lineage.end = self.now + exponential(self.rng) / ((1 + self.process.epsilon) * lineage.rate)
         if self.clock is not None and self.clock.has_background:
             self.expose(lineage)
-        add_lineage(&self.heap, 0, 0, False, 0)
-        while place and self.heap.at[(place - 1) // 2].end > lineage.end:
-            self.heap.at[place] = self.heap.at[(place - 1) // 2]
-            place = (place - 1) // 2
-        self.heap.at[place].end, self.heap.at[place].up = lineage.end, <int> index
+        self.heap.size += 1
+        self.heap.at = <Event*> grown(self.heap.at, &self.heap.capacity, place + 1, sizeof(Event))
+        lift(self.heap.at, place, Event(lineage.end, index))
         return 0
 
     cdef void expose(self, Lineage* lineage) noexcept nogil:
@@ -91,19 +100,10 @@ cdef class Simulator:
         lineage.observed, lineage.end = death < lineage.end, min(death, lineage.end)
 
     cdef int next_event(self) except -1 nogil:
-        cdef Lineage* heap = self.heap.at
-        cdef Py_ssize_t index = heap[0].up
-        cdef Py_ssize_t place = 0, child = 1
+        cdef Py_ssize_t index = self.heap.at[0].lineage
         cdef int side = self.tree.at[index].branch
-        self.now = heap[0].end
-        self.heap.size -= 1
-        while child < self.heap.size:
-            child += child + 1 < self.heap.size and heap[child + 1].end < heap[child].end
-            if heap[child].end >= heap[self.heap.size].end:
-                break
-            heap[place] = heap[child]
-            place, child = child, 2 * child + 1
-        heap[place] = heap[self.heap.size]
+        self.now = self.heap.at[0].time
+        drop_first(&self.heap)
         self.n_alive[side] -= 1
         if self.tree.at[index].observed or (
             (1 + self.process.epsilon) * uniform(self.rng) < self.process.epsilon
@@ -125,7 +125,7 @@ cdef class Simulator:
         """
         with nogil:
             self.start()
-            while self.heap.size and self.heap.at[0].end < age:
+            while self.heap.size and self.heap.at[0].time < age:
                 if needs_living and not self.crown_lives():
                     break
                 if self.tree.size > most_lineages:
@@ -153,7 +153,7 @@ cdef class Simulator:
             ):
                 self.next_event()
             for place in range(self.heap.size):
-                rate = self.tree.at[self.heap.at[place].up].rate
+                rate = self.tree.at[self.heap.at[place].lineage].rate
                 total, squares = total + rate, squares + rate * rate
         rate = 1 / (1 + self.now * squares / total)
         return rate if self.crown_lives() and self.heap.size >= n_alive and rate > 0 else 0.0
@@ -164,7 +164,7 @@ cdef class Simulator:
         copy_lineages(&self.tree, &other.tree)
         self.now, self.n_alive, self.heap.size = other.now, other.n_alive, 0
         for place in range(other.heap.size):
-            self.schedule(other.heap.at[place].up)
+            self.schedule(other.heap.at[place].lineage)
 
     def run_past_size(self, *arguments):
         """`pass_size` for a fresh run."""
@@ -189,7 +189,7 @@ cdef class Simulator:
                 self.crown_lives() and self.heap.size <= most_alive
                 and self.tree.size <= most_lineages
             ):
-                lasting = self.heap.at[0].end - self.now
+                lasting = self.heap.at[0].time - self.now
                 if self.heap.size >= n_tips and lasting < INFINITY:
                     weight = lasting * self.sampling_chance(n_tips, f)
                     total += weight
@@ -198,7 +198,7 @@ cdef class Simulator:
                         # put the moment on the wrong side of either.
                         moment = self.now + lasting * uniform(self.rng)
                         moment = max(moment, nextafter(self.now, INFINITY))
-                        moment = min(moment, self.heap.at[0].end)
+                        moment = min(moment, self.heap.at[0].time)
                 self.next_event()
             self.n_simulated += self.tree.size
             if moment < INFINITY:
@@ -220,6 +220,26 @@ cdef class Simulator:
     def held_lineages(self):
         """The whole run in which `pass_size` last held a moment."""
         return export_lineages(self.chosen.at, self.chosen.size)
+
+
+cdef inline void lift(Event* events, Py_ssize_t place, Event event) noexcept nogil:
+    """Put `event` in a heap's free `place`, or as far above it as it belongs."""
+    while place and events[(place - 1) >> 1].time > event.time:
+        events[place] = events[(place - 1) >> 1]
+        place = (place - 1) >> 1
+    events[place] = event
+
+
+cdef inline void drop_first(Heap* heap) noexcept nogil:
+    """The gap sinks to the bottom, without a branch to mispredict, and takes the last event."""
+    cdef Event* events = heap.at
+    cdef Py_ssize_t place = 0, child = 1, last = heap.size - 1
+    while child < last:
+        child += (child + 1 < last) & (events[child + 1].time < events[child].time)
+        events[place] = events[child]
+        place, child = child, 2 * child + 1
+    lift(events, place, events[last])
+    heap.size = last
 
 
 cdef int copy_lineages(Buffer* copy, const Buffer* original) except -1 nogil:
