@@ -139,6 +139,7 @@ def rates_of(data: TreeData, posterior: xr.Dataset, min_ess: float, seed: int) -
     for index in chosen:
         _, sampler, tree = condition_on(index)
         if sampler is not None:
+            sampler.leave_out_doomed_clades()
             observer = Observer(data, tree, 1, names)
             made = (observer.draw(sampler, draws[index]) for _ in range(n_copies))
             observed += [draw[None] for draw in made if draw is not None]
@@ -154,4 +155,5 @@ def rates_of(data: TreeData, posterior: xr.Dataset, min_ess: float, seed: int) -
             arranged, data, luck, root=None if "crown_rate" in names else fitted.root
         )
     own = posterior[[name for name in names if name != "crown_rate"]].drop_vars(["chain", "draw"])
-    return to_posterior(arranged, data, estimates).assign(own.rename(chain="of", draw="fit"))
+    rates = to_posterior(arranged, data, estimates).drop_dims("age")
+    return rates.assign(own.rename(chain="of", draw="fit"))

@@ -57,6 +57,7 @@ cdef class DoomedClades:
 
     cdef Py_ssize_t most_hidden, n_hidden, n_fruitless
     cdef bint keeps_hidden, has_one_fraction
+    cdef bint is_idle  # whether daughters are dropped rather than grown
     cdef double[:, ::1] discarded  # what lineages that were not kept add to the curves
     cdef Curves curves_discarded
     cdef double step_length  # of the curves, which is the unit of time for tries
@@ -118,6 +119,8 @@ cdef inline int add_doomed(
 ) except -1 nogil:
     """Add the doomed daughter of a hidden split. Her clade is grown now or later."""
     cdef double per_age = clades.curves_discarded.per_age
+    if clades.is_idle:
+        return 0
     # Rounding must not put a split before the step of the curves that it follows.
     clades.waiting[clades.n_waiting] = Daughter(
         <float> min(mother_rate * clades.step_length, 1e30), <float> (age * per_age * (1 - 1e-7))

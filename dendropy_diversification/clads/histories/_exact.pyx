@@ -45,6 +45,10 @@ cdef class ExactSampler(CompleteTreeSampler):
     def draw_with(self, generator):
         self.use_generator(generator)
 
+    def leave_out_doomed_clades(self):
+        """For when only the branches' rates are wanted. Curves and lineages will be incomplete."""
+        self.doomed.is_idle = True
+
     def draw(self, n_slices=None):
         """Draw a complete tree. Return False if it passed the cap on lineages.
 
