@@ -49,19 +49,28 @@ class Ridge(Target):
         return -0.5 * miss**2 - math.log(0.1 * math.sqrt(2 * math.pi)), lambda: draw
 
 
-def sample(kind, size, name):
+def sample(kind, size, name, is_dear=False):
     run = Run(seed=size, min_ess=600, max_rhat=1.05)
     journal = Journal(run)
     with run.active():
-        found = ImportanceSampler(kind(size, journal, size), None, [name], journal, run).sample()
+        target = kind(size, journal, size)
+        found = ImportanceSampler(target, None, [name], journal, run, is_dear).sample()
     assert not found.problems
     assert found.figures["effective_size"] > 0.3 * found.figures["n_particles"]
     return found.draws[name].reshape(-1, size), found.figures
 
 
-@pytest.mark.parametrize("size", [1, 3, 4, 6])
-def test_a_skewed_posterior_and_its_evidence(size):
-    rates, figures = sample(PoissonRates, size, "rate")
+def test_a_dear_target_wastes_fewer_evaluations():
+    cheap, dear = (sample(PoissonRates, 3, "rate", is_dear)[1] for is_dear in (False, True))
+    shares = [each["effective_size"] / each["n_particles"] for each in (cheap, dear)]
+    assert shares[1] - shares[0] > 2 * math.sqrt(2 * 0.8 * 0.2 / dear["n_particles"])
+
+
+@pytest.mark.parametrize(
+    ("size", "is_dear"), [(1, False), (3, False), (4, False), (6, False), (2, True), (3, True)]
+)
+def test_a_skewed_posterior_and_its_evidence(size, is_dear):
+    rates, figures = sample(PoissonRates, size, "rate", is_dear)
     exact = stats.gamma(SHAPE + N_EVENTS, scale=1 / (1 + EXPOSURE))
     errors = (rates.mean(axis=0) - exact.mean()) / exact.std()
     assert np.abs(errors).max() < Z / math.sqrt(figures["effective_size"])

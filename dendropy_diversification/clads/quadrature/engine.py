@@ -38,6 +38,7 @@ from dendropy_diversification.inference.samplers.surrogate import Learner, find_
 from dendropy_diversification.inference.samplers.targets import Target
 
 _N_PILOT_CHECKS = 10
+_DEAR_TIPS = 1000  # from here on, a finer proposal costs less than the passes that it saves
 _TELLING_CHANGE = 0.4  # in the log likelihood; after a larger one the proposal is learnt anew
 _RIDGE = (0.5, 0.7, 0.83, 0.93)  # posteriors often have a ridge toward high epsilon and sigma
 _LOPSIDED_SIGMAS, _DECISIVE = (2.0, 4.0), 50.0  # the last is in log density
@@ -88,7 +89,9 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
                 result["draws"] = target.observer.with_luck(result["draws"])
         self._proposal: Proposal | None = None  # the harvest's, unless each resolution has its own
         self._funnel: Funnel | None = None
-        super().__init__(target, Accuracy(), prior.names, journal, run)
+        # A resolution of polytomies moves the posterior, so its proposal needs wide margins.
+        is_dear = len(data.flat.tips) >= _DEAR_TIPS and not data.has_polytomies
+        super().__init__(target, Accuracy(), prior.names, journal, run, is_dear)
         # A spread of log weights this small biases a mean by less than its Monte Carlo error.
         # An offset cancels in the posterior, and the evidence is corrected for it.
         self._allowed = GridError(

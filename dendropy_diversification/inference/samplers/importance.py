@@ -18,12 +18,13 @@ from dendropy_diversification.inference.runtime.journal import Journal, Stopped
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 from dendropy_diversification.inference.samplers.chains import Draws
-from dendropy_diversification.inference.samplers.proposals import Frame, Proposal
-from dendropy_diversification.inference.samplers.surrogate import Learner, find_peak
+from dendropy_diversification.inference.samplers.proposals import MOST_FLAT_AXES, Frame, Proposal
+from dendropy_diversification.inference.samplers.surrogate import NARROW, WIDE, Learner, find_peak
 from dendropy_diversification.inference.samplers.targets import MOST_COPIES, Level, Target, Values
 
 BATCH = 32  # particles
 _YIELD = 0.85  # draws a particle of average weight; below 1, so that few are duplicated
+_DEAR_YIELD = 1.0
 _MOST_ATTEMPTS = 4
 _N_REMEMBERED = 30  # of a failed attempt's heaviest particles, for the next proposal
 _LARGEST_PARETO_SHAPE = 0.7
@@ -50,6 +51,7 @@ class Harvest:
     """The particles of one attempt. Log weights are relative to their proposal's normaliser."""
 
     log_normaliser: float = 0.0
+    log_yield: float = 0.0
     blocks: list[np.ndarray] = field(default_factory=list)  # the draws of each particle
     owners: list[int] = field(default_factory=list)  # by draw, its particle
     keys: list[str] = field(default_factory=list)
@@ -74,7 +76,7 @@ class Harvest:
 
     @property
     def has_overflowed(self) -> bool:
-        return max(self.log_weights, default=0) > math.log(MOST_COPIES / _YIELD)
+        return max(self.log_weights, default=0) > math.log(MOST_COPIES) - self.log_yield
 
     @property
     def evidence(self) -> tuple[float, float]:
@@ -124,6 +126,8 @@ class ImportanceSampler(Generic[Values, Level]):
         The accuracy at which the target is first evaluated.
     monitored
         The fields of a draw that must reach the run's targets.
+    is_dear
+        Whether evaluations take most of the time. A closer proposal then needs fewer of them.
     """
 
     def __init__(
@@ -133,7 +137,10 @@ class ImportanceSampler(Generic[Values, Level]):
         monitored: Collection[str],
         journal: Journal,
         run: Run,
+        is_dear: bool = False,
     ) -> None:
+        is_dear &= len(target.start) <= MOST_FLAT_AXES
+        self._margins, self._yield = (NARROW, _DEAR_YIELD) if is_dear else (WIDE, _YIELD)
         self._target, self._level, self._monitored = target, level, monitored
         self._journal, self._run = journal, run
         self._rng = stream(run.seed, Stream.PROPOSAL)
@@ -174,7 +181,7 @@ class ImportanceSampler(Generic[Values, Level]):
         return find_peak(self._log_density, self._target.start)
 
     def _new_learner(self) -> Learner:
-        return Learner(self._log_density, self._target.features, self._frame)
+        return Learner(self._log_density, self._target.features, self._frame, self._margins)
 
     def _refine(self, proposal: Proposal) -> bool:
         """Raise the level if need be. True if the posterior then moved away from `proposal`."""
@@ -212,7 +219,7 @@ class ImportanceSampler(Generic[Values, Level]):
 
     def _start_attempt(self, proposal: Proposal) -> None:
         self._journal.forget(self._harvest.keys)
-        self._harvest = Harvest(proposal.log_normaliser)
+        self._harvest = Harvest(proposal.log_normaliser, math.log(self._yield))
 
     def _attempt(self, proposal: Proposal, is_last: bool) -> list[str]:
         """Draw to the run's targets. Return early, with the reasons, if they are out of reach."""
@@ -255,7 +262,7 @@ class ImportanceSampler(Generic[Values, Level]):
         harvest = self._harvest
         points, log_proposal = proposal.sample(self._rng, n_particles)
         log_scales = log_proposal + proposal.log_normaliser
-        results = target.visit(points, math.log(_YIELD) - log_scales, self._level)
+        results = target.visit(points, harvest.log_yield - log_scales, self._level)
         harvest.keys += results
         harvest.points += list(points)
         harvest.log_scales += list(log_scales)

@@ -1,18 +1,26 @@
 """A proposal density that follows any smooth surface, tabulated on a grid of cells."""
 
 import math
+from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-# By dimension. Up to three, cells are small enough to be flat. In more they must be wide, and the
+
+class Grain(Enum):
+    """Cells along each axis, by dimension."""
+
+    ROUGH = (1, 100, 24, 12, 8, 6, 5, 4, 3)  # enough to choose where to evaluate next
+    USUAL = (1, 200, 48, 22, 12, 8, 6, 5, 4)
+    FINE = (1, 200, 96, 40, 12, 8, 6, 5, 4)
+
+
+# Up to three dimensions, cells are small enough to be flat. In more they must be wide, and the
 # density within each has the shape of a normal.
-_CELLS_PER_AXIS = (1, 200, 48, 22, 12, 8, 6, 5, 4)
-_ROUGH_CELLS_PER_AXIS = (1, 100, 24, 12, 8, 6, 5, 4, 3)  # enough to choose where to evaluate next
-_MOST_FLAT_AXES = 3
-MOST_AXES = len(_CELLS_PER_AXIS) - 1
+MOST_FLAT_AXES = 3
+MOST_AXES = len(Grain.USUAL.value) - 1
 _HALF_WIDTH = 7.0  # of the grid, in posterior standard deviations
 _SHAPE_SD = 1.2  # a little wider than the posterior, so that weights stay bounded
 _TAIL_DEGREES = 4
@@ -40,7 +48,7 @@ class Cells:
     """
 
     def __init__(self, size: int, n_cells: int) -> None:
-        self._is_flat = size <= _MOST_FLAT_AXES
+        self._is_flat = size <= MOST_FLAT_AXES
         if self._is_flat:
             self._edges = (
                 _HALF_WIDTH * np.sinh(np.linspace(-1.6, 1.6, n_cells + 1)) / math.sinh(1.6)
@@ -86,10 +94,10 @@ class Cells:
 
 
 @cache
-def cells_for(size: int, rough: bool) -> Cells:
+def cells_for(size: int, grain: Grain) -> Cells:
     if size > MOST_AXES:
         raise ValueError(f"A grid of cells serves up to {MOST_AXES} dimensions, not {size}.")
-    return Cells(size, (_ROUGH_CELLS_PER_AXIS if rough else _CELLS_PER_AXIS)[size])
+    return Cells(size, grain.value[size])
 
 
 class Proposal:
@@ -114,7 +122,8 @@ class Proposal:
         self._heights = heights
         self._caution = caution
         size = len(frame.centre)
-        self._cells = cells_for(size, rough=len(heights) < _CELLS_PER_AXIS[size] ** size)
+        grain = next(each for each in Grain if each.value[size] ** size == len(heights))
+        self._cells = cells_for(size, grain)
         self._log_scale = np.linalg.slogdet(frame.root)[1]
         sharp, flat = (
             np.exp((heights - heights.max()) / temperature + self._cells.log_volumes)

@@ -10,11 +10,12 @@ import itertools
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
-from dendropy_diversification.inference.samplers.proposals import Frame, Proposal, cells_for
+from dendropy_diversification.inference.samplers.proposals import Frame, Grain, Proposal, cells_for
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 Features = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # see Target.features
@@ -23,6 +24,22 @@ _DEPTH = 8.0  # below the peak, past which the posterior hardly matters
 _RIDGE_DEPTH = 6.0
 _GOOD_MISS = 0.25
 _MOST_ROUNDS = 5
+
+
+class Margins(NamedTuple):
+    """How closely a proposal follows its surface. Wider margins waste more evaluations.
+
+    `hope` and `more_caution` are for each unit by which the surface missed its last points.
+    """
+
+    grain: Grain
+    hope: float
+    caution: float
+    more_caution: float
+
+
+WIDE = Margins(Grain.USUAL, hope=3, caution=0.05, more_caution=0.25)
+NARROW = Margins(Grain.FINE, hope=1, caution=0.03, more_caution=0.125)
 
 
 def find_peak(log_density: LogDensity, start: np.ndarray, scale: float | np.ndarray = 0.1) -> Frame:
@@ -130,8 +147,10 @@ class _Surface:
 class Learner:
     """Evaluated points of a log posterior, and the proposal that they suggest."""
 
-    def __init__(self, log_density: LogDensity, features: Features, frame: Frame) -> None:
-        self._features = features
+    def __init__(
+        self, log_density: LogDensity, features: Features, frame: Frame, margins: Margins = WIDE
+    ) -> None:
+        self._features, self._margins = features, margins
         self.frame = frame
         self._log_density = log_density
         self._points = np.empty((0, len(frame.centre)))
@@ -182,7 +201,8 @@ class Learner:
         miss = 0.0
         for round_ in range(_MOST_ROUNDS if size else 0):
             surface = _Surface(self.frame, self._features, self._points, self._values)
-            proposal = Proposal(self.frame, surface(cells_for(size, True).centres, 1), caution=0.4)
+            heights = surface(cells_for(size, Grain.ROUGH).centres, hope=1)
+            proposal = Proposal(self.frame, heights, caution=0.4)
             points, log_proposal = proposal.sample(rng, (12 + 4 * round_) * size, tail=False)
             values, predicted = self._evaluate(points), surface(self.frame.whiten(points))
             relevance = np.maximum(values, predicted) - log_proposal
@@ -192,8 +212,9 @@ class Learner:
             if miss < _GOOD_MISS:
                 break
         surface = _Surface(self.frame, self._features, self._points, self._values)
-        heights = surface(cells_for(size, False).centres, hope=min(3 * miss, 1))
-        return Proposal(self.frame, heights, caution=min(0.05 + miss / 4, 0.3))
+        grain, hope, caution, more_caution = self._margins if miss < _GOOD_MISS else WIDE
+        heights = surface(cells_for(size, grain).centres, hope=min(hope * miss, 1))
+        return Proposal(self.frame, heights, caution=min(caution + more_caution * miss, 0.3))
 
     def _reframe(self, estimated: Frame) -> None:
         """Follow the estimate, but never so far that points known to be good fall off the grid."""
