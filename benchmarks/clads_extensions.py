@@ -104,7 +104,10 @@ def turnover(given):
     truth = {"lambda0": 0.5, "sigma": 0.15, "alpha": 0.97, "epsilon": 0.5, "fossil_rate": 0.08}
     rows, seeds = [], itertools.count()
     while len(rows) < 2 * given.replicates:
-        tree = dd.simulate_clads(**truth, age=15, random_state=next(seeds)).reconstructed
+        try:
+            tree = dd.simulate_clads(**truth, age=15, random_state=next(seeds)).reconstructed
+        except dd.InputError:  # it exploded, and so is too large to be kept
+            continue
         ages = np.array([tip.annotations.get_value("age") for tip in tree.leaf_node_iter()])
         if not 40 <= np.sum(ages == 0) <= 150:
             continue
@@ -151,7 +154,7 @@ def speed(given):
 
 def scaling(given):
     """The cost of a likelihood of all extensions together grows no faster than the tips."""
-    known = {"lambda0": 0.5, "sigma": 0.15, "alpha": 0.98, "epsilon": 0.3, "mu": 0.03}
+    known = {"lambda0": 0.5, "sigma": 0.08, "alpha": 0.98, "epsilon": 0.3, "mu": 0.03}
     known |= {"fossil_rate": 0.05, "effects": {"time": 0.005}}
     jumps = {"jump_probability": 0.01, "jump_sigma": 0.3}
     rows = []

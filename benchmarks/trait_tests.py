@@ -1,18 +1,20 @@
 """Does `trait_test` find true effects, pass over false ones, and give intervals that hold?
 
-Run ``python -m benchmarks.trait_tests STUDY``, with one of ``published``, ``neutral``, ``coverage``
-and ``speed``. The first and the last need ``--data``, the folder of real data.
+Run ``python -m benchmarks.trait_tests STUDY``, with one of ``published``, ``power``, ``neutral``,
+``coverage`` and ``speed``. The first and the last need ``--data``, the folder of real data.
 """
 
 import argparse
 import sys
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import dendropy_diversification as dd
+from benchmarks import es_sim
 from benchmarks.trait_simulations import brownian, grow, neutral_traits, quick_fit, switching
 
 LEVEL = 0.05
@@ -28,6 +30,23 @@ EFFECTS = {
     "pulled to an optimum": (200, brownian(1, 0.5), 0.5, {}),
     "two states, slow": (200, switching(0.1), 0.7, {}),
     "two states, quick, other changes": (200, switching(0.5), 0.7, HARD),
+}
+
+
+def _linear(x: np.ndarray) -> np.ndarray:
+    return 0.025 + 0.004 * np.clip(x, -5, 5)
+
+
+def _exponential(x: np.ndarray) -> np.ndarray:
+    return np.exp(0.5 * x)
+
+
+# Trees, tips, the trait's evolution, the rate that it gives, and what else the trees undergo.
+CONTESTS = {
+    "the published design, 50 tips": (600, 50, brownian(0.06), _linear, {}),
+    "the published design, 250 tips": (100, 250, brownian(0.06), _linear, {}),
+    "other changes, 50 tips": (200, 50, brownian(0.25), _exponential, HARD),
+    "other changes, 200 tips": (100, 200, brownian(0.25), _exponential, HARD),
 }
 
 
@@ -61,6 +80,25 @@ def published(data: Path, cache: Path | None) -> pd.DataFrame:
     table.loc["trees50sdd", "passes"] = table.loc["trees50sdd", "significant"] >= ES_SIM_POWER
     table.loc["binary", "passes"] = table.loc["binary", "significant"] == 1
     return table
+
+
+def power(data: Path, cache: Path | None) -> pd.DataFrame:
+    """Beside ES-sim, on enough trees to tell the two apart."""
+    rows = {}
+    for case, (name, (n_trees, n_tips, evolve, rate_of, others)) in enumerate(CONTESTS.items()):
+        found = []
+        for index in range(n_trees):
+            rng = np.random.default_rng([6, case, index])
+            tree, trait = grow(rng, n_tips, evolve, rate_of, **others)
+            fit = quick_fit(tree, others.get("fraction", 1), f"power_{case}_{index}", cache)
+            found.append(
+                (fit.trait_test(trait)["p_value"].item(), es_sim.p_value(tree, trait, rng))
+            )
+        ours, theirs = (np.array(found) < LEVEL).T.astype(float)
+        error = np.std(ours - theirs, ddof=1) / np.sqrt(n_trees)
+        rows[name] = {"n": n_trees, "ours": ours.mean(), "ES-sim": theirs.mean(), "error": error}
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    return table.assign(passes=table["ours"] >= table["ES-sim"])
 
 
 def neutral(data: Path, cache: Path | None, n_trees: int = 30, n_each: int = 30) -> pd.DataFrame:
@@ -105,14 +143,12 @@ def coverage(data: Path, cache: Path | None, n_trees: int = 40) -> pd.DataFrame:
 
 
 def speed(data: Path, cache: Path | None) -> pd.DataFrame:
-    """CPU seconds. The test does the same work whatever the model, so the quickest is fitted."""
+    """CPU seconds, the least of three. The work is the same under any model, so Yule's is used."""
 
     def seconds(tree: object, traits: object) -> float:
         fit = dd.ClaDSEstimator(model="yule", min_ess=20, max_rhat=2, random_state=1, n_jobs=1)
         fit.fit(tree)
-        began = time.process_time()
-        fit.trait_test(traits)
-        return time.process_time() - began
+        return min(timeit.repeat(lambda: fit.trait_test(traits), "", time.process_time, 3, 1))
 
     rows = {}
     for n_tips in (1_000, 4_000, 16_000, 64_000):
@@ -127,7 +163,7 @@ def speed(data: Path, cache: Path | None) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (published, neutral, coverage, speed)}
+    studies = {study.__name__: study for study in (published, power, neutral, coverage, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
