@@ -17,12 +17,15 @@ import resource
 import sys
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
+import dendropy
 import numpy as np
 import pandas as pd
 
 import dendropy_diversification as dd
+from benchmarks.clads_large_trees import alone
 from benchmarks.peer_traces import summarise
 
 QUICK = {"min_ess": 100, "max_rhat": 1.1}
@@ -44,6 +47,13 @@ def timed_fit(tree, fraction=1.0, facts=None, **settings):
     with warnings.catch_warnings(action="ignore", category=dd.ConvergenceWarning):
         estimator.fit(tree, fraction, **facts or {})
     return estimator, time.process_time() - start
+
+
+def simulated(truth, age):
+    """One tree after another, leaving out the clades that explode."""
+    for seed in itertools.count():
+        with suppress(dd.InputError):
+            yield dd.simulate_clads(**truth, age=age, random_state=seed).reconstructed
 
 
 def show(table):
@@ -102,12 +112,9 @@ def nulls(given):
 def turnover(given):
     """Fossil tips narrow epsilon's interval, which still holds the truth."""
     truth = {"lambda0": 0.5, "sigma": 0.15, "alpha": 0.97, "epsilon": 0.5, "fossil_rate": 0.08}
-    rows, seeds = [], itertools.count()
+    rows, trees = [], simulated(truth, age=15)
     while len(rows) < 2 * given.replicates:
-        try:
-            tree = dd.simulate_clads(**truth, age=15, random_state=next(seeds)).reconstructed
-        except dd.InputError:  # it exploded, and so is too large to be kept
-            continue
+        tree = next(trees)
         ages = np.array([tip.annotations.get_value("age") for tip in tree.leaf_node_iter()])
         if not 40 <= np.sum(ages == 0) <= 150:
             continue
@@ -152,19 +159,26 @@ def speed(given):
     return bool(converged and (ratios <= pd.Series(MOST_COST)).all(axis=None))
 
 
+def newick_of_size(age, fewest):
+    known = {"lambda0": 0.5, "sigma": 0.08, "alpha": 0.98, "mu": 0.17, "fossil_rate": 0.05}
+    known |= {"effects": {"time": 0.005}, "jump_probability": 0.01, "jump_sigma": 0.3}
+    tree = next(t for t in simulated(known, age) if fewest <= len(t.leaf_nodes()) < 1.5 * fewest)
+    return tree.as_string("newick", suppress_annotations=True)
+
+
+def cost_of_everything(newick):
+    """The tips, and a fit's CPU seconds and peak megabytes. NaN unless it converged."""
+    tree = dendropy.Tree.get(data=newick, schema="newick")
+    settings = QUICK | {"model": "clads1", "jumps": True, "trend": True}
+    fit, seconds = timed_fit(tree, facts={"fossil_tips": True}, **settings)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    return len(tree.leaf_nodes()), seconds if fit.converged_ else np.nan, peak
+
+
 def scaling(given):
-    """The cost of a likelihood of all extensions together grows no faster than the tips."""
-    known = {"lambda0": 0.5, "sigma": 0.08, "alpha": 0.98, "epsilon": 0.3, "mu": 0.03}
-    known |= {"fossil_rate": 0.05, "effects": {"time": 0.005}}
-    jumps = {"jump_probability": 0.01, "jump_sigma": 0.3}
-    rows = []
-    for age in (14, 18, 22, 26, 30):
-        tree = dd.simulate_clads(**known, **jumps, age=age, random_state=3).reconstructed
-        start = time.process_time()
-        tree.diversification.log_likelihood(**known, **jumps, tolerance=0.2)
-        seconds = time.process_time() - start
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-        rows.append((len(tree.leaf_nodes()), seconds, peak))
+    """The cost of a fit of all extensions together grows no faster than the tips."""
+    sizes = (14, 150), (19, 700), (24, 3000)
+    rows = [alone(cost_of_everything, alone(newick_of_size, *size)) for size in sizes]
     table = pd.DataFrame(rows, columns=["tips", "seconds", "peak megabytes"])
     show(table)
     first, middle, last = (table.iloc[place] for place in (0, -2, -1))
