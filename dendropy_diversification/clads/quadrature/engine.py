@@ -190,15 +190,16 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
             return GridError.between(density(before), density(after), log_proposal)
 
         first = now = self._level
-        while max(now) < FINEST and self._is_too_coarse(change(now, now.finer()), margin=0.7):
-            wider = now._replace(widening=now.widening + 1)
+        while now.resolution < FINEST and self._is_too_coarse(change(now, now.finer()), margin=0.7):
+            wider = now._replace(widening=min(now.widening + 1, FINEST))
             is_narrow = self._is_too_coarse(change(now, wider), margin=0.5)
             now = self._level = wider if is_narrow else now._replace(resolution=now[0] + 1)
         return math.hypot(*change(first, now)) > _TELLING_CHANGE
 
     def _recover(self, learner: Learner) -> Learner:
-        if self._is_too_coarse(self._grid_error) and max(self._level) < FINEST:
-            self._level = self._level.finer()
+        if self._is_too_coarse(self._grid_error) and self._level.resolution < FINEST:
+            finer = self._level.finer()
+            self._level = finer._replace(widening=min(finer.widening, FINEST))
             return self._new_learner()
         return learner if self._data.has_polytomies else super()._recover(learner)
 

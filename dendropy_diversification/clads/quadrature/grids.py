@@ -205,6 +205,8 @@ class GridPlanner:
         critical_lift = -math.log(max(abs(1 - parameters.epsilon), _CRITICAL[0]))
         fast_beyond = self._fastest + _NEAR_FASTEST + (lift if has_background else critical_lift)
         has_cascade = self._has_far_root(parameters, high - lift)
+        # The control of stiff steps neglects D's far tails, where such roots may hold the rates.
+        needs_tails = has_cascade or parameters.log_lambda0 is not None
         core_reach = math.ceil(reach * sigma / spacing)
         jump_reach = (reach + _JUMP_REACH + _REACH_PER_LEVEL * accuracy.widening) * jump_sigma
         grid = _UNTIMED | {
@@ -220,8 +222,7 @@ class GridPlanner:
             "fast_beyond": fast_beyond,
             "stiff_tolerance": _STIFF_TOLERANCE.at(n_nodes, resolution),
             "stiff_share": _STIFF_SHARE * _STIFF_SHARE_PER_LEVEL**resolution,
-            # Their control neglects D's far tails, which is where a known root may hold the rates.
-            "stiff_cost": _STIFF_COST if parameters.log_lambda0 is None else math.inf,
+            "stiff_cost": math.inf if needs_tails else _STIFF_COST,
             "propagator_step": propagator_step,
             "idle_below": idle_below,
             "narrowing": narrowing,
