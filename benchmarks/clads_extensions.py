@@ -168,7 +168,7 @@ def newick_of_size(age, fewest):
 
 def cost_of_everything(newick):
     """The tips, and a fit's CPU seconds and peak megabytes. NaN unless it converged."""
-    tree = dendropy.Tree.get(data=newick, schema="newick")
+    tree = dd.mark_fossils(dendropy.Tree.get(data=newick, schema="newick"))
     settings = QUICK | {"model": "clads1", "jumps": True, "trend": True}
     fit, seconds = timed_fit(tree, facts={"fossil_tips": True}, **settings)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
