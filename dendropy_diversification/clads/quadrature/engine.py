@@ -38,6 +38,7 @@ from dendropy_diversification.inference.samplers.surrogate import Learner, find_
 from dendropy_diversification.inference.samplers.targets import Target
 
 _N_PILOT_CHECKS = 10
+_DEAR_TIPS = 1000  # from here on, a finer proposal costs less than the passes that it saves
 _TELLING_CHANGE = 0.4  # in the log likelihood; after a larger one the proposal is learnt anew
 _RIDGE = (0.5, 0.7, 0.83, 0.93)  # posteriors often have a ridge toward high epsilon and sigma
 _LOPSIDED_SIGMAS, _DECISIVE = (2.0, 4.0), 50.0  # the last is in log density
@@ -88,7 +89,9 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
                 result["draws"] = target.observer.with_luck(result["draws"])
         self._proposal: Proposal | None = None  # the harvest's, unless each resolution has its own
         self._funnel: Funnel | None = None
-        super().__init__(target, Accuracy(), prior.names, journal, run)
+        # A resolution of polytomies moves the posterior, so its proposal needs wide margins.
+        is_dear = len(data.flat.tips) >= _DEAR_TIPS and not data.has_polytomies
+        super().__init__(target, Accuracy(), prior.names, journal, run, is_dear)
         # A spread of log weights this small biases a mean by less than its Monte Carlo error.
         # An offset cancels in the posterior, and the evidence is corrected for it.
         self._allowed = GridError(
@@ -187,15 +190,16 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
             return GridError.between(density(before), density(after), log_proposal)
 
         first = now = self._level
-        while max(now) < FINEST and self._is_too_coarse(change(now, now.finer()), margin=0.7):
-            wider = now._replace(widening=now.widening + 1)
+        while now.resolution < FINEST and self._is_too_coarse(change(now, now.finer()), margin=0.7):
+            wider = now._replace(widening=min(now.widening + 1, FINEST))
             is_narrow = self._is_too_coarse(change(now, wider), margin=0.5)
             now = self._level = wider if is_narrow else now._replace(resolution=now[0] + 1)
         return math.hypot(*change(first, now)) > _TELLING_CHANGE
 
     def _recover(self, learner: Learner) -> Learner:
-        if self._is_too_coarse(self._grid_error) and max(self._level) < FINEST:
-            self._level = self._level.finer()
+        if self._is_too_coarse(self._grid_error) and self._level.resolution < FINEST:
+            finer = self._level.finer()
+            self._level = finer._replace(widening=min(finer.widening, FINEST))
             return self._new_learner()
         return learner if self._data.has_polytomies else super()._recover(learner)
 
