@@ -175,6 +175,7 @@ def test_a_grid_error_that_matters_is_refined_away_or_else_not_called_converged(
 
     monkeypatch.setattr(planning, "_retilted", at_first_untilted)
     monkeypatch.setattr(planning, "_FEWEST_CELLS", 10)
+    monkeypatch.setattr(planning, "_STEADY_FINENESS", 1)
     refined = estimator(**settings).fit(fossils)
     monkeypatch.setattr(planning, "_MOST_REPEATS", 0)
     with pytest.warns(dd.ConvergenceWarning, match="the grid's error may move"):
