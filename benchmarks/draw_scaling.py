@@ -8,7 +8,7 @@ from benchmarks.draw_figures import save
 
 SERIES = (
     ("clads_scaling.tsv", "n_tips", "ClaDS, tips", "#0072B2"),
-    ("fbd_scaling.tsv", "n_taxa", "Range model, taxa", "#D55E00"),
+    ("fbd_scaling_augmentation.tsv", "n_taxa", "Range model's chain, taxa", "#D55E00"),
 )
 PANELS = {"cpu_seconds": "CPU time (s)", "peak_mb": "Peak memory (MB)"}
 
