@@ -13,9 +13,9 @@ SHARED is the folder of real data and reference values. LOG is a log of Tapestre
 
 import argparse
 import itertools
-import resource
 import sys
 import time
+import tracemalloc
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -170,8 +170,10 @@ def cost_of_everything(newick):
     """The tips, and a fit's CPU seconds and peak megabytes. NaN unless it converged."""
     tree = dd.mark_fossils(dendropy.Tree.get(data=newick, schema="newick"))
     settings = QUICK | {"model": "clads1", "jumps": True, "trend": True}
+    timed_fit(dd.datasets.load_tree(), 0.8, **settings)  # loads the libraries, which would swamp it
+    tracemalloc.start()
     fit, seconds = timed_fit(tree, facts={"fossil_tips": True}, **settings)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    peak = tracemalloc.get_traced_memory()[1] / 1e6
     return len(tree.leaf_nodes()), seconds if fit.converged_ else np.nan, peak
 
 
