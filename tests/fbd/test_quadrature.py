@@ -220,3 +220,8 @@ def test_the_diversity_of_a_rich_record_is_the_chains_or_else_not_called_converg
     monkeypatch.setattr(redrawing, "_MOST_PARTS", 1)
     with pytest.warns(dd.ConvergenceWarning, match="error in the diversity"):
         assert not estimator(**settings).fit(rich).converged_
+
+
+def test_intervals_far_older_than_a_brief_record_do_not_count_as_its_span():
+    finds, prior = record(a=[(0.02, 0.05)], b=[(0, 0.02)]), dd.FBDPrior(0.5, 0.4, 1, max_origin=5)
+    assert estimator(**QUICK, prior=prior).fit(finds, start_age=None).converged_

@@ -19,7 +19,6 @@ from dendropy_diversification.fbd.quadrature.lives.cells import make_cells
 from dendropy_diversification.fbd.quadrature.lives.classes import Classes, fossil_scores
 from dendropy_diversification.fbd.quadrature.particles import first_stretches, settle_filter
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
-from dendropy_diversification.fbd.quadrature.rates import piece_lengths
 from dendropy_diversification.fbd.quadrature.skylines import moves
 from dendropy_diversification.fbd.quadrature.skylines.sketch import fit_sketch, logs, measure
 from dendropy_diversification.fbd.quadrature.sweeps import Mover
@@ -292,7 +291,9 @@ class Planner:
         fewest = _FEWEST_CELLS / (model.oldest - model.window.end)
         fewest *= 1 if problem.layout.is_varied else _STEADY_FINENESS
         density = np.maximum(rates.sum(axis=0) / _EVENTS_A_CELL, fewest)
-        if density * plan.cell_fineness @ piece_lengths(model) > MOST_CELLS:
+        # Cells before the oldest fossil widen quickly, and so are few.
+        lengths = np.diff(np.minimum(model.pieces, model.oldest))[::-1]
+        if density * plan.cell_fineness @ lengths > MOST_CELLS:
             raise UnsuitableError(
                 f"the record spans more than {MOST_CELLS // 2} species' lifetimes"
             )
