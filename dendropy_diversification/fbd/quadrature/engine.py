@@ -164,10 +164,12 @@ def _appraise(
         info["history_parts"], left = refine_histories(
             problem, plan, found.draws, run, planner.pause
         )
-        found.problems.extend(left)
+        if left:
+            found.problems.extend(left)
+            return None
         evidence, noise = log_evidence(problem, plan, inner, run, planner.pause)
         level, doubt = error.level(tilt)
-        if math.isfinite(evidence) and not left:
+        if math.isfinite(evidence):
             info["log_evidence"] = evidence + level + float(of_filter.level)
             info["log_evidence_error"] = math.hypot(noise, doubt, of_filter.doubt)
         return None

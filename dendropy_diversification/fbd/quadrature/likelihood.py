@@ -183,6 +183,11 @@ class Likelihood:
         tables = kappa, births, unsampled, hidden_lives, handovers, founding, root_term, root_slopes
         return Evaluation(value, values, rates, weighed, spared, weights, saddle, *tables)
 
+    def _net_births(self, lives: np.ndarray) -> np.ndarray:
+        """By station, from lives by pair."""
+        mesh, n = self.mesh, len(self.mesh.widths)
+        return np.bincount(mesh.birth, lives, n) - np.bincount(mesh.death, lives, n)
+
     def _slopes(self, last: Evaluation) -> tuple[Slopes, np.ndarray]:
         """In the lives' weights, and in the log births. All are expected numbers."""
         at, birth, death, lasted = (
@@ -191,7 +196,7 @@ class Likelihood:
             self.mesh.death,
             last.weighed.lasted,
         )
-        self._sums.weights, n = last.weights, len(last.births)
+        self._sums.weights = last.weights
         of_slots, sampled, of_mixes = self._sums.gradient(
             at.u,
             at.v,
@@ -201,7 +206,7 @@ class Likelihood:
         )
 
         def time_alive(lives: np.ndarray) -> np.ndarray:
-            return to_middles(np.bincount(birth, lives, n) - np.bincount(death, lives, n))
+            return to_middles(self._net_births(lives))
 
         hidden, budding = last.weighed.unsampled * last.spared, to_middles(last.births * at.worth)
         ancestral = at.u[birth] * (budding[death] - budding[birth]) * hidden
@@ -232,12 +237,9 @@ class Likelihood:
 
     def alive(self, last: Evaluation) -> np.ndarray:
         """By edge of the cells, the species expected: a row of the sampled, and one of all."""
-        slopes, mesh, n = self._slopes(last)[0], self.mesh, len(last.births)
+        slopes = self._slopes(last)[0]
         sampled = slopes.lives.sum(axis=1)
-        changes = [
-            np.bincount(mesh.birth, lives, n) - np.bincount(mesh.death, lives, n)
-            for lives in (sampled, sampled + slopes.unsampled)
-        ]
+        changes = [self._net_births(lives) for lives in (sampled, sampled + slopes.unsampled)]
         return np.cumsum(changes, axis=1)[:, :-1]
 
     def correction(self, last: Evaluation, particles: Filter, rng: np.random.Generator) -> float:

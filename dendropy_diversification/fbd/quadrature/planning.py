@@ -209,7 +209,13 @@ class Planner:
         )
 
     def _grid_error(self, plan: Plan, *points: int) -> GridError | None:
-        """At the plan's draws. A pilot's are too few for covariances: the normals give those."""
+        """At the plan's draws."""
+        others = plan.draws if plan.n_attempts else self._normal_draws(plan)
+        meshes = Meshes(self._problem, plan, self._run, self.pause)
+        return meshes.grid_error(plan.draws, others, *points)
+
+    def _normal_draws(self, plan: Plan) -> np.ndarray:
+        """For covariances, which a pilot's draws are too few to give."""
         rng, guide = self._rng(plan), self._problem.guide(plan)
         normals, n = (
             [guide.normal(plan.hyper(k)) for k in range(len(plan.scales))],
@@ -218,9 +224,7 @@ class Planner:
         pairs = itertools.islice(
             zip(itertools.cycle(normals), itertools.cycle(plan.draws)), _N_NORMAL_DRAWS
         )
-        others = np.array([normal.place(rng.standard_normal(n), x[n:]) for normal, x in pairs])
-        meshes = Meshes(self._problem, plan, self._run, self.pause)
-        return meshes.grid_error(plan.draws, plan.draws if plan.n_attempts else others, *points)
+        return np.array([normal.place(rng.standard_normal(n), x[n:]) for normal, x in pairs])
 
     def _settle_mesh(self, plan: Plan) -> Plan:
         """Finer, until a tilt can take out its error or it is too large."""

@@ -34,11 +34,10 @@ class Surface:
     ) -> None:
         self.likelihood, self.coordinates, self.tilts = likelihood, coordinates, tilts
         self._is_bare, self._pause, self._tilt = bare, pause, tilts.grid + tilts.steering
-        self.n_evaluations = self.n_failures = 0
+        self.n_failures = 0
 
     def __call__(self, x: np.ndarray) -> Point:
         self._pause()
-        self.n_evaluations += 1
         values = self.coordinates.values(x)
         if self._is_bare:
             np.maximum(values.pulses, _FAINTEST, out=values.pulses)

@@ -3,7 +3,6 @@ import numpy as np
 from dendropy_diversification.fbd.quadrature.clade._sums import Sums
 
 class Newton:
-    n_passes: int
     def __init__(
         self, sums: Sums, offset: np.ndarray, barriers: np.ndarray, few: float
     ) -> None: ...

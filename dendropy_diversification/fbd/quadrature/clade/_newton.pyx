@@ -36,7 +36,6 @@ cdef class Newton:
     cdef double barrier_terms[2]
     cdef Py_ssize_t n
     cdef int current
-    cdef public int n_passes
 
     def __init__(self, Sums sums, offset, barriers, double few):
         self.sums, self.offset, self.barriers, self.few = sums, offset, barriers, few
@@ -163,7 +162,6 @@ cdef wide_void evaluate(Newton self, int which, int of_point, int of_residual) n
     cdef double* residual = &self.vectors[of_residual, 0]
     cdef double* at = &self.tables[which, 0, 0]
     cdef double total = 0, barrier = 0, value = 0, k, y, source, held
-    self.n_passes += 1
     memset(at + U * n, 0, n * sizeof(double))
     for c in range(n):
         k = at[LINEAGES * n + c] = exp(point[c]) if c < n - 1 else 1

@@ -70,7 +70,6 @@ class Saddle:
         self.start = np.zeros((2, len(offset) - 1))
         #: An estimate of the transposed inverse of the residual's Jacobian, or an empty array.
         self.inverse = NO_INVERSE
-        self.n_jacobians = 0
 
     def solve(self, births: np.ndarray, stems: np.ndarray, usual: np.ndarray) -> Solution | None:
         """`births` is λΔ, and κ at the entry. `usual` is the pull that would be expected."""
@@ -93,7 +92,6 @@ class Saddle:
 
     def _jacobian(self, at: Solution) -> np.ndarray:
         """From the covariances, over each species, of its stations of attachment and of death."""
-        self.n_jacobians += 1
         n, (joint, chances) = len(at.u), self._sums.moments(at.u, at.v)
         chances *= self._roots
         products = chances @ chances.T
