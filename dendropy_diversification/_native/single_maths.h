@@ -9,38 +9,58 @@ typedef union {
     uint32_t bits;
 } Single;
 
-/* The log of 2^power (1 + z) / (1 - z), for |z| < 0.18. */
-INLINE float log_of_parts(int32_t power, float z)
-{
-    const float z2 = z * z, series = 2 + z2 * (2.0f / 3 + z2 * (2.0f / 5 + z2 * (2.0f / 7)));
-    return (float)power * 0.69314718f + z * series;
-}
+/* The same for a vector, where a loop must keep its numbers in registers. */
+#if LANES > 1
+typedef uint32_t single_bits __attribute__((vector_size(8 * LANES)));
+#define MASK(condition) ((single_bits)(condition))
+#else
+typedef uint32_t single_bits;
+#define MASK(condition) (0U - (uint32_t)(condition))
+#endif
 
+typedef union {
+    singles value;
+    single_bits bits;
+} Singles;
+
+#define LOG_2 0.69314718f
+#define ROUNDER 12582912.0f /* 1.5 * 2^23 leaves an integer in the low bits */
 /* Adding the bits of 1, less those of sqrt(1/2), centres the mantissa on 1. */
-INLINE int32_t nearest_power(float a)
-{
-    const Single whole = {a};
-    return (int32_t)((whole.bits + 0x004afb0dU) >> 23) - 127;
-}
+#define NEAREST_EXPONENT(bits) (((bits) + 0x004afb0dU) >> 23)
+/* log((1 + z) / (1 - z)) for |z| < 0.18, and exp(r) for |r| < 0.35. z2 and r2 are their squares. */
+#define LOG_SERIES(z, z2) ((z) * (2 + (z2) * (2.0f / 3 + (z2) * (2.0f / 5 + (z2) * (2.0f / 7)))))
+#define EXP_TAIL(r, r2) ((1.0f / 24 + (r) * (1.0f / 120)) + (r2) * (1.0f / 720))
+#define EXP_SERIES(r, r2) (1 + ((r) + (r2) * ((0.5f + (r) * (1.0f / 6)) + (r2) * EXP_TAIL(r, r2))))
 
 /* log(a) for a normal number above 0. */
 INLINE float log_single(float a)
 {
-    const int32_t power = nearest_power(a);
     Single mantissa = {a};
+    const int32_t power = (int32_t)NEAREST_EXPONENT(mantissa.bits) - 127;
+    float z, z2;
     mantissa.bits -= (uint32_t)power << 23;
-    return log_of_parts(power, (mantissa.value - 1) / (mantissa.value + 1));
+    z = (mantissa.value - 1) / (mantissa.value + 1), z2 = z * z;
+    return (float)power * LOG_2 + LOG_SERIES(z, z2);
 }
 
 /* log(1 + x) for x of 0 or more, as exact near 0 as elsewhere. */
-INLINE float log1p_single(float x)
+INLINE singles log1p_singles(singles x)
 {
-    const int32_t power = nearest_power(1 + x);
-    Single scale;
-    float rest;
-    scale.bits = (uint32_t)(127 - power) << 23;
-    rest = x * scale.value + (scale.value - 1);
-    return log_of_parts(power, rest / (rest + 2));
+    Singles power = {1 + x}, scale;
+    singles rest, z, z2;
+    power.bits = NEAREST_EXPONENT(power.bits);
+    scale.bits = (254 - power.bits) << 23;
+    power.bits |= 0x4b400000U; /* those of ROUNDER */
+    rest = x * scale.value + (scale.value - 1), z = rest / (rest + 2), z2 = z * z;
+    return (power.value - (ROUNDER + 127)) * LOG_2 + LOG_SERIES(z, z2);
+}
+
+INLINE singles at_most(singles a, float limit)
+{
+    Singles result = {a};
+    const Singles most = {(singles){0} + limit};
+    result.bits = (result.bits & MASK(a < limit)) | (most.bits & ~MASK(a < limit));
+    return result.value;
 }
 
 /* Numbers of 0 or more are in the order of their bits, which compilers clamp more neatly. */
@@ -56,13 +76,24 @@ INLINE float clamped_single(float a, float low, float high)
 /* exp(y), which saturates at 2^-120 and 2^120. */
 INLINE float exp_single(float y)
 {
-    const float rounder = 12582912.0f; /* 1.5 * 2^23 leaves an integer in the low bits */
-    Single power = {rounder + y * 1.44269504f};
-    const float r = y - (power.value - rounder) * 0.69314718f, r2 = r * r;
-    const float high = (1.0f / 24 + r * (1.0f / 120)) + r2 * (1.0f / 720);
-    power.value = clamped_single(power.value, rounder - 120, rounder + 120);
+    Single power = {ROUNDER + y * 1.44269504f};
+    const float r = y - (power.value - ROUNDER) * LOG_2, r2 = r * r;
+    power.value = clamped_single(power.value, ROUNDER - 120, ROUNDER + 120);
     power.bits = (power.bits + 127) << 23;
-    return (1 + (r + r2 * ((0.5f + r * (1.0f / 6)) + r2 * high))) * power.value;
+    return EXP_SERIES(r, r2) * power.value;
+}
+
+/* exp(y), but 0 below -80, and exp(80) above 80. */
+INLINE singles exp_singles(singles y)
+{
+    const singles x = at_most(y, 80);
+    Singles power = {ROUNDER + x * 1.44269504f}, result;
+    const singles r = x - (power.value - ROUNDER) * LOG_2, r2 = r * r;
+    power.bits = (power.bits + 127) << 23;
+    result.value = EXP_SERIES(r, r2) * power.value;
+    /* A mask, since far below the limit that may be no number at all. */
+    result.bits &= MASK(y > -80.0f);
+    return result.value;
 }
 
 /* sin(angle) for |angle| <= pi / 2. */

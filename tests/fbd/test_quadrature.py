@@ -8,7 +8,7 @@ import xarray as xr
 
 import dendropy_diversification as dd
 from dendropy_diversification.fbd import priors
-from dendropy_diversification.fbd.quadrature import engine, planning, redrawing
+from dendropy_diversification.fbd.quadrature import engine, meshing, planning, redrawing
 from dendropy_diversification.inference.diagnostics import mean_ess
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.report import methods
@@ -174,8 +174,8 @@ def test_a_grid_error_that_matters_is_refined_away_or_else_not_called_converged(
         return retilted(plan, which, slope * bool(which or plan.n_attempts))
 
     monkeypatch.setattr(planning, "_retilted", at_first_untilted)
-    monkeypatch.setattr(planning, "_FEWEST_CELLS", 10)
-    monkeypatch.setattr(planning, "_STEADY_FINENESS", 1)
+    monkeypatch.setattr(meshing, "_FEWEST_CELLS", 10)
+    monkeypatch.setattr(meshing, "_STEADY_FINENESS", 1)
     refined = estimator(**settings).fit(fossils)
     monkeypatch.setattr(planning, "_MOST_REPEATS", 0)
     with pytest.warns(dd.ConvergenceWarning, match="the grid's error may move"):

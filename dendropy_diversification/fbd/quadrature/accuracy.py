@@ -71,7 +71,7 @@ class GridError(NamedTuple):
             self._replace(of_cells=0 * self.of_cells, doubt=0 * self.doubt),
             self._replace(of_terms=0 * self.of_terms),
         )
-        return [np.maximum(one.harm(one.slope), one.scatter / 4) for one in parts]
+        return [np.maximum(one.harm(one.slope), one.scatter / 5) for one in parts]
 
     def level(self, tilt: np.ndarray) -> tuple[float, float]:
         """What to add to the log evidence, and its standard error."""
@@ -90,6 +90,10 @@ class FilterError(NamedTuple):
     @classmethod
     def of(cls, plan: Plan) -> "FilterError":
         return cls(plan.filter_error[0], plan.filter_error[1], plan.filter_error[2:])
+
+    @property
+    def usable_slope(self) -> np.ndarray:
+        return np.nan_to_num(self.slope, posinf=0, neginf=0)
 
 
 class Meshes:

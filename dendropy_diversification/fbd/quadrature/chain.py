@@ -8,8 +8,9 @@ unbiased, the parameters and the filter's chosen history are then joint draws fr
 import numpy as np
 
 from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
+from dendropy_diversification.fbd.quadrature.likelihood import Likelihood
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter
-from dendropy_diversification.fbd.quadrature.surface import evaluation
+from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts, evaluation
 from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.inference.runtime.checkpoints import State, nest, unnest
 from dendropy_diversification.inference.runtime.streams import generator_state, restore_generator
@@ -25,14 +26,24 @@ class QuadratureChain:
 
     def __init__(self, problem: Problem, plan: Plan, index: int, rng: np.random.Generator) -> None:
         self._problem, self._rng = problem, rng
-        self._surface = problem.surface(plan)
+        self._steer_by(plan, problem.surface(plan).likelihood, plan.tunings[index])
         self._particles = particle_filter(self._surface.likelihood, plan.stretches)
-        self._mover = Mover(problem, plan, self._surface, rng)
-        self._mover.tunings = plan.tunings[index]
         self._point, self._hyper = problem.start(self._surface, plan, index), plan.hyper(index)
         self._exact = -np.inf
         self._history: Draws = {}
         self._counts = np.zeros(3)
+
+    def _steer_by(self, plan: Plan, likelihood: Likelihood, tunings: np.ndarray) -> None:
+        self._surface = Surface(likelihood, self._problem.coordinates, Tilts(*plan.tilts))
+        self._mover = Mover(self._problem, plan, self._surface, self._rng)
+        self._mover.tunings = tunings
+
+    def adopt(self, plan: Plan) -> None:
+        """Go on under the tilts and guides of a plan that has the same mesh."""
+        changes, (x, value, gradient, _) = plan.tilts - self._surface.tilts, self._point
+        self._steer_by(plan, self._surface.likelihood, self._mover.tunings * [1, 0.25])
+        self._point = Point(x, value + changes.sum(axis=0) @ x, gradient + changes.sum(axis=0))
+        self._exact += changes[0] @ x
 
     def sweep(self, n_sweeps: int) -> None:
         for _ in range(n_sweeps):
@@ -45,6 +56,9 @@ class QuadratureChain:
     def _step(self) -> None:
         surface, rng, failures = self._surface, self._rng, self._surface.n_failures
         point, hyper = self._mover.sweep(self._point, self._hyper)
+        # Two sweeps seldom make a fresh draw of a skyline, and they share the filter's cost.
+        if self._problem.layout.is_varied:
+            point, hyper = self._mover.sweep(point, self._mover.redrawn(point, hyper))
         is_accepted = True
         if point.x is not self._point.x or not self._history:
             point = surface.with_gradient(point)
@@ -72,7 +86,13 @@ class QuadratureChain:
 
     def observe(self) -> Draws:
         x, rates = self._point.x, self._surface.likelihood.rates
-        inner = {"x": x, "exact": np.array(self._exact)} | self._hyper._asdict()
+        tilt, steering = self._surface.tilts
+        inner = self._hyper._asdict() | {
+            "x": x,
+            "tilt": tilt,
+            "untilted": np.array(self._exact - tilt @ x),
+            "correction": np.array(self._exact - self._point.value + steering @ x),
+        }
         draws = self._problem.reporter.draws(x, rates)
         return draws | self._history | nest("inner", inner)
 

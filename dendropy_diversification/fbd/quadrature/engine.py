@@ -1,7 +1,7 @@
 """The posterior and the evidence of a record, with its species' lives summed out."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -18,18 +18,31 @@ from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.planning import Planner, Stopped
 from dendropy_diversification.fbd.quadrature.redrawing import refine_histories
 from dendropy_diversification.fbd.quadrature.strays import stray_chances
+from dendropy_diversification.inference.diagnostics import Mixing
 from dendropy_diversification.inference.estimator import Fitted
 from dendropy_diversification.inference.runtime.checkpoints import State, nest, unnest
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import stream
-from dendropy_diversification.inference.samplers.chains import Ensemble, Sample
+from dendropy_diversification.inference.samplers.chains import Draws, Ensemble, Sample
 
 _MOST_FAILURES = 0.05  # the share of sweeps that may meet rates at which there is no value
 _WARM_UP_SHARE = 0.05  # the chains start where the pilots ended
 _N_CURVES = 60  # draws of the clade's own diversity, where its rates depend on that
 _MOST_DRAWS = 1000  # from which the reach of the grid's error is worked out
 
+_FIRST_ROUND = 32
+# The plan is revised whenever the chains have run so many times as long as before.
+_REVISION_GROWTH = 3.5
+_EARLY_SHARE = 0.4  # of the ESS, up to which a mesh that looks too coarse is replaced at once
+
 Packer = Callable[[Plan], State]
+
+
+class _Refined(Exception):
+    """The chains must start again under this plan."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
 
 def sample(model: RangeModel, run: Run) -> Fitted | None:
@@ -52,10 +65,14 @@ def sample(model: RangeModel, run: Run) -> Fitted | None:
     while True:
         plan = _completed(plan, planner, run, pack)
         info: dict[str, Any] = {"method": "quadrature", "n_cells": len(plan.edges) - 1}
-        is_whole = plan.n_stages == len(planner.stages)
-        if run.interrupted or not (
-            found := _run_chains(problem, plan, run, saved, is_whole, pack, info)
-        ):
+        try:
+            if run.interrupted:
+                return None
+            plan, found = _run_chains(problem, plan, planner, run, saved, pack, info)
+        except _Refined as refined:
+            plan, saved = refined.plan, {}
+            continue
+        if found is None:
             return None
         try:
             finer = None if found.problems else _appraise(problem, plan, planner, run, found, info)
@@ -113,15 +130,37 @@ def _completed(plan: Plan, planner: Planner, run: Run, pack: Packer | None) -> P
 def _run_chains(
     problem: Problem,
     plan: Plan,
+    planner: Planner,
     run: Run,
     saved: State,
-    is_whole: bool,
     pack: Packer,
     info: dict[str, Any],
-) -> Sample | None:
+) -> tuple[Plan, Sample | None]:
+    """The plan as last revised, and the draws. May raise `_Refined`."""
+    is_whole = plan.n_stages == len(planner.stages)
     chains = [start_chain(problem, plan, run.seed, index) for index in range(run.n_chains)]
     monitored = problem.reporter.monitored + ["origin"] * (problem.model.window.start is None)
-    ensemble = Ensemble(chains, run, monitored, warm_up_share=_WARM_UP_SHARE, first_round=48)
+
+    def revise(n_sweeps: int, mixing: Mixing, draws: Callable[[Collection[str]], Draws]) -> None:
+        nonlocal plan
+        is_due = n_sweeps >= max(_REVISION_GROWTH * plan.revised_at, 2 * _FIRST_ROUND)
+        if not is_due or mixing.ess > run.min_ess:
+            return
+        inner = unnest("inner", draws(["inner.x", "inner.correction"]))
+        with suppress(Stopped):
+            plan = planner.revised(
+                replace(plan, revised_at=np.array(n_sweeps)),
+                inner,
+                mixing.ess < _EARLY_SHARE * run.min_ess,
+            )
+            if plan.n_stages < len(planner.stages):
+                raise _Refined(plan)
+            for chain in chains:
+                chain.adopt(plan)
+
+    ensemble = Ensemble(
+        chains, run, monitored, warm_up_share=_WARM_UP_SHARE, first_round=_FIRST_ROUND, revise=revise
+    )
     if saved:
         ensemble.set_state(saved)
 
@@ -131,14 +170,14 @@ def _run_chains(
 
     found = ensemble.converge(get_state)
     if found is None:
-        return None
+        return plan, None
     if not found.problems:
         run.save(get_state, now=True)
     accepted, failed = np.mean([chain.shares for chain in chains], axis=0)
     info |= {"n_sweeps": found.n_sweeps, "filter_acceptance": float(accepted)}
     if failed > _MOST_FAILURES:
         found.problems.append(f"{failed:.0%} of the sweeps met rates that gave no likelihood")
-    return found
+    return plan, found
 
 
 def _appraise(
@@ -156,9 +195,9 @@ def _appraise(
     ):
         found.problems.append("the grid's error could not be measured")
         return None
-    tilt = plan.tilts[0] - of_filter.slope
+    pooled = inner["tilt"].mean(axis=(0, 1)) - of_filter.slope
     # The filter's slope is extrapolated from one finer mesh, and may be out by a quarter.
-    harm = float(np.hypot(error.harm(tilt), of_filter.slope @ error.reach / 4).max())
+    harm = float(np.hypot(error.harm(pooled), of_filter.slope @ error.reach / 4).max())
     info["grid_error"] = harm
     if harm <= tolerance(run):
         info["history_parts"], left = refine_histories(
@@ -168,7 +207,7 @@ def _appraise(
             found.problems.extend(left)
             return None
         evidence, noise = log_evidence(problem, plan, inner, run, planner.pause)
-        level, doubt = error.level(tilt)
+        level, doubt = error.level(plan.tilts[0] - of_filter.slope)
         if math.isfinite(evidence):
             info["log_evidence"] = evidence + level + float(of_filter.level)
             info["log_evidence_error"] = math.hypot(noise, doubt, of_filter.doubt)

@@ -56,9 +56,12 @@ def log_evidence(
             x = normal.place(rng.standard_normal(n), f)
             proposals.append(log_ratio(x, normal, surface.exact(surface(x), particles, rng)))
         later = zip(
-            *(inner[name][index, half:] for name in ("x", "exact", *Hyper._fields)), strict=True
+            *(inner[name][index, half:] for name in ("x", "untilted", *Hyper._fields)), strict=True
         )
-        return [log_ratio(x, guide.normal(Hyper(*h)), exact) for x, exact, *h in later], proposals
+        return [
+            log_ratio(x, guide.normal(Hyper(*h)), untilted + plan.tilts[0] @ x)
+            for x, untilted, *h in later
+        ], proposals
 
     drawn, proposed = zip(*run.map(work, range(run.n_chains)), strict=True)
     return bridge(np.array(drawn), np.concatenate(proposed))

@@ -149,9 +149,10 @@ class Likelihood:
             return None
         stems = scipy.linalg.lapack.dtrtri(reaching.T, lower=1, overwrite_c=1)[0].T
         lasted = weighed.lasted
-        weights = self._sums.weights = self._sums.weigh(
+        weights = self._sums.weigh(
             weighed.found.slots, lasted.lives * spared[:, None], lasted.classes.weights
         )
+        self._sums.use(weights)
 
         kappa = np.exp(values.scalars[KAPPA]) if self._is_windowed else 0.0
         sources = births.copy()
@@ -196,7 +197,7 @@ class Likelihood:
             self.mesh.death,
             last.weighed.lasted,
         )
-        self._sums.weights = last.weights
+        self._sums.use(last.weights)
         of_slots, sampled, of_mixes = self._sums.gradient(
             at.u,
             at.v,

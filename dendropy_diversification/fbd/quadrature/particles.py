@@ -12,7 +12,7 @@ from dendropy_diversification.inference.runtime.run import Run
 
 _PULL_A_STRETCH = 0.6
 # What a sweep costs, in lives drawn by the filter: in any case, and for each slot.
-_SWEEP_COST = 5e5, 40
+_SWEEP_COST = 8e5, 60
 _WILDEST = 2.5  # the sd of the filter's log weight beyond which nearly every move would be refused
 _PARTICLES = 8, 48, 4096  # fewest, first and most
 _MOST_LIVES = 3e6  # over all particles

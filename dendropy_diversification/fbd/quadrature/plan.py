@@ -44,6 +44,7 @@ class Plan:
 
     n_stages: np.ndarray  # that are done
     n_attempts: np.ndarray  # runs of the chains that were set aside for the mesh's error
+    revised_at: np.ndarray  # the chains' sweeps when it was last fitted to their draws
     cell_fineness: np.ndarray  # by piece: 1, or more if the error asked for it
     class_fineness: np.ndarray
     lightest: np.ndarray  # as for `support.Weights.thinned`
@@ -57,6 +58,7 @@ class Plan:
     sketched: np.ndarray  # the sketch's quadratic, in the same form
     origin: np.ndarray
     powers: np.ndarray
+    bends: np.ndarray  # as `Bends.from_array` reads them
     draws: np.ndarray  # points, roughly from the posterior
     starts: np.ndarray  # by chain, as are the next three
     scales: np.ndarray
@@ -83,6 +85,10 @@ class Plan:
 
     def hyper(self, chain: int) -> Hyper:
         return Hyper(self.scales[chain], self.jumps[chain])
+
+    @property
+    def usual_hyper(self) -> Hyper:
+        return Hyper(np.median(self.scales, axis=0).astype(int), self.jumps.mean(axis=0) > 0.6)
 
 
 class Survey(NamedTuple):

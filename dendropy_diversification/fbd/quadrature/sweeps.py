@@ -3,6 +3,7 @@
 import numpy as np
 
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
+from dendropy_diversification.fbd.quadrature.skylines.bends import Bends
 from dendropy_diversification.fbd.quadrature.skylines.moves import SkylineMoves
 from dendropy_diversification.fbd.quadrature.surface import Surface
 from dendropy_diversification.inference.samplers.hamiltonian import Hamiltonian
@@ -17,10 +18,10 @@ class Mover:
         self, problem: Problem, plan: Plan, surface: Surface, rng: np.random.Generator
     ) -> None:
         self._coordinates, self._rng = problem.coordinates, rng
-        tilt = plan.tilts.sum(axis=0)
+        bends, tilt = Bends.from_array(plan.bends), plan.tilts.sum(axis=0)
         self._kinds = (
             Hamiltonian(surface, problem.guide(plan), rng),
-            SkylineMoves(surface, problem.layout, plan.sketch, tilt, rng),
+            SkylineMoves(surface, problem.layout, plan.sketch, bends, tilt, rng),
         )
 
     @property
@@ -37,11 +38,6 @@ class Mover:
         for kind in self._kinds[:: (1, -1)[self._rng.integers(2)]]:
             point, hyper = kind.sweep(point, hyper)
         return point, hyper
-
-    def remember_proposals(self) -> list[np.ndarray]:
-        """A list that will fill with the walks' near misses, which show where the sketch errs."""
-        self._kinds[1].refused = []
-        return self._kinds[1].refused
 
     def redrawn(self, point: Point, hyper: Hyper) -> Hyper:
         """Given the point. This needs no likelihood."""

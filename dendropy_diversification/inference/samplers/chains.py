@@ -96,7 +96,12 @@ class _Trace:
 
 
 class Ensemble:
-    """Chains on one posterior. See `run_chains`; `targets` replace those of the run."""
+    """Chains on one posterior. See `run_chains`; `targets` replace those of the run.
+
+    `revise` is called after each round that falls short, with the sweeps so far, the mixing and a
+    way to get draws by name. It may change how the chains move. After a resumption, it may be
+    called for the same round again.
+    """
 
     def __init__(
         self,
@@ -108,8 +113,9 @@ class Ensemble:
         targets: Mixing | None = None,
         warm_up_share: float = _WARM_UP_SHARE,
         first_round: int = _FIRST_ROUND_DRAWS,
+        revise: Callable[[int, Mixing, Callable[[Collection[str]], Draws]], None] | None = None,
     ) -> None:
-        self._warm_up_share = warm_up_share
+        self._warm_up_share, self._revise = warm_up_share, revise
         self._targets = targets or run.targets
         self._traces = [_Trace(chain) for chain in chains]
         self._run = run
@@ -148,6 +154,10 @@ class Ensemble:
                 run.report(min(mixing.ess / run.min_ess, 0.95) if problems else 1, str(mixing))
             if not problems:
                 return Sample(draws, [], self._target)
+            if self._revise:
+                self._revise(self._target, mixing, self._draws)
+                if run.must_stop:
+                    break
             self._plan_round(growth=min(max(1.1 * self._targets.ess / max(1, mixing.ess), 1.2), 2))
         run.save(get_state, now=True)
         return self._salvage([run.stop_reason, *problems])

@@ -14,12 +14,25 @@ SLIGHT = 1e-5  # lives expected in a slot, below which the gradient leaves it ou
 
 @cython.final
 cdef class Sums:
-    """One thread's work on a `mesh.Mesh`. `weights` are those that the methods read."""
+    """One thread's work on a `mesh.Mesh`. The methods read the weights last given to `use`."""
 
     def __init__(self, mesh):
         self.offsets, self.birth, self.death = mesh.support.offsets, mesh.birth, mesh.death
         self.counts, self.pattern, self.chances = mesh.patterns.counts, mesh.pattern, mesh.chances
         self.scales, self.n_stations = np.zeros(len(self.counts)), len(mesh.widths)
+        self.pattern_offsets, self.ordered_slots, self.ordered_pairs = mesh.by_pattern
+        self.ends, self.ordered_weights = np.empty(len(mesh.birth)), np.empty(len(mesh.pattern))
+        self.weights = self.ordered_weights
+
+    def use(self, const double[::1] weights):
+        """They are kept pattern by pattern too, as sums of a run are quicker than scattered."""
+        cdef Py_ssize_t s
+        if &weights[0] == &self.weights[0]:
+            return
+        self.weights = weights
+        with nogil:
+            for s in range(weights.shape[0]):
+                self.ordered_weights[s] = weights[self.ordered_slots[s]]
 
     def weigh(self, const float[::1] finds, const double[:, ::1] lives, const double[:, ::1] mixes):
         """The slots' weights. `lives` are by pair and class, which each pattern `mixes`."""
@@ -102,33 +115,37 @@ cdef class Sums:
 
 cdef double add_totals(Sums self, const double* u, const double* v) noexcept nogil:
     """Sets each pattern's scale to its count over its total. Returns the sum of the log totals."""
-    cdef const double* weights = &self.weights[0]
-    cdef const int* pattern = &self.pattern[0]
-    cdef double* totals = &self.scales[0]
-    cdef double ends, value = 0
-    cdef Py_ssize_t k, s
-    self.scales[:] = 0
+    cdef double total, value = 0
+    cdef Py_ssize_t k
     for k in range(self.birth.shape[0]):
-        ends = u[self.birth[k]] * v[self.death[k]]
-        for s in range(self.offsets[k], self.offsets[k + 1]):
-            totals[pattern[s]] += ends * weights[s]
+        self.ends[k] = u[self.birth[k]] * v[self.death[k]]
     for k in range(self.counts.shape[0]):
-        value += self.counts[k] * log(totals[k])
-        totals[k] = self.counts[k] / totals[k]
+        total = gathered(
+            &self.ordered_weights[0], &self.ordered_pairs[0], &self.ends[0],
+            self.pattern_offsets[k], self.pattern_offsets[k + 1],
+        )
+        value += self.counts[k] * log(total)
+        self.scales[k] = self.counts[k] / total
     return value
 
 
 cdef inline double by_pair(Sums self, Py_ssize_t k) noexcept nogil:
-    cdef const double* weights = &self.weights[0]
-    cdef const int* pattern = &self.pattern[0]
-    cdef const double* scales = &self.scales[0]
-    cdef Py_ssize_t s, after = self.offsets[k + 1]
+    return gathered(
+        &self.weights[0], &self.pattern[0], &self.scales[0], self.offsets[k], self.offsets[k + 1]
+    )
+
+
+cdef inline double gathered(
+    const double* weights, const int* places, const double* factors, Py_ssize_t s, Py_ssize_t after
+) noexcept nogil:
+    """The sum of a run of weights, each times the factor at its place."""
     cdef double even = 0, odd = 0  # two sums hide the wait for each
-    for s in range(self.offsets[k], after - 1, 2):
-        even += weights[s] * scales[pattern[s]]
-        odd += weights[s + 1] * scales[pattern[s + 1]]
-    if (after - self.offsets[k]) % 2:
-        even += weights[after - 1] * scales[pattern[after - 1]]
+    while s + 1 < after:
+        even += weights[s] * factors[places[s]]
+        odd += weights[s + 1] * factors[places[s + 1]]
+        s += 2
+    if s < after:
+        even += weights[s] * factors[places[s]]
     return even + odd
 
 

@@ -17,18 +17,16 @@ from dendropy_diversification.fbd.quadrature.lives._preservation_loops cimport (
     BLOCK,
     FLOOR,
     Reading,
-    Shared,
+    Slots,
     Term,
-    count_features,
     credit_bins,
-    credit_readings,
+    credit_slots,
     credit_spans,
-    exponentiate,
     find_silences,
     span_features,
     sum_of,
     take_logs,
-    weigh_readings,
+    weigh_slots,
 )
 
 N_IN_BLOCK = BLOCK
@@ -38,6 +36,18 @@ cdef enum:
     # A silence that makes a find certain. Ranges and presences put no limit on the effort, and
     # their silences cancel, so larger ones would leave only rounding error.
     SURE = 30
+
+cdef enum:  # the rows of scratch memory
+    TRUE_MEANS, MEANS, LOG_MEANS, WORK, OF_BINS, OF_MEANS, BY_BIN
+
+cdef enum:
+    SILENCES, FEATURES, SLOPES, OF_FEATURES, BY_BLOCK
+
+cdef enum:
+    BASE, OF_BASE, UNSEEN, BY_CLASS
+
+cdef enum:  # what is kept of the weights
+    SUMS, BLOCK_SUMS, LOG_PEAKS
 
 
 @cython.final
@@ -53,22 +63,18 @@ cdef class Finds:
     cdef const unsigned char[::1] is_idle
     cdef Reading* readings
     cdef int* place
-    cdef Shared shared
+    cdef Slots slots
     cdef int n_readings, n_curved, n_last, n_blocks
     cdef bint is_counted, is_presence
     cdef float spread, hat, strays
-    # The pair at hand.
+    # The pair at hand. Where finds are counted, each of its bins is a feature.
     cdef int n_bins, n_features, n_own_curved
     cdef const int* spans
     cdef const float* shares
     cdef float total
-    cdef float[:, ::1] by_bin, by_feature
-    cdef float lives[2 * BLOCK]
-    cdef float base[BLOCK]
-    cdef float weights[BATCH * BLOCK]
-    cdef float values[BATCH]
-    cdef int chosen[BATCH]
-    cdef Py_ssize_t slots[BATCH]
+    cdef float[:, ::1] by_bin, by_class
+    cdef float[:, :, ::1] by_block
+    cdef float[::1] weights, sums
 
     def __init__(self, mesh, rows, bint has_strays, bint is_presence):
         cdef Term* terms
@@ -84,9 +90,12 @@ cdef class Finds:
         self.n_readings, self.n_curved = matrix.shape[0], mesh.patterns.n_curved
         self.n_last, self.n_blocks = has_strays, len(mesh.scores) // BLOCK
         self.is_counted, self.is_presence = mesh.bins.is_counted, is_presence
-        self.by_bin = np.zeros((BY_BIN, BLOCK * (np.diff(local.offsets).max() + 1)), np.float32)
-        most = np.diff(local.feature_offsets).max() + 1
-        self.by_feature = np.zeros((BY_FEATURE, BLOCK * most), np.float32)
+        most = 1 + max(np.diff(local.offsets).max(), np.diff(local.feature_offsets).max())
+        self.by_bin = np.zeros((BY_BIN, BLOCK * most), np.float32)
+        self.by_block = np.zeros((BY_BLOCK, self.n_blocks, BLOCK * most), np.float32)
+        self.by_class = np.zeros((BY_CLASS, len(mesh.scores)), np.float32)
+        self.weights = np.zeros(BATCH * len(mesh.scores), np.float32)
+        self.sums = np.zeros(BATCH * self.n_blocks, np.float32)
         self.memory = []
         self.readings = <Reading*> allocate(self.memory, self.n_readings * sizeof(Reading))
         self.place = <int*> allocate(self.memory, matrix.shape[1] * sizeof(int))
@@ -97,9 +106,10 @@ cdef class Finds:
             self.readings[i] = Reading(starts[i], starts[i + 1], own_rows[i], 0)
         for i in range(columns.shape[0]):
             terms[i] = Term(columns[i], counts[i])
-        self.shared = Shared(
-            self.readings, terms, self.place, self.n_blocks, NULL, &self.base[0],
-            &self.by_feature[FEATURES, 0], NULL, &self.lives[0], &self.by_feature[OF_FEATURES, 0],
+        self.slots = Slots(
+            self.readings, terms, &self.reading[0], &self.slot_blocks[0, 0], self.place, 0, 0,
+            self.n_blocks, most, NULL, &self.by_class[BASE, 0], &self.by_block[FEATURES, 0, 0],
+            NULL, &self.by_class[OF_BASE, 0], &self.by_block[OF_FEATURES, 0, 0],
         )
 
     cdef load(self, settings):
@@ -108,60 +118,49 @@ cdef class Finds:
         self.efforts, self.classes = settings.efforts, settings.classes
         self.multipliers, self.is_idle = settings.multipliers, settings.is_idle
         self.spread, self.hat, self.strays = settings.spread, settings.hat, settings.strays
+        self.slots.classes = &self.classes[0, 0]
         for i in range(self.n_readings):
             self.readings[i].shift = shifts[i]
 
-    def weigh(self, settings, bint by_block=False):
-        """For `preservation.Settings`: the slots' weights, the largest of each reading, and the
-        chance of being unseen by pair and class. The weights are summed unless `by_block`."""
-        cdef Py_ssize_t k, s, stride = self.n_blocks if by_block else 1
-        cdef float[::1] out = np.zeros(self.reading.shape[0] * stride, np.float32)
-        cdef float[::1] peaks = np.zeros(self.n_readings, np.float32)
-        cdef float[:, ::1] unseen = np.full(
-            (len(self.blocks), self.n_blocks * BLOCK), -99, np.float32
-        )
-        cdef int block, i, n
+    cdef visit(self, settings, int task, float[::1] values):
+        """Every slot. Returns the chance of being unseen, by pair and class."""
+        cdef float[:, ::1] unseen = np.zeros((len(self.blocks), self.n_blocks * BLOCK), np.float32)
+        cdef Py_ssize_t k
         self.load(settings)
         with nogil:
             for k in range(unseen.shape[0]):
-                if self.is_idle[k]:
-                    continue
-                begin_pair(self, k)
-                for block in range(self.blocks[k, 0], self.blocks[k, 1]):
-                    begin_block(self, block, &unseen[k, block * BLOCK])
-                    s = self.slot_offsets[k]
-                    while s < self.slot_offsets[k + 1]:
-                        n = choose(self, &s, k, block, NULL)
-                        weigh_readings(&self.shared, self.chosen, n, 0, self.weights, self.values)
-                        for i in range(n):
-                            out[self.slots[i] * stride + block * by_block] += self.values[i]
-                            peaks[self.chosen[i]] = max(peaks[self.chosen[i]], self.values[i])
-            exponentiate(&unseen[0, 0], unseen.shape[0] * unseen.shape[1])
-        return np.asarray(out), np.asarray(peaks), np.asarray(unseen)
+                if not self.is_idle[k]:
+                    begin_pair(self, k, &unseen[k, 0])
+                    while next_batch(self, k):
+                        keep_weights(self, task, &values[0])
+        return np.asarray(unseen)
+
+    cdef largest(self, const float[::1] values):
+        cdef float[::1] peaks = np.full(self.n_readings, -INFINITY, np.float32)
+        cdef Py_ssize_t s
+        with nogil:
+            for s in range(values.shape[0]):
+                peaks[self.reading[s]] = max(peaks[self.reading[s]], values[s])
+        return np.asarray(peaks)
+
+    def weigh(self, settings):
+        """For `preservation.Settings`: the slots' weights, the largest of each reading, and the
+        chance of being unseen by pair and class."""
+        weights = np.zeros(self.reading.shape[0], np.float32)
+        unseen = self.visit(settings, SUMS, weights)
+        return weights, self.largest(weights), unseen
+
+    def weigh_blocks(self, settings):
+        """The slots' weights, with a column for each block of classes."""
+        weights = np.zeros((self.reading.shape[0], self.n_blocks), np.float32)
+        self.visit(settings, BLOCK_SUMS, weights.ravel())
+        return weights
 
     def log_peaks(self, settings):
         """The log of each reading's largest weight, however far that is from 1."""
-        cdef float[::1] peaks = np.full(self.n_readings, -INFINITY, np.float32)
-        cdef float unseen[BLOCK]
-        cdef Py_ssize_t k, s
-        cdef int block, i, n
-        self.load(settings)
-        with nogil:
-            for k in range(self.blocks.shape[0]):
-                if self.is_idle[k]:
-                    continue
-                begin_pair(self, k)
-                for block in range(self.blocks[k, 0], self.blocks[k, 1]):
-                    begin_block(self, block, unseen)
-                    s = self.slot_offsets[k]
-                    while s < self.slot_offsets[k + 1]:
-                        n = choose(self, &s, k, block, NULL)
-                        weigh_readings(&self.shared, self.chosen, n, 1, self.weights, NULL)
-                        for i in range(n * BLOCK):
-                            peaks[self.chosen[i // BLOCK]] = max(
-                                peaks[self.chosen[i // BLOCK]], self.weights[i]
-                            )
-        return np.asarray(peaks)
+        logs = np.full(self.reading.shape[0], -INFINITY, np.float32)
+        self.visit(settings, LOG_PEAKS, logs)
+        return self.largest(logs)
 
     def gradient(
         self, settings, const float[::1] of_slots, const float[:, ::1] unseen, bint by_row
@@ -175,32 +174,25 @@ cdef class Finds:
         cdef double[::1] of_multipliers = np.zeros(self.n_blocks * BLOCK)
         cdef float[:, ::1] of_classes
         cdef float sums[2 * BLOCK]
-        cdef Py_ssize_t k, s
-        cdef int block, i, n
-        cdef float[BLOCK] sampled
+        cdef Py_ssize_t k
+        cdef int block, i
         self.load(settings)
         of_classes = np.zeros_like(self.classes)
+        self.slots.of_classes = &of_classes[0, 0] if by_row else NULL
         with nogil:
             for k in range(unseen.shape[0]):
                 if self.is_idle[k]:
                     continue
-                begin_pair(self, k)
-                memset(&self.by_bin[OF_MEANS, 0], 0, self.n_bins * BLOCK * sizeof(float))
+                begin_pair(self, k, &self.by_class[UNSEEN, 0])
+                clear(&self.by_bin[OF_MEANS, 0], self.n_bins)
+                clear(self.slots.of_base, self.n_blocks)
                 for block in range(self.blocks[k, 0], self.blocks[k, 1]):
-                    begin_block(self, block, sums)
-                    self.shared.of_classes = &of_classes[0, block * BLOCK] if by_row else NULL
-                    memset(self.shared.of_features, 0, self.n_features * BLOCK * sizeof(float))
-                    memset(sampled, 0, sizeof(sampled))
-                    s = self.slot_offsets[k]
-                    while s < self.slot_offsets[k + 1]:
-                        n = choose(self, &s, k, block, &of_slots[0])
-                        weigh_readings(&self.shared, self.chosen, n, 0, self.weights, NULL)
-                        credit_readings(&self.shared, self.chosen, n, self.values, self.weights)
-                        for i in range(BLOCK):
-                            sampled[i] += self.lives[i]
-                    memcpy(self.lives, sampled, sizeof(sampled))
-                    memcpy(self.lives + BLOCK, &unseen[k, block * BLOCK], sizeof(sampled))
-                    credit_block(self, block, sums)
+                    clear(&self.by_block[OF_FEATURES, block, 0], self.n_features)
+                while next_batch(self, k):
+                    weigh_slots(&self.slots, False, &self.weights[0], NULL)
+                    credit_slots(&self.slots, &self.weights[0], &of_slots[0])
+                for block in range(self.blocks[k, 0], self.blocks[k, 1]):
+                    credit_block(self, block, &unseen[k, block * BLOCK], sums)
                     for i in range(BLOCK):
                         of_multipliers[block * BLOCK + i] += sums[i]
                     rest[0] += sum_of(sums + BLOCK)
@@ -208,14 +200,30 @@ cdef class Finds:
         return np.asarray(of_efforts), np.asarray(of_multipliers), np.asarray(of_classes), rest
 
 
-cdef enum:  # the rows of scratch memory
-    TRUE_MEANS, MEANS, LOG_MEANS, SILENCES, WORK, OF_BINS, OF_MEANS, BY_BIN
-
-cdef enum:
-    FEATURES, SLOPES, OF_FEATURES, BY_FEATURE
+cdef inline void clear(float* rows, int n) noexcept nogil:
+    memset(rows, 0, n * BLOCK * sizeof(float))
 
 
-cdef inline void begin_pair(Finds self, Py_ssize_t k) noexcept nogil:
+cdef inline void begin_pair(Finds self, Py_ssize_t k, float* unseen) noexcept nogil:
+    """Its features in every block that it keeps."""
+    cdef int block, j, n = <int> (self.feature_offsets[k + 1] - self.feature_offsets[k])
+    cdef const int* spans = &self.flat_features[3 * self.feature_offsets[k]]
+    find_means(self, k)
+    self.slots.after = self.slot_offsets[k]
+    self.spans, self.n_features, self.n_own_curved = spans, n, 0
+    if self.is_counted:
+        self.n_features = self.n_bins
+        for j in range(n):
+            self.place[spans[3 * j]] = spans[3 * j + 1]
+    else:
+        for j in range(n):
+            self.place[spans[3 * j]] = j
+            self.n_own_curved += spans[3 * j] < self.n_curved
+    for block in range(self.blocks[k, 0], self.blocks[k, 1]):
+        find_features(self, block, unseen + block * BLOCK)
+
+
+cdef inline void find_means(Finds self, Py_ssize_t k) noexcept nogil:
     cdef const int* bins = &self.bins[0] + self.bin_offsets[k]
     cdef const float* shares = &self.bin_shares[0, 0] + 4 * self.bin_offsets[k]
     cdef const float* efforts = &self.efforts[0]
@@ -231,75 +239,71 @@ cdef inline void begin_pair(Finds self, Py_ssize_t k) noexcept nogil:
     if self.is_counted:
         take_logs(means, (n + BLOCK - 1) // BLOCK * BLOCK, &self.by_bin[LOG_MEANS, 0])
     self.n_bins, self.shares, self.total = n, shares, total
-    self.n_features = <int> (self.feature_offsets[k + 1] - self.feature_offsets[k])
-    self.spans, n = &self.flat_features[3 * self.feature_offsets[k]], 0
-    for j in range(self.n_features):
-        self.place[self.spans[3 * j]] = j
-        n += self.spans[3 * j] < self.n_curved
-    self.n_own_curved = n
 
 
-cdef inline void begin_block(Finds self, int block, float* unseen) noexcept nogil:
-    cdef float* silences = &self.by_bin[SILENCES, 0]
-    self.shared.classes = &self.classes[0, block * BLOCK]
+cdef inline void find_features(Finds self, int block, float* unseen) noexcept nogil:
+    cdef float* silences = &self.by_block[SILENCES, block, 0]
+    cdef float* features = &self.by_block[FEATURES, block, 0]
     find_silences(
-        &self.by_bin[MEANS, 0], self.shares, self.n_bins, self.n_last,
-        &self.multipliers[0, block * BLOCK], self.spread, SURE if self.is_presence else INFINITY,
-        silences, self.base, unseen,
+        &self.by_bin[MEANS, 0], &self.by_bin[LOG_MEANS, 0] if self.is_counted else NULL,
+        self.shares, self.n_bins, self.n_last, &self.multipliers[0, block * BLOCK],
+        &self.multipliers[1, block * BLOCK], self.spread, SURE if self.is_presence else INFINITY,
+        silences, features, &self.by_class[BASE, block * BLOCK], unseen,
     )
-    if self.is_counted:
-        count_features(
-            self.spans, self.n_features, &self.by_bin[LOG_MEANS, 0],
-            &self.multipliers[1, block * BLOCK], self.spread, silences,
-            &self.by_feature[FEATURES, 0],
-        )
-    elif self.n_features:
+    if self.n_features and not self.is_counted:
         span_features(
             self.spans, self.n_features, self.n_own_curved, self.is_presence, silences,
-            self.n_bins, &self.by_bin[WORK, 0], &self.by_feature[FEATURES, 0],
-            &self.by_feature[SLOPES, 0],
+            self.n_bins, &self.by_bin[WORK, 0], features, &self.by_block[SLOPES, block, 0],
         )
 
 
-cdef inline int choose(
-    Finds self, Py_ssize_t* start, Py_ssize_t k, int block, const float* scales
+cdef inline bint next_batch(Finds self, Py_ssize_t k) noexcept nogil:
+    self.slots.first = self.slots.after
+    self.slots.after = min(self.slots.first + BATCH, self.slot_offsets[k + 1])
+    return self.slots.after > self.slots.first
+
+
+cdef inline void keep_weights(Finds self, int task, float* values) noexcept nogil:
+    """Of the batch. `values` is by slot, and for BLOCK_SUMS by block too."""
+    cdef const unsigned char* blocks = self.slots.blocks
+    cdef const float* sums = &self.sums[0]
+    cdef const float* logs = &self.weights[0]
+    cdef Py_ssize_t s
+    cdef int i, n
+    cdef float total
+    weigh_slots(&self.slots, task == LOG_PEAKS, &self.weights[0], &self.sums[0])
+    for s in range(self.slots.first, self.slots.after):
+        n = blocks[2 * s + 1] - blocks[2 * s]
+        if task == SUMS:
+            total = sums[0]
+            for i in range(1, n):
+                total += sums[i]
+            values[s] = total
+        elif task == BLOCK_SUMS:
+            memcpy(values + s * self.n_blocks + blocks[2 * s], sums, n * sizeof(float))
+        else:
+            for i in range(n * BLOCK):
+                values[s] = max(values[s], logs[i])
+        sums, logs = sums + n, logs + n * BLOCK
+
+
+cdef inline void credit_block(
+    Finds self, int block, const float* unseen, float* sums
 ) noexcept nogil:
-    """The next batch of a pair's slots that keep this block and, if given, have a scale."""
-    cdef const unsigned char* blocks = &self.slot_blocks[0, 0]
-    cdef const int* reading = &self.reading[0]
-    cdef Py_ssize_t s, after = min(start[0] + BATCH, self.slot_offsets[k + 1])
-    cdef int n = 0
-    cdef bint is_kept
-    for s in range(start[0], after):
-        self.chosen[n], self.slots[n] = reading[s], s
-        is_kept = (blocks[2 * s] <= block) & (block < blocks[2 * s + 1])
-        if scales != NULL:
-            self.values[n] = scales[s]
-            is_kept &= scales[s] != 0
-        n += is_kept
-    start[0] = after
-    return n
-
-
-cdef inline void credit_block(Finds self, int block, float* sums) noexcept nogil:
-    cdef float* of_bins = &self.by_bin[OF_BINS, 0]
-    cdef int i
-    memset(of_bins, 0, self.n_bins * BLOCK * sizeof(float))
-    if self.is_counted:
-        for i in range(self.n_features):
-            memcpy(
-                of_bins + self.spans[3 * i + 1] * BLOCK, self.shared.of_features + i * BLOCK,
-                BLOCK * sizeof(float),
-            )
-    elif self.n_features:
+    cdef float* of_features = &self.by_block[OF_FEATURES, block, 0]
+    cdef float* of_bins = of_features if self.is_counted else &self.by_bin[OF_BINS, 0]
+    if not self.is_counted:
+        clear(of_bins, self.n_bins)
+    if self.n_features and not self.is_counted:
         credit_spans(
-            self.spans, self.n_features, self.n_own_curved, &self.by_feature[SLOPES, 0],
-            self.shared.of_features, self.n_bins, &self.by_bin[WORK, 0], of_bins,
+            self.spans, self.n_features, self.n_own_curved, &self.by_block[SLOPES, block, 0],
+            of_features, self.n_bins, &self.by_bin[WORK, 0], of_bins,
         )
     credit_bins(
         &self.by_bin[MEANS, 0], self.shares, self.n_bins, self.n_last,
-        &self.multipliers[0, block * BLOCK], self.spread, &self.by_bin[SILENCES, 0], self.lives,
-        of_bins, self.is_counted, &self.by_bin[OF_MEANS, 0], sums,
+        &self.multipliers[0, block * BLOCK], self.spread, &self.by_block[SILENCES, block, 0],
+        &self.by_class[OF_BASE, block * BLOCK], unseen, of_bins, self.is_counted,
+        &self.by_bin[OF_MEANS, 0], sums,
     )
 
 

@@ -12,11 +12,13 @@ cdef extern from "preservation_loops.h" nogil:
         int feature
         float count
 
-    ctypedef struct Shared:
+    ctypedef struct Slots:
         const Reading* readings
         const Term* terms
+        const int* reading
+        const unsigned char* blocks
         const int* place
-        Py_ssize_t n_blocks
+        Py_ssize_t first, after, n_blocks, stride
         const float* classes
         const float* base
         const float* features
@@ -25,32 +27,24 @@ cdef extern from "preservation_loops.h" nogil:
         float* of_features
 
     float sum_of(const float* x)
-    void exponentiate(float* x, Py_ssize_t n)
     void find_silences(
-        const float* means, const float* shares, int n, int n_last, const float* g, float spread,
-        float most, float* silences, float* base, float* unseen,
-    )
-    void count_features(
-        const int* spans, int n, const float* log_means, const float* log_g, float spread,
-        const float* silences, float* features,
+        const float* means, const float* log_means, const float* shares, int n, int n_last,
+        const float* g, const float* log_g, float spread, float most, float* silences,
+        float* features, float* base, float* unseen,
     )
     void span_features(
         const int* spans, int n, int n_curved, int is_presence, const float* silences, int n_bins,
         float* work, float* features, float* slopes,
     )
-    void weigh_readings(
-        const Shared* shared, const int* chosen, int n, int as_logs, float* weights, float* sums
-    )
-    void credit_readings(
-        const Shared* shared, const int* chosen, int n, const float* scales, const float* weights
-    )
+    void weigh_slots(const Slots* slots, int as_logs, float* weights, float* sums)
+    void credit_slots(const Slots* slots, const float* weights, const float* scales)
     void credit_spans(
         const int* spans, int n, int n_curved, const float* slopes, const float* of_features,
         int n_bins, float* work, float* of_silences,
     )
     void credit_bins(
         const float* means, const float* shares, int n, int n_last, const float* g, float spread,
-        const float* silences, const float* lives, const float* of_bins, int is_counted,
-        float* of_means, float* sums,
+        const float* silences, const float* sampled, const float* unseen, const float* of_bins,
+        int is_counted, float* of_means, float* sums,
     )
     void take_logs(const float* x, int n, float* logs)

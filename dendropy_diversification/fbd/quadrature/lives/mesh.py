@@ -70,6 +70,15 @@ class Mesh:
             chances *= 1 + ((birth == death) & np.isfinite(older))
         return chances
 
+    @cached_property
+    def by_pattern(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The slots listed pattern by pattern: each pattern's offset, the slots, and their pairs."""
+        n = len(self.pattern)
+        places = self.pattern, np.arange(n + 1, dtype=np.intc)
+        table = scipy.sparse.csc_array((self.support.pair, *places), (len(self.patterns.counts), n))
+        rows = table.tocsr()
+        return rows.indptr.astype(np.intp), rows.indices.astype(np.intc, copy=False), rows.data
+
     def locals(self, has_strays: bool) -> Locals:
         if has_strays not in self._locals:
             n_pairs, step = len(self.birth), max(_AT_ONCE // (len(self.bins.old) + 1), 1)

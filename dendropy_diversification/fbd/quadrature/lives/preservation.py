@@ -98,7 +98,7 @@ class Preservation:
 
     def by_block(self, found: Found) -> np.ndarray:
         """The slots' weights, with a column for each block of classes."""
-        return self._kernel.weigh(found.settings, True)[0].reshape(len(found.slots), -1)
+        return self._kernel.weigh_blocks(found.settings)
 
     def add_gradient(
         self,

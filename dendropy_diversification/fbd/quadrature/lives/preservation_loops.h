@@ -7,6 +7,7 @@
 #define BLOCK 8
 #define EACH for (int lane = 0; lane < BLOCK; lane += SINGLE_LANES)
 #define ROW(rows, i) (*(singles *)((rows) + (ptrdiff_t)(i) * BLOCK + lane))
+#define MOST_AT_ONCE 3
 #define FLOOR 1e-30f
 
 typedef struct {
@@ -20,15 +21,17 @@ typedef struct {
     float count;
 } Term;
 
-/* What the slots of one pair and block share. */
+/* Some slots of one pair, and what they share. Tables of features are by block, `stride` apart. */
 typedef struct {
     const Reading *readings;
     const Term *terms;
-    const int *place; /* of each feature among the pair's */
-    ptrdiff_t n_blocks;
+    const int *reading;          /* by slot */
+    const unsigned char *blocks; /* by slot: the first, and the one after the last */
+    const int *place;            /* of each feature among the pair's */
+    ptrdiff_t first, after, n_blocks, stride;
     const float *classes, *base, *features;
     float *of_classes, *of_base, *of_features;
-} Shared;
+} Slots;
 
 INLINE float sum_of(const float *x)
 {
@@ -42,56 +45,40 @@ INLINE float chance_of_some(float x)
     return a * (1 - a * (0.5f - a * (1.0f / 6 - a * (1.0f / 24)))) + (exp_single(-0.0625f) - exp_single(-b));
 }
 
-INLINE void exponentiate_body(float *x, ptrdiff_t n)
+/* A bin's silence is minus the log chance of no find in it. `spread` is the patchiness squared;
+ * without it, no silence is above `most`. `base` is minus their sum, and `unseen` the chance of no
+ * find but in the last `n_last`. `g` has the classes' factors, and `log_g` their logs.
+ *
+ * Given `log_means`, `features` takes each bin's log(m / (1 + spread m)), as counts need. */
+INLINE void find_silences_body(const float *means, const float *log_means, const float *shares, int n,
+                               int n_last, const float *g, const float *log_g, float spread, float most,
+                               float *RESTRICT silences, float *RESTRICT features, float *RESTRICT base,
+                               float *RESTRICT unseen)
 {
-    for (ptrdiff_t i = 0; i < n; i++) {
-        /* A mask, since far below the limit the exponential may be no number at all. */
-        Single result = {exp_single(x[i])};
-        result.bits &= -(uint32_t)(x[i] > -80);
-        x[i] = result.value;
-    }
-}
-DISPATCHED(exponentiate, (float *x, ptrdiff_t n), (x, n))
-
-/* Each bin's silence: minus the log chance of no find in it. `spread` is the patchiness squared.
- * Without it, none is above `most`. `base` is minus their sum, and `unseen` that without the last
- * `n_last`. */
-INLINE void find_silences_body(const float *means, const float *shares, int n, int n_last,
-                               const float *g, float spread, float most, float *RESTRICT silences,
-                               float *RESTRICT base, float *RESTRICT unseen)
-{
-    for (int j = 0; j < n; j++) EACH ROW(silences, j) = ROW(g, 0) * means[j];
-    if (spread > 0) {
-        const float shape = 1 / spread;
-        for (int i = 0; i < n * BLOCK; i++) silences[i] = shape * log1p_single(spread * silences[i]);
-    } else
-        for (int i = 0; i < n * BLOCK; i++) silences[i] = clamped_single(silences[i], 0, most);
+    const float shape = 1 / spread;
     EACH {
-        singles total = {0};
-        for (int j = 0; j < n - n_last; j++) total -= shares[4 * j + 3] * ROW(silences, j);
-        ROW(unseen, 0) = total;
-        if (n_last) total -= shares[4 * n - 1] * ROW(silences, n - 1);
-        ROW(base, 0) = total;
+        const singles factor = ROW(g, 0) * (spread > 0 ? spread : 1), logs = ROW(log_g, 0);
+        singles total = {0}, before = total;
+        for (int j = 0; j < n; j++) {
+            const singles mean = factor * means[j];
+            singles silence;
+            if (spread > 0)
+                silence = shape * log1p_singles(mean);
+            else
+                silence = at_most(mean, most);
+            ROW(silences, j) = silence;
+            if (log_means) ROW(features, j) = logs + log_means[j] - spread * silence;
+            before = total, total -= shares[4 * j + 3] * silence;
+        }
+        ROW(base, 0) = total, ROW(unseen, 0) = exp_singles(n_last ? before : total);
     }
 }
 DISPATCHED(find_silences,
-           (const float *means, const float *shares, int n, int n_last, const float *g, float spread,
-            float most, float *silences, float *base, float *unseen),
-           (means, shares, n, n_last, g, spread, most, silences, base, unseen))
-
-/* A count's feature is log(m / (1 + spread m)). `spans` has rows of (feature, first, after). */
-INLINE void count_features_body(const int *spans, int n, const float *log_means, const float *log_g,
-                                float spread, const float *silences, float *RESTRICT features)
-{
-    for (int i = 0; i < n; i++) {
-        const int j = spans[3 * i + 1];
-        EACH ROW(features, i) = ROW(log_g, 0) + log_means[j] - spread * ROW(silences, j);
-    }
-}
-DISPATCHED(count_features,
-           (const int *spans, int n, const float *log_means, const float *log_g, float spread,
-            const float *silences, float *features),
-           (spans, n, log_means, log_g, spread, silences, features))
+           (const float *means, const float *log_means, const float *shares, int n, int n_last,
+            const float *g, const float *log_g, float spread, float most, float *silences,
+            float *features, float *base, float *unseen),
+           (means, log_means, shares, n, n_last, g, log_g, spread, most, silences, features, base,
+            unseen))
 
 /* With S the silence of a span, its feature is S, or for the first `n_curved` log(S) or
  * log(exp(S) - 1). `slopes` takes their derivatives, and `work` the running totals. */
@@ -127,50 +114,79 @@ DISPATCHED(span_features,
             int n_bins, float *work, float *features, float *slopes),
            (spans, n, n_curved, is_presence, silences, n_bins, work, features, slopes))
 
-/* The weights of n readings, or their logarithms, and each row's sum. */
-INLINE void weigh_readings_body(const Shared *shared, const int *chosen, int n, int as_logs,
-                                float *RESTRICT weights, float *RESTRICT sums)
+/* The log weights of `n` blocks of one reading. A constant n keeps them in registers. */
+INLINE void add_terms(const Slots *at, Reading one, int block, int n, float *RESTRICT logs)
 {
-    const Shared at = *shared;
-    for (int i = 0; i < n; i++) {
-        const Reading one = at.readings[chosen[i]];
-        EACH {
-            singles total = ROW(at.base, 0) + ROW(at.classes, one.row * at.n_blocks) - one.shift;
-            for (const Term *term = at.terms + one.first; term < at.terms + one.after; term++)
-                total += term->count * ROW(at.features, at.place[term->feature]);
-            ROW(weights, i) = total;
-        }
-    }
-    if (as_logs) return;
-    exponentiate_body(weights, n * BLOCK);
-    if (sums)
-        for (int i = 0; i < n; i++) sums[i] = sum_of(weights + i * BLOCK);
-}
-DISPATCHED(weigh_readings,
-           (const Shared *shared, const int *chosen, int n, int as_logs, float *weights, float *sums),
-           (shared, chosen, n, as_logs, weights, sums))
-
-/* Add up the lives that are expected, `scales` times `weights`, for all that they depend on. */
-INLINE void credit_readings_body(const Shared *shared, const int *chosen, int n, const float *scales,
-                                 const float *weights)
-{
-    const Shared at = *shared;
+    const ptrdiff_t own = one.row * at->n_blocks + block, stride = at->stride;
+    const float *features = at->features + block * stride * BLOCK;
     EACH {
-        singles total = {0};
-        for (int i = 0; i < n; i++) {
-            const Reading one = at.readings[chosen[i]];
-            const singles lives = scales[i] * ROW(weights, i);
-            total += lives;
-            if (at.of_classes) ROW(at.of_classes, one.row * at.n_blocks) += lives;
-            for (const Term *term = at.terms + one.first; term < at.terms + one.after; term++)
-                ROW(at.of_features, at.place[term->feature]) += term->count * lives;
-        }
-        ROW(at.of_base, 0) = total;
+        singles rows[MOST_AT_ONCE];
+        UNROLLED for (int k = 0; k < n; k++)
+            rows[k] = ROW(at->base, block + k) + ROW(at->classes, own + k) - one.shift;
+        for (const Term *term = at->terms + one.first; term < at->terms + one.after; term++)
+            UNROLLED for (int k = 0; k < n; k++)
+                rows[k] += term->count * ROW(features, at->place[term->feature] + k * stride);
+        UNROLLED for (int k = 0; k < n; k++) ROW(logs, k) = rows[k];
     }
 }
-DISPATCHED(credit_readings,
-           (const Shared *shared, const int *chosen, int n, const float *scales, const float *weights),
-           (shared, chosen, n, scales, weights))
+
+/* The reverse, for the lives expected: `scale` times the `weights`. */
+INLINE void credit_terms(const Slots *at, Reading one, int block, int n, const float *weights,
+                         float scale)
+{
+    const ptrdiff_t own = one.row * at->n_blocks + block, stride = at->stride;
+    float *of_features = at->of_features + block * stride * BLOCK;
+    EACH {
+        singles rows[MOST_AT_ONCE];
+        UNROLLED for (int k = 0; k < n; k++) {
+            rows[k] = scale * ROW(weights, k), ROW(at->of_base, block + k) += rows[k];
+            if (at->of_classes) ROW(at->of_classes, own + k) += rows[k];
+        }
+        for (const Term *term = at->terms + one.first; term < at->terms + one.after; term++) {
+            const Term own_term = *term;
+            const ptrdiff_t place = at->place[own_term.feature];
+            UNROLLED for (int k = 0; k < n; k++)
+                ROW(of_features, place + k * stride) += own_term.count * rows[k];
+        }
+    }
+}
+
+/* Calls `f` on the blocks of slot s, a few at a time, and moves `rows` on past them. */
+#define FOR_BLOCKS(f, ...)                                                   \
+    {                                                                        \
+        const Reading one = at.readings[at.reading[s]];                      \
+        int block = at.blocks[2 * s], n = at.blocks[2 * s + 1] - block;      \
+        for (; n > 2; n -= 3, block += 3, rows += 3 * BLOCK)                 \
+            f(&at, one, block, 3, __VA_ARGS__);                              \
+        if (n == 2) f(&at, one, block, 2, __VA_ARGS__);                      \
+        if (n == 1) f(&at, one, block, 1, __VA_ARGS__);                      \
+        rows += n * BLOCK;                                                   \
+    }
+
+/* The weights of the slots' blocks, or their logs, row after row; and if asked each row's sum. */
+INLINE void weigh_slots_body(const Slots *slots, int as_logs, float *RESTRICT weights,
+                             float *RESTRICT sums)
+{
+    const Slots at = *slots;
+    float *rows = weights;
+    for (ptrdiff_t s = at.first; s < at.after; s++) FOR_BLOCKS(add_terms, rows)
+    if (as_logs) return;
+    const ptrdiff_t n_rows = (rows - weights) / BLOCK;
+    for (ptrdiff_t i = 0; i < n_rows; i++) EACH ROW(weights, i) = exp_singles(ROW(weights, i));
+    if (sums)
+        for (ptrdiff_t i = 0; i < n_rows; i++) sums[i] = sum_of(weights + i * BLOCK);
+}
+DISPATCHED(weigh_slots, (const Slots *slots, int as_logs, float *weights, float *sums),
+           (slots, as_logs, weights, sums))
+
+/* Add up the lives that are expected, `scales` times those weights, for all that they depend on. */
+INLINE void credit_slots_body(const Slots *slots, const float *rows, const float *scales)
+{
+    const Slots at = *slots;
+    for (ptrdiff_t s = at.first; s < at.after; s++) FOR_BLOCKS(credit_terms, rows, scales[s])
+}
+DISPATCHED(credit_slots, (const Slots *slots, const float *weights, const float *scales),
+           (slots, weights, scales))
 
 /* From the derivatives in the spans' features to those in the bins' silences. */
 INLINE void credit_spans_body(const int *spans, int n, int n_curved, const float *slopes,
@@ -198,22 +214,22 @@ DISPATCHED(credit_spans,
            (spans, n, n_curved, slopes, of_features, n_bins, work, of_silences))
 
 /* From the derivatives in the bins' silences or counts' features, to those in their log means.
- * `lives` has rows for the sampled and the unseen, and `sums` gains one for log g and one for
+ * `sampled` and `unseen` are the lives expected, and `sums` takes a row for log g and one for
  * the spread. */
 INLINE void credit_bins_body(const float *means, const float *shares, int n, int n_last,
-                             const float *g, float spread, const float *silences, const float *lives,
-                             const float *of_bins, int is_counted, float *RESTRICT of_means,
-                             float *RESTRICT sums)
+                             const float *g, float spread, const float *silences,
+                             const float *sampled, const float *unseen, const float *of_bins,
+                             int is_counted, float *RESTRICT of_means, float *RESTRICT sums)
 {
     const float counted = (float)is_counted;
     EACH {
-        const singles both = ROW(lives, 0) + ROW(lives, 1);
+        const singles both = ROW(sampled, 0) + ROW(unseen, 0);
         singles of_g = {0}, of_spread = {0};
         for (int j = 0; j < n; j++) {
             singles mean = ROW(silences, j);
             if (spread > 0) mean = ROW(g, 0) * means[j];
             const singles slope = mean / (1 + spread * mean);
-            const singles silent = shares[4 * j + 3] * (j < n - n_last ? both : ROW(lives, 0));
+            const singles silent = shares[4 * j + 3] * (j < n - n_last ? both : ROW(sampled, 0));
             const singles direct = counted * ROW(of_bins, j);
             const singles of_silence = ROW(of_bins, j) - direct - silent;
             const singles of_mean = direct + (of_silence - spread * direct) * slope;
@@ -225,9 +241,10 @@ INLINE void credit_bins_body(const float *means, const float *shares, int n, int
 }
 DISPATCHED(credit_bins,
            (const float *means, const float *shares, int n, int n_last, const float *g, float spread,
-            const float *silences, const float *lives, const float *of_bins, int is_counted,
-            float *of_means, float *sums),
-           (means, shares, n, n_last, g, spread, silences, lives, of_bins, is_counted, of_means, sums))
+            const float *silences, const float *sampled, const float *unseen, const float *of_bins,
+            int is_counted, float *of_means, float *sums),
+           (means, shares, n, n_last, g, spread, silences, sampled, unseen, of_bins, is_counted,
+            of_means, sums))
 
 INLINE void take_logs_body(const float *x, int n, float *RESTRICT logs)
 {

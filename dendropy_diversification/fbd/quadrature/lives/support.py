@@ -104,18 +104,21 @@ class Weights:
             chances, of_pairs[self._pair], out=0 * chances, where=is_kept[self._pair]
         )
         kept = np.flatnonzero(_even_sample(given_pair))
-        kept = kept[np.argsort(self._slots[kept])]
         pair, sampled, chances = self._pair[kept], self._sampled[kept], chances[kept]
         least = np.minimum(_FAINT_BLOCK * lightest * chances, sampled.max(axis=1))
         has_block = sampled >= least[:, None]
         for block, flags in enumerate(has_block.T):
             is_used[pair[flags], block] = True
+        # The kernel's loops are quickest where neighbours keep as many blocks.
+        blocks = _ranges(has_block)
+        order = np.lexsort((self._slots[kept], np.diff(blocks)[:, 0], pair))
+        kept, pair, chances = kept[order], pair[order], chances[order]
         return Support(
             *support[:2],
             _ranges(is_used),
             np.searchsorted(pair, np.arange(len(is_kept) + 1)),
             support.reading[self._slots[kept]],
-            _ranges(has_block),
+            blocks[order],
             np.minimum(1 / chances, _MOST_MULTIPLES[self._n_points[pair]]).astype(np.float32),
         ).taken(np.flatnonzero(is_kept & is_used.any(axis=1)))
 

@@ -22,10 +22,19 @@ class Sketch(NamedTuple):
     origin: np.ndarray  # the `logs` at which each power is 1
     quadratic: Quadratic
 
+    def value(self, own: np.ndarray, rest: np.ndarray) -> float:
+        """At these `logs`, and the other coordinates."""
+        return self.quadratic.at(np.concatenate([features(own, self.origin, self.powers), rest]))[0]
+
 
 def logs(layout: Layout, x: np.ndarray) -> np.ndarray:
     """By piece: the logs of λ, of the toll and of ψ, and the pulse's share of the toll."""
-    out, f = layout.state(x), x[layout.coordinates.size :]
+    return state_logs(layout, layout.state(x), x)
+
+
+def state_logs(layout: Layout, state: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """As `logs`, where the point's state is at hand."""
+    out, f = state.copy(), x[layout.coordinates.size :]
     out[layout.pulsed, 1] -= np.log1p(-f)
     out[layout.pulsed, LEVEL] = f
     return out

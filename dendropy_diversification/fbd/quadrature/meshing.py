@@ -1,0 +1,79 @@
+"""Choosing a plan's cells and classes for its draws, and making them finer where they err."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import scipy.ndimage
+
+from dendropy_diversification.fbd.quadrature.accuracy import GridError
+from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
+from dendropy_diversification.fbd.quadrature.lives.cells import make_cells
+from dendropy_diversification.fbd.quadrature.lives.classes import Classes, fossil_scores
+from dendropy_diversification.fbd.quadrature.particles import first_stretches
+from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
+from dendropy_diversification.fbd.quadrature.values import PATCHINESS, VARIATION
+
+MOST_CELLS = 600
+_EVENTS_A_CELL = 1.0  # births and deaths of a lineage
+_FEWEST_CELLS = 24
+_STEADY_FINENESS = 3  # on that, if no rate is walked: such sweeps are cheap, and posteriors narrow
+_MOST_GROWTH = 1.3  # of the cells in one refinement. Work and memory grow as their cube
+_N_SURVEYED = 16
+_RARE = 0.1  # the share of the draws that may ask for more classes than there are
+
+
+def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
+    """Raises `UnsuitableError` if it would be too large."""
+    model = problem.model
+    values = list(map(problem.coordinates.values, plan.draws))
+    rates = np.mean([np.exp(one[:2]) for one in values], axis=0)
+    fewest = _FEWEST_CELLS / (model.oldest - model.window.end)
+    fewest *= 1 if problem.layout.is_varied else _STEADY_FINENESS
+    density = np.maximum(rates.sum(axis=0) / _EVENTS_A_CELL, fewest)
+    # Cells before the oldest fossil widen quickly, and so are few.
+    lengths = np.diff(np.minimum(model.pieces, model.oldest))[::-1]
+    if density * plan.cell_fineness @ lengths > MOST_CELLS:
+        raise UnsuitableError(
+            f"the record spans more than {MOST_CELLS // 2} species' lifetimes"
+        )
+    cells = make_cells(model, problem.bins, density, plan.cell_fineness, rates[[0, 1], [0, -1]])
+
+    classes, n_traits = Classes(np.zeros(1), problem.traits), problem.traits.shape[1]
+    spreads = [classes.spread(one.scalars[VARIATION], one.trait_effects[n_traits:]) for one in values]
+    patchiness = np.quantile([one.scalars[PATCHINESS] for one in values], _RARE)
+    patterns, spread = problem.patterns, np.quantile(spreads, 1 - _RARE)
+    information = patterns.terms[:, : patterns.n_curved].copy()
+    information.data /= 1 + patchiness**2 * information.data
+    most = (information.sum(axis=1) + patterns.n_exact[patterns.readings.pattern]).max()
+    usual = problem.bins.n_finds.sum() / patterns.counts.sum()
+    scores = fossil_scores(
+        float(spread), usual, max(most, 1), n_traits > 0, float(plan.class_fineness)
+    )
+
+    plan = replace(
+        plan, **cells._asdict(), scores=scores, surveyed=spaced(plan.draws, _N_SURVEYED)
+    )
+    return replace(
+        plan, stretches=first_stretches(problem, problem.survey(plan, pause).pulls)
+    )
+
+
+def finer(problem: Problem, plan: Plan, error: GridError, aim: float) -> Plan:
+    """For `with_mesh`: more terms, or narrower cells where the harm to a rate is above `aim`."""
+    of_terms, of_cells = error.risks()
+    n = len(plan.cell_fineness)
+    local = np.maximum(of_cells[: 3 * n].reshape(3, n).max(axis=0), of_cells[3 * n :].max(initial=0))
+    factors = np.where(local > aim, np.clip(np.sqrt(local / aim), 1.3, 2), 1)
+    # Some of a rate's error arises in the pieces beside it.
+    factors = np.maximum(factors, np.sqrt(scipy.ndimage.maximum_filter1d(factors, 3)))
+    n_cells = np.histogram(plan.edges, problem.model.pieces)[0][::-1]
+    growth = np.average(factors - 1, weights=n_cells)
+    factors = 1 + (factors - 1) * min((_MOST_GROWTH - 1) / (growth + 1e-9), 1)
+    more = 1 + (of_terms.max() > aim)
+    return replace(
+        plan,
+        cell_fineness=plan.cell_fineness * factors,
+        class_fineness=plan.class_fineness * more**0.2,
+        lightest=plan.lightest / more**1.5,
+    )
