@@ -12,7 +12,6 @@ import numpy as np
 import scipy.special
 
 from dendropy_diversification.fbd.quadrature.clade._filter import Filter
-from dendropy_diversification.fbd.quadrature.lives.classes import doubled
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.particles import fitted_slope
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter, spaced
@@ -112,7 +111,7 @@ class Meshes:
         """With every cell in so many parts, or for 0 with more terms and classes."""
         mesh, whole = self._survey[:2]
         if not parts:
-            return whole.with_support(whole.support.with_blocks_split(), doubled(whole.scores))
+            return whole.with_classes_doubled()
         return mesh.refined(parts) if parts > 1 else mesh
 
     def finer(self, parts: int) -> Surface:

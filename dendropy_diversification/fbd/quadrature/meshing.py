@@ -16,21 +16,27 @@ from dendropy_diversification.fbd.quadrature.values import PATCHINESS, VARIATION
 
 MOST_CELLS = 600
 _EVENTS_A_CELL = 1.0  # births and deaths of a lineage
+# A few lineages multiply too easily within a cell that holds more births than this, which gives a
+# false mode. That is likeliest where the record begins, as nothing older limits the rate.
+_MOST_BIRTHS, _RARE_RATES, _FIRST_FINENESS = 1.5, 0.005, 1.8
 _FEWEST_CELLS = 24
 _STEADY_FINENESS = 3  # on that, if no rate is walked: such sweeps are cheap, and posteriors narrow
 _MOST_GROWTH = 1.3  # of the cells in one refinement. Work and memory grow as their cube
 _N_SURVEYED = 16
-_RARE = 0.1  # the share of the draws that may ask for more classes than there are
+_RARE_SPREADS = 0.1  # the share of the draws that may ask for more classes than there are
 
 
 def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
     """Raises `UnsuitableError` if it would be too large."""
     model = problem.model
     values = list(map(problem.coordinates.values, plan.draws))
-    rates = np.mean([np.exp(one[:2]) for one in values], axis=0)
+    drawn = np.exp([one[:2] for one in values])
+    rates, fastest = drawn.mean(axis=0), np.quantile(drawn[:, 0], 1 - _RARE_RATES, axis=0)
     fewest = _FEWEST_CELLS / (model.oldest - model.window.end)
     fewest *= 1 if problem.layout.is_varied else _STEADY_FINENESS
-    density = np.maximum(rates.sum(axis=0) / _EVENTS_A_CELL, fewest)
+    density = np.maximum(rates.sum(axis=0) / _EVENTS_A_CELL, fastest / _MOST_BIRTHS).clip(fewest)
+    if len(density) > 2:
+        density[np.searchsorted(-model.pieces[-2::-1], -model.oldest, "right")] *= _FIRST_FINENESS
     # Cells before the oldest fossil widen quickly, and so are few.
     lengths = np.diff(np.minimum(model.pieces, model.oldest))[::-1]
     if density * plan.cell_fineness @ lengths > MOST_CELLS:
@@ -41,8 +47,8 @@ def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
 
     classes, n_traits = Classes(np.zeros(1), problem.traits), problem.traits.shape[1]
     spreads = [classes.spread(one.scalars[VARIATION], one.trait_effects[n_traits:]) for one in values]
-    patchiness = np.quantile([one.scalars[PATCHINESS] for one in values], _RARE)
-    patterns, spread = problem.patterns, np.quantile(spreads, 1 - _RARE)
+    patchiness = np.quantile([one.scalars[PATCHINESS] for one in values], _RARE_SPREADS)
+    patterns, spread = problem.patterns, np.quantile(spreads, 1 - _RARE_SPREADS)
     information = patterns.terms[:, : patterns.n_curved].copy()
     information.data /= 1 + patchiness**2 * information.data
     most = (information.sum(axis=1) + patterns.n_exact[patterns.readings.pattern]).max()
@@ -63,7 +69,9 @@ def finer(problem: Problem, plan: Plan, error: GridError, aim: float) -> Plan:
     """For `with_mesh`: more terms, or narrower cells where the harm to a rate is above `aim`."""
     of_terms, of_cells = error.risks()
     n = len(plan.cell_fineness)
-    local = np.maximum(of_cells[: 3 * n].reshape(3, n).max(axis=0), of_cells[3 * n :].max(initial=0))
+    local, overall = of_cells[: 3 * n].reshape(3, n).max(axis=0), of_cells[3 * n :].max(initial=0)
+    # Harm to a scalar may come from anywhere, unless some rate is harmed as much.
+    local = np.maximum(local, overall * (overall > local.max()))
     factors = np.where(local > aim, np.clip(np.sqrt(local / aim), 1.3, 2), 1)
     # Some of a rate's error arises in the pieces beside it.
     factors = np.maximum(factors, np.sqrt(scipy.ndimage.maximum_filter1d(factors, 3)))

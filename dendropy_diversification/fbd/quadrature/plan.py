@@ -1,8 +1,10 @@
 """All that is settled before the chains start, and the objects that are built from it."""
 
+import operator
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -26,6 +28,7 @@ from dendropy_diversification.fbd.quadrature.reporting import Reporter
 from dendropy_diversification.fbd.quadrature.skylines.layout import Layout
 from dendropy_diversification.fbd.quadrature.skylines.sketch import Sketch
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
+from dendropy_diversification.fbd.quadrature.values import Values
 from dendropy_diversification.inference.runtime.checkpoints import State
 from dendropy_diversification.inference.samplers.hamiltonian import Guide
 from dendropy_diversification.inference.samplers.quadratics import Point, Quadratic
@@ -36,6 +39,7 @@ _FAINTER = 15  # the mesh that measures the error keeps terms so many times ligh
 _CHEAP_SLOTS, _FAINTEST = 12_000, 1e-6  # so few terms cost little, and are not thinned further
 _SURVEY_WORK, _FEWEST_SURVEYED = 500_000_000, 5  # terms over all points, and points
 _SURVEYED_PULSE = 0.3
+_LOW = 0.15  # the quantile of the rates that says how long lives may be
 
 
 @dataclass(frozen=True)
@@ -128,41 +132,47 @@ class Problem:
             return self._surveyed[1]
 
     def _survey(self, plan: Plan, pause: Callable[[], None]) -> Survey:
-        cells, points, n = (
-            Cells(plan.edges, plan.before, plan.after),
-            plan.surveyed.copy(),
-            self.coordinates.size,
-        )
+        cells, points = Cells(plan.edges, plan.before, plan.after), plan.surveyed.copy()
         # Any pulse may come on, so its terms must be there.
+        n = self.coordinates.size
         points[::2, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE)
-        values, rates = (
-            list(map(self.coordinates.values, points)),
-            Rates(self.model, cells, self.predictors),
-        )
-        lowest = np.min([rates.by_station(one) for one in values], axis=0)
+        values = list(map(self.coordinates.values, points))
+        rates = Rates(self.model, cells, self.predictors)
+        low = np.quantile([rates.by_station(one) for one in values], _LOW, axis=0)
         if self.model.hypotheses.age_dependence or self.model.hypotheses.trait_names:
-            lowest /= 2
-        support = widest_support(cells, self.patterns, lowest, len(plan.scores) // N_IN_BLOCK)
-        mesh = Mesh(self.bins, self.patterns, cells, plan.scores, support)
-        shifts = np.zeros(len(self.patterns.counts), np.float32)
-        likelihood, pulls = self.likelihood(mesh, shifts), []
-        sampled = unseen = np.zeros(1, np.float32)
-        shifts[:] = likelihood.lives.preservation.usual_shifts(values[0])
-        n_affordable = max(_SURVEY_WORK // (len(mesh.pattern) * len(plan.scores)), _FEWEST_SURVEYED)
-        for one in values[:n_affordable]:
-            pause()
-            if (found := likelihood.evaluate(one)) is not None:
-                expected = likelihood.expected(found)
-                sampled, unseen = expected[0] + sampled, expected[1] + unseen
-                pulls.append(found.saddle.pull)
-        if not pulls:
-            raise UnsuitableError(NO_VALUE)
-        weights = Weights(support, cells, self.patterns, sampled / len(pulls), unseen / len(pulls))
-        lightest = float(plan.lightest)
-        while lightest > _FAINTEST and len(weights.thinned(lightest / 4).reading) < _CHEAP_SLOTS:
+            low /= 2
+        support = widest_support(cells, self.patterns, low, len(plan.scores) // N_IN_BLOCK)
+        meshed = partial(Mesh, self.bins, self.patterns, cells, plan.scores)
+        shifts, pulls, *expected = self._expected(meshed(support), values, pause)
+        weights, lightest = Weights(support, cells, self.patterns, *expected), float(plan.lightest)
+        while lightest > _FAINTEST and weights.n_kept(lightest / 4) < _CHEAP_SLOTS:
             lightest /= 4
-        kept, whole = (mesh.with_support(weights.thinned(lightest / k)) for k in (1, _FAINTER))
-        return Survey(kept, whole, shifts, np.mean(pulls, axis=0))
+        kept, whole = (meshed(weights.thinned(lightest / k)) for k in (1, _FAINTER))
+        return Survey(kept, whole, shifts, pulls)
+
+    def _expected(
+        self, mesh: Mesh, values: list[Values], pause: Callable[[], None]
+    ) -> tuple[np.ndarray, ...]:
+        """The shifts; and over the values, the mean pulls and `Likelihood.expected`."""
+        shifts = np.zeros(len(self.patterns.counts), np.float32)
+        likelihood, n = self.likelihood(mesh, shifts), 0
+        totals: list[np.ndarray] = []
+        shifts[:] = likelihood.lives.preservation.usual_shifts(values[0])
+        n_affordable = _SURVEY_WORK // (len(mesh.pattern) * len(mesh.scores))
+
+        def weighed(one: Values) -> list[np.ndarray]:
+            found = likelihood.evaluate(one)
+            return [] if found is None else [found.saddle.pull, *likelihood.expected(found)]
+
+        # These arrays are the largest of a fit, so they are added in place and let go at once.
+        for one in values[: max(n_affordable, _FEWEST_SURVEYED)]:
+            pause()
+            if parts := weighed(one):
+                totals, n = list(map(operator.iadd, totals, parts)) or parts, n + 1
+            del parts
+        if not n:
+            raise UnsuitableError(NO_VALUE)
+        return shifts, *(operator.itruediv(total, n) for total in totals)
 
     def likelihood(self, mesh: Mesh, shifts: np.ndarray, plain: bool = False) -> Likelihood:
         return Likelihood(self.model, mesh, self.predictors, shifts, plain)

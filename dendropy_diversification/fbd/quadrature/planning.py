@@ -184,7 +184,9 @@ class Planner:
             if (error := self._meshes(plan).grid_error(plan.draws, others, *n_points)) is None:
                 break
             slope = error.slope
-            if self._is_within(error, share) or attempt == _MOST_REFINEMENTS:
+            # What is left after one refinement is often noise, which another would not lessen.
+            limit = max(share, 1) if attempt or plan.n_attempts else share
+            if self._is_within(error, limit) or attempt == _MOST_REFINEMENTS:
                 break
             try:
                 plan = self._with_mesh(self._finer(plan, error))

@@ -8,6 +8,7 @@ import scipy.sparse
 
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells
+from dendropy_diversification.fbd.quadrature.lives.classes import doubled
 from dendropy_diversification.fbd.quadrature.lives.patterns import Patterns
 from dendropy_diversification.fbd.quadrature.lives.support import Support
 
@@ -42,9 +43,9 @@ class Mesh:
         self.pattern = patterns.readings.pattern[support.reading]
         self._locals: dict[bool, Locals] = {}
 
-    def with_support(self, support: Support, scores: np.ndarray | None = None) -> "Mesh":
-        scores = self.scores if scores is None else scores
-        return Mesh(self.bins, self.patterns, self.cells, scores, support)
+    def with_classes_doubled(self) -> "Mesh":
+        support = self.support.with_blocks_split()
+        return Mesh(self.bins, self.patterns, self.cells, doubled(self.scores), support)
 
     def refined(self, parts: int) -> "Mesh":
         """Every cell in so many parts."""
@@ -58,7 +59,7 @@ class Mesh:
         holding the exact ages."""
         patterns, pair, reading = self.patterns, self.support.pair, self.support.reading
         survives = (self.death == len(self.widths) - 1)[pair]
-        chances = np.where(survives, patterns.survival[self.pattern], 1).astype(np.float32)
+        chances = np.where(survives, patterns.survival.astype(np.float32)[self.pattern], 1)
         chances *= self.support.slot_multiples
         if patterns.n_exact.any():
             birth, death, edges = self.birth[pair], self.death[pair], self.cells.edges

@@ -16,7 +16,7 @@ from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells
 from dendropy_diversification.fbd.quadrature.lives.patterns import Patterns
 
-_REACH, _UNSEEN_REACH = 8.0, 14.0  # in expected births or deaths of one lineage
+_REACH, _UNSEEN_REACH = 9.0, 14.0  # in expected births and deaths of one lineage
 _MOST_TERMS = 1e8
 _CAUTION = 0.7  # below 1, light terms are kept more often than their weight asks, as it may grow
 _FAINT_BLOCK, _FAINT_TERM = 3e-3, 1e-5  # of the lightest weight that is always kept
@@ -92,14 +92,22 @@ class Weights:
         self._pairs = np.bincount(pair, totals, len(unseen))
         np.maximum.at(self._pairs, self._pair, self._totals.astype(float))
 
+    def _chances(self, lightest: float) -> tuple[np.ndarray, np.ndarray]:
+        """Of keeping each pair, and each slot."""
+        favours, is_used = _FAVOURS[self._n_points], (self._unseen > lightest).any(axis=1)
+        of_pairs = np.where(is_used, 1, _chances(self._pairs, lightest, favours))
+        of_slots = _chances(self._totals, lightest, favours[self._pair])
+        return of_pairs, np.minimum(of_slots, of_pairs[self._pair])
+
+    def n_kept(self, lightest: float) -> float:
+        """About how many slots `thinned` would keep."""
+        return float(self._chances(lightest)[1].sum())
+
     def thinned(self, lightest: float) -> Support:
         """Terms of this weight or more are all kept. A pattern's heaviest weighs about 1."""
         support, is_used = self._support, self._unseen > lightest
-        favours = _FAVOURS[self._n_points]
-        of_pairs = np.where(is_used.any(axis=1), 1, _chances(self._pairs, lightest, favours))
+        of_pairs, chances = self._chances(lightest)
         is_kept = _even_sample(of_pairs)
-        chances = _chances(self._totals, lightest, favours[self._pair])
-        chances = np.minimum(chances, of_pairs[self._pair])
         given_pair = np.divide(
             chances, of_pairs[self._pair], out=0 * chances, where=is_kept[self._pair]
         )
@@ -159,24 +167,29 @@ def widest_support(cells: Cells, patterns: Patterns, rates: np.ndarray, n_blocks
     is_station = cells.widths[stations] == 0
     begins = (stations == 0) | ~is_station
     may_begin = begins[:, None] & ((old[:, None] > readings.born_by) | (stations == 0)[:, None])
-    may_begin &= clock(births, young)[:, None] >= clock(births, readings.oldest) - _REACH
     is_last, owner = (stations == last)[:, None], readings.pattern
     may_die = (young[:, None] < readings.alive_until) & ~patterns.is_living[owner]
     may_end = np.where(is_last, patterns.survival[owner] > 0, may_die) & (stations > 0)[:, None]
-    may_end &= clock(deaths, old)[:, None] <= clock(deaths, readings.youngest) + _REACH
-
-    sizes = np.triu(may_begin.astype(np.float32) @ may_end.T.astype(np.float32))
-    if sizes.sum() * n_blocks > _MOST_TERMS:
-        raise UnsuitableError(
-            f"{len(patterns.counts):,} distinct taxa in {last - 1:,} cells of time are too many"
-        )
+    # By stop and reading, how far a life that begins or ends there reaches beyond the fossils.
+    early = clock(births, readings.oldest) - clock(births, young)[:, None]
+    late = clock(deaths, old)[:, None] - clock(deaths, readings.youngest)
+    early, late = (
+        np.where(is_allowed, np.maximum(beyond, 0), np.inf).astype(np.float32)
+        for is_allowed, beyond in ((may_begin, early), (may_end, late))
+    )
+    sizes, found = np.zeros((len(stations),) * 2, int), []
+    for b in np.flatnonzero(begins):
+        own = np.flatnonzero(early[b] <= _REACH).astype(np.intc)
+        is_slot = late[b:, own] <= _REACH - early[b, own]
+        sizes[b, b:] = is_slot.sum(axis=1)
+        found.append(np.broadcast_to(own, is_slot.shape)[is_slot])
+        if sum(map(len, found)) * n_blocks > _MOST_TERMS:
+            raise UnsuitableError(
+                f"{len(patterns.counts):,} distinct taxa in {last - 1:,} cells of time are too many"
+            )
     is_near = clock(deaths, old) - clock(deaths, young)[:, None] <= _UNSEEN_REACH
     birth, death = _pairs((sizes > 0) | begins[:, None] & (stations > 0) & is_near)
-    found = [
-        np.nonzero(may_end[b:][death[birth == b] - b] & may_begin[b])[1].astype(np.intc)
-        for b in np.unique(birth)
-    ]
-    offsets = np.r_[0, np.cumsum(sizes[birth, death].astype(int))]
+    offsets = np.r_[0, np.cumsum(sizes[birth, death])]
     whole = np.array([0, n_blocks], np.uint8)
     blocks, slot_blocks = (np.tile(whole, (n, 1)) for n in (len(birth), offsets[-1]))
     of_slots = np.concatenate(found), slot_blocks, np.ones(offsets[-1], np.float32)
