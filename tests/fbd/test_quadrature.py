@@ -8,7 +8,7 @@ import xarray as xr
 
 import dendropy_diversification as dd
 from dendropy_diversification.fbd import priors
-from dendropy_diversification.fbd.quadrature import engine, meshing, planning, redrawing
+from dendropy_diversification.fbd.quadrature import appraising, engine, meshing, planning, redrawing
 from dendropy_diversification.inference.diagnostics import mean_ess
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.report import methods
@@ -154,7 +154,7 @@ def test_a_run_stopped_at_any_stage_resumes_to_the_same_fit(
             patch.setattr(engine.QuadratureChain, "sweep", counted)
             patch.setattr("dendropy_diversification.inference.samplers.chains._SLICE_SECONDS", 0.01)
         elif n_looks < 0:
-            patch.setattr(engine, "log_evidence", lambda *_: stop_after(patch, 0) or _[-1]())
+            patch.setattr(appraising, "log_evidence", lambda *_: stop_after(patch, 0) or _[-1]())
         else:
             stop_after(patch, n_looks)
         with pytest.warns(dd.ConvergenceWarning, match="max_time"):

@@ -15,11 +15,11 @@ from dendropy_diversification.fbd.quadrature.clade._filter import Filter
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.particles import fitted_slope
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter, spaced
+from dendropy_diversification.fbd.quadrature.rates import Rates
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 
-_N_FINEST = 3  # the points at which the finest mesh, which is the costly one, is evaluated
 _NOISE = 0.35  # of the tolerance: the standard error to which a shift is measured
 _N_SLOPED, _POINTS_A_COORDINATE = 120, 4  # to fit the slope of the filter's error
 _REACH = 2.5  # posterior sds either side of the mean, between which a slope is measured
@@ -28,6 +28,22 @@ _REACH = 2.5  # posterior sds either side of the mean, between which a slope is 
 def tolerance(run: Run) -> float:
     """The shift that matters, in posterior sds: 0.1, or twice the sampling error of a rough fit."""
     return max(0.1, 2 / math.sqrt(run.min_ess))
+
+
+def extrapolated(coarse: np.ndarray, fine: np.ndarray, ratio: float = 2) -> np.ndarray:
+    """Richardson's limit for an error of second order, from cells of widths in this ratio."""
+    return fine + (fine - coarse) / (ratio**2 - 1)
+
+
+def standardised(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """By column. One that is fixed becomes 0."""
+    sds = among.std(axis=0)
+    return (values - among.mean(axis=0)) / np.where(sds > 1e-9, sds, np.inf)
+
+
+def _n_finest(n_points: int) -> int:
+    """Those at which the finest mesh, which is the costly one, is evaluated too."""
+    return min(n_points, max(3, n_points // 10))
 
 
 class GridError(NamedTuple):
@@ -40,7 +56,7 @@ class GridError(NamedTuple):
     points: np.ndarray
     of_terms: np.ndarray  # from the terms that are thinned, and from the classes
     of_cells: np.ndarray
-    doubt: np.ndarray  # one row: the error of the errors
+    finest: np.ndarray  # one row: the part of `of_cells` that only the finest mesh shows
     reach: np.ndarray
     scores: np.ndarray  # of the monitored variables, by point
 
@@ -53,6 +69,21 @@ class GridError(NamedTuple):
         """By variable, the sd among the points of its shift."""
         return ((self.of_terms + self.of_cells)[:, 1:] @ self.reach).std(axis=0, ddof=1)
 
+    @property
+    def further(self) -> np.ndarray:
+        return self.finest[1:]
+
+    @property
+    def doubts(self) -> np.ndarray:
+        """By variable, the error of its shift: half of what the finest mesh adds."""
+        return np.abs(self.further @ self.reach) / 2
+
+    @property
+    def spreads(self) -> np.ndarray:
+        """The sds of the terms' and the cells' errors, under their best tilts."""
+        parts = self.of_terms, self.of_cells
+        return np.array([np.std(e[:, 0] - self.points @ e[:, 1:].mean(axis=0)) for e in parts])
+
     def harm(self, tilt: np.ndarray) -> np.ndarray:
         """How far the error left by `tilt` changes each variable's mean or sd, in sds.
 
@@ -62,12 +93,12 @@ class GridError(NamedTuple):
         shifts = ((self.of_terms + self.of_cells)[:, 1:] - tilt) @ self.reach
         changes = np.array([shifts, (shifts - shifts.mean(axis=0)) * self.scores / 2])
         squares = changes.mean(axis=1) ** 2 - changes.var(axis=1, ddof=1) / len(shifts)
-        return np.hypot(np.sqrt(np.maximum(squares.max(axis=0), 0)), self.doubt[1:] @ self.reach)
+        return np.hypot(np.sqrt(np.maximum(squares.max(axis=0), 0)), self.doubts)
 
     def risks(self) -> list[np.ndarray]:
         """The harm that the terms and the cells may each do under their best tilts."""
         parts = (
-            self._replace(of_cells=0 * self.of_cells, doubt=0 * self.doubt),
+            self._replace(of_cells=0 * self.of_cells, finest=0 * self.finest),
             self._replace(of_terms=0 * self.of_terms),
         )
         return [np.maximum(one.harm(one.slope), one.scatter / 5) for one in parts]
@@ -75,7 +106,7 @@ class GridError(NamedTuple):
     def level(self, tilt: np.ndarray) -> tuple[float, float]:
         """What to add to the log evidence, and its standard error."""
         left = (self.of_terms + self.of_cells)[:, 0] - self.points @ tilt
-        error = np.hypot(left.std() / np.sqrt(len(left) - 1), self.doubt[0])
+        error = np.hypot(left.std() / np.sqrt(len(left) - 1), self.finest[0] / 2)
         return float(left.mean() + left.var() / 2), float(error)
 
 
@@ -124,6 +155,10 @@ class Meshes:
         ends = np.cumsum(np.where(self._survey.mesh.widths > 0, parts, 1))[ends - 1]
         return surface, particle_filter(surface.likelihood, np.array([ends, more * sizes]))
 
+    def watched(self, points: np.ndarray) -> np.ndarray:
+        rates = Rates(self._problem.model, self._survey.mesh.cells, self._problem.predictors)
+        return np.array([self._problem.reporter.watched(x, rates) for x in points])
+
     def grid_error(
         self, draws: np.ndarray, others: np.ndarray, fewest: int = 8, most: int = 240
     ) -> GridError | None:
@@ -131,21 +166,14 @@ class Meshes:
 
         `others` are many points, from which the covariances are taken.
         """
-        surfaces, reporter = self._run.map(self.finer, range(4)), self._problem.reporter
-        draws = spaced(draws, most)
-        watched, own = (
-            np.array([reporter.watched(x, surfaces[1].likelihood.rates) for x in points])
-            for points in (others, draws)
-        )
-        sds = np.where(watched.std(axis=0) > 1e-9, watched.std(axis=0), np.inf)
-        reach = (others - others.mean(axis=0)).T @ (watched / sds) / len(others)
-        scores, rows = (
-            (own - watched.mean(axis=0)) / sds,
-            np.full((4, len(draws), 1 + draws.shape[1]), np.nan),
-        )
+        surfaces, draws = self._run.map(self.finer, range(4)), spaced(draws, most)
+        watched = self.watched(others)
+        reach = (others - others.mean(axis=0)).T @ standardised(watched, watched) / len(others)
+        scores = standardised(self.watched(draws), watched)
+        rows = np.full((4, len(draws), 1 + draws.shape[1]), np.nan)
 
         def evaluate(parts: int) -> None:
-            for k in range(done, wanted if parts < 3 else _N_FINEST):
+            for k in range(*(n if parts < 3 else _n_finest(n) for n in (done, wanted))):
                 point = surfaces[parts].with_gradient(surfaces[parts](draws[k]))
                 rows[parts, k] = (
                     np.nan if point.gradient is None else np.r_[point.value, point.gradient]
@@ -155,16 +183,14 @@ class Meshes:
         while True:
             self._run.map(evaluate, (2, 3, 0, 1))
             wide, base, halves, thirds = rows
-            # Richardson's limits for an error of second order. The finer pair's is taken to be out
-            # by half of what it adds to the coarser pair's.
-            limits = (4 * halves - base) / 3
-            further = (9 * thirds - 4 * halves) / 5 - limits
+            limits = extrapolated(base, halves)
+            further = extrapolated(halves, thirds, 1.5) - limits
             has_thirds, known = np.isfinite(further[:, 0]), np.isfinite(limits[:, 0] + wide[:, 0])
             if not has_thirds.any() or known.sum() < max(0.7 * wanted, 2):
                 return None
             further = further[has_thirds].mean(axis=0)
             errors = (wide - base)[known], (limits + further - base)[known]
-            error = GridError(draws[known], *errors, further / 2, reach, scores[known])
+            error = GridError(draws[known], *errors, further, reach, scores[known])
             needed = min((error.scatter.max() / (_NOISE * tolerance(self._run))) ** 2, len(draws))
             if needed <= wanted:
                 return error

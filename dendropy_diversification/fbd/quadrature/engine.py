@@ -1,6 +1,5 @@
 """The posterior and the evidence of a record, with its species' lives summed out."""
 
-import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -11,12 +10,11 @@ import numpy as np
 from dendropy_diversification.fbd.hypotheses import Rival
 from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.outputs.posterior import as_posterior
-from dendropy_diversification.fbd.quadrature.accuracy import FilterError, Meshes, tolerance
+from dendropy_diversification.fbd.quadrature.accuracy import tolerance
+from dendropy_diversification.fbd.quadrature.appraising import Appraisal
 from dendropy_diversification.fbd.quadrature.chain import QuadratureChain
-from dendropy_diversification.fbd.quadrature.evidence import log_evidence
-from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
+from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
 from dendropy_diversification.fbd.quadrature.planning import Planner, Stopped
-from dendropy_diversification.fbd.quadrature.redrawing import refine_histories
 from dendropy_diversification.fbd.quadrature.strays import stray_chances
 from dendropy_diversification.inference.diagnostics import Mixing
 from dendropy_diversification.inference.estimator import Fitted
@@ -28,12 +26,9 @@ from dendropy_diversification.inference.samplers.chains import Draws, Ensemble, 
 _MOST_FAILURES = 0.05  # the share of sweeps that may meet rates at which there is no value
 _WARM_UP_SHARE = 0.05  # the chains start where the pilots ended
 _N_CURVES = 60  # draws of the clade's own diversity, where its rates depend on that
-_MOST_DRAWS = 1000  # from which the reach of the grid's error is worked out
-
 _FIRST_ROUND = 32
 # The plan is revised whenever the chains have run so many times as long as before.
 _REVISION_GROWTH = 3.5
-_EARLY_SHARE = 0.4  # of the ESS, up to which a mesh that looks too coarse is replaced at once
 
 Packer = Callable[[Plan], State]
 
@@ -66,22 +61,12 @@ def sample(model: RangeModel, run: Run) -> Fitted | None:
         plan = _completed(plan, planner, run, pack)
         info: dict[str, Any] = {"method": "quadrature", "n_cells": len(plan.edges) - 1}
         try:
-            if run.interrupted:
-                return None
-            plan, found = _run_chains(problem, plan, planner, run, saved, pack, info)
+            found = None if run.interrupted else _run(problem, plan, planner, run, saved, pack, info)
+            break
         except _Refined as refined:
             plan, saved = refined.plan, {}
-            continue
-        if found is None:
-            return None
-        try:
-            finer = None if found.problems else _appraise(problem, plan, planner, run, found, info)
-        except Stopped:
-            found.problems.append(f"{run.stop_reason} before the grid's error was measured")
-            finer = None
-        if finer is None:
-            break
-        plan, saved, found = finer, {}, None
+    if found is None:
+        return None
     draws = {name: one for name, one in found.draws.items() if not name.startswith("inner.")}
     means = (
         {"stray_chance": stray_chances(model, problem.bins, draws)}
@@ -127,7 +112,7 @@ def _completed(plan: Plan, planner: Planner, run: Run, pack: Packer | None) -> P
     return plan
 
 
-def _run_chains(
+def _run(
     problem: Problem,
     plan: Plan,
     planner: Planner,
@@ -135,11 +120,12 @@ def _run_chains(
     saved: State,
     pack: Packer,
     info: dict[str, Any],
-) -> tuple[Plan, Sample | None]:
-    """The plan as last revised, and the draws. May raise `_Refined`."""
+) -> Sample | None:
+    """The chains on one mesh, and their appraisal. Raises `_Refined` if the mesh will not do."""
     is_whole = plan.n_stages == len(planner.stages)
     chains = [start_chain(problem, plan, run.seed, index) for index in range(run.n_chains)]
     monitored = problem.reporter.monitored + ["origin"] * (problem.model.window.start is None)
+    appraisal = Appraisal(problem, plan, run, monitored, planner.pause)
 
     def revise(n_sweeps: int, mixing: Mixing, draws: Callable[[Collection[str]], Draws]) -> None:
         nonlocal plan
@@ -148,73 +134,54 @@ def _run_chains(
             return
         inner = unnest("inner", draws(["inner.x", "inner.correction"]))
         with suppress(Stopped):
-            plan = planner.revised(
-                replace(plan, revised_at=np.array(n_sweeps)),
-                inner,
-                mixing.ess < _EARLY_SHARE * run.min_ess,
-            )
+            plan = planner.revised(replace(plan, revised_at=np.array(n_sweeps)), inner)
             if plan.n_stages < len(planner.stages):
                 raise _Refined(plan)
             for chain in chains:
                 chain.adopt(plan)
 
-    ensemble = Ensemble(
-        chains, run, monitored, warm_up_share=_WARM_UP_SHARE, first_round=_FIRST_ROUND, revise=revise
-    )
-    if saved:
-        ensemble.set_state(saved)
+    def pending(draws: Draws) -> list[str]:
+        try:
+            return appraisal.pending(draws)
+        except Stopped:
+            return ["the grid's error had not been measured"]
 
     def get_state() -> State:
         # Chains from a plan that was cut short must not be resumed under the whole one.
         return pack(plan) | nest("chains", ensemble.get_state() if is_whole else {})
 
-    found = ensemble.converge(get_state)
-    if found is None:
-        return plan, None
+    ensemble = Ensemble(chains, run, monitored, pending=pending, warm_up_share=_WARM_UP_SHARE, first_round=_FIRST_ROUND, revise=revise)
+    if saved:
+        ensemble.set_state(saved)
+    if (found := ensemble.converge(get_state)) is None:
+        return None
     if not found.problems:
         run.save(get_state, now=True)
     accepted, failed = np.mean([chain.shares for chain in chains], axis=0)
     info |= {"n_sweeps": found.n_sweeps, "filter_acceptance": float(accepted)}
     if failed > _MOST_FAILURES:
         found.problems.append(f"{failed:.0%} of the sweeps met rates that gave no likelihood")
-    return plan, found
-
-
-def _appraise(
-    problem: Problem, plan: Plan, planner: Planner, run: Run, found: Sample, info: dict[str, Any]
-) -> Plan | None:
-    """Measure the grid's error at the draws. Returns a finer plan if it matters and there is one.
-
-    Otherwise the evidence goes into `info`, or the error among the problems.
-    """
-    run.report(0, "measuring the grid's error and the evidence")
-    inner, meshes = unnest("inner", found.draws), Meshes(problem, plan, run, planner.pause)
-    points, of_filter = np.concatenate(inner["x"]), FilterError.of(plan)
-    if (error := meshes.grid_error(points, spaced(points, _MOST_DRAWS))) is None or not np.isfinite(
-        of_filter.level
-    ):
-        found.problems.append("the grid's error could not be measured")
-        return None
-    pooled = inner["tilt"].mean(axis=(0, 1)) - of_filter.slope
-    # The filter's slope is extrapolated from one finer mesh, and may be out by a quarter.
-    harm = float(np.hypot(error.harm(pooled), of_filter.slope @ error.reach / 4).max())
-    info["grid_error"] = harm
-    if harm <= tolerance(run):
-        info["history_parts"], left = refine_histories(
-            problem, plan, found.draws, run, planner.pause
+    try:
+        found.problems.extend(
+            [] if found.problems else _concluded(plan, planner, appraisal, run, found.draws, info)
         )
-        if left:
-            found.problems.extend(left)
-            return None
-        evidence, noise = log_evidence(problem, plan, inner, run, planner.pause)
-        level, doubt = error.level(plan.tilts[0] - of_filter.slope)
-        if math.isfinite(evidence):
-            info["log_evidence"] = evidence + level + float(of_filter.level)
-            info["log_evidence_error"] = math.hypot(noise, doubt, of_filter.doubt)
-        return None
-    if (finer := planner.again(plan, points, error)) is None:
-        found.problems.append(
-            f"the grid's error may move a parameter by {harm:.2g} posterior standard "
-            f"deviations, above {tolerance(run):.2g}"
-        )
-    return finer
+    except Stopped:
+        found.problems.append(f"{run.stop_reason} before the grid's error was dealt with")
+    return found
+
+
+def _concluded(
+    plan: Plan, planner: Planner, appraisal: Appraisal, run: Run, draws: Draws, info: dict[str, Any]
+) -> list[str]:
+    """The problems that are left. Raises `_Refined` if a finer mesh may mend them."""
+    if appraisal.error is None:
+        return ["the grid's error could not be measured"]
+    info["grid_error"] = appraisal.harm
+    if appraisal.harm <= tolerance(run):
+        return appraisal.finish(plan, draws, info)
+    if (finer := planner.again(plan, np.concatenate(draws["inner.x"]), appraisal.error)) is not None:
+        raise _Refined(finer)
+    return [
+        f"the grid's error may move a parameter by {appraisal.harm:.2g} posterior standard "
+        f"deviations, above {tolerance(run):.2g}"
+    ]

@@ -22,6 +22,7 @@ _MOST_BIRTHS, _RARE_RATES, _FIRST_FINENESS = 1.5, 0.005, 1.8
 _FEWEST_CELLS = 24
 _STEADY_FINENESS = 3  # on that, if no rate is walked: such sweeps are cheap, and posteriors narrow
 _MOST_GROWTH = 1.3  # of the cells in one refinement. Work and memory grow as their cube
+_TERMS_SHARE = 0.7  # of the cells' error, below which that of the terms is left as it is
 _N_SURVEYED = 16
 _RARE_SPREADS = 0.1  # the share of the draws that may ask for more classes than there are
 
@@ -78,7 +79,8 @@ def finer(problem: Problem, plan: Plan, error: GridError, aim: float) -> Plan:
     n_cells = np.histogram(plan.edges, problem.model.pieces)[0][::-1]
     growth = np.average(factors - 1, weights=n_cells)
     factors = 1 + (factors - 1) * min((_MOST_GROWTH - 1) / (growth + 1e-9), 1)
-    more = 1 + (of_terms.max() > aim)
+    spreads = error.spreads
+    more = 1 + (of_terms.max() > aim and spreads[0] > _TERMS_SHARE * spreads[1])
     return replace(
         plan,
         cell_fineness=plan.cell_fineness * factors,

@@ -39,7 +39,8 @@ _FAINTER = 15  # the mesh that measures the error keeps terms so many times ligh
 _CHEAP_SLOTS, _FAINTEST = 12_000, 1e-6  # so few terms cost little, and are not thinned further
 _SURVEY_WORK, _FEWEST_SURVEYED = 500_000_000, 5  # terms over all points, and points
 _SURVEYED_PULSE = 0.3
-_LOW = 0.15  # the quantile of the rates that says how long lives may be
+# The quantile of the rates that says how long lives may be, and the most that a pulse counts for.
+_LOW, _MOST_HAZARD = 0.15, 2.0
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,9 @@ class Problem:
         points[::2, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE)
         values = list(map(self.coordinates.values, points))
         rates = Rates(self.model, cells, self.predictors)
-        low = np.quantile([rates.by_station(one) for one in values], _LOW, axis=0)
+        low = np.quantile([rates.by_station(one) for one in values], _LOW, axis=0) * cells.widths
+        hazards = np.quantile([rates.pulses(one) for one in values], _LOW, axis=0)
+        low[1, cells.pulses] = np.minimum(hazards, _MOST_HAZARD)
         if self.model.hypotheses.age_dependence or self.model.hypotheses.trait_names:
             low /= 2
         support = widest_support(cells, self.patterns, low, len(plan.scores) // N_IN_BLOCK)

@@ -34,14 +34,16 @@ from dendropy_diversification.inference.samplers.chains import Draws
 from dendropy_diversification.inference.samplers.quadratics import find_peak
 from dendropy_diversification.inference.samplers.scales import Hyper
 
-_LIGHTEST = 0.03  # see `Plan.lightest`
-# Shares of the tolerance, which the chains must later meet: the harm that a few points show beyond
-# doubt, that which may stand, and that at which a refinement aims.
-_CLEAR_SHARE, _SAFE_SHARE, _AIM = 2.0, 0.85, 0.7
+_LIGHTEST = 0.15  # see `Plan.lightest`
+# The sd of the error that a tilt leaves, above which a mesh is refined: after the first pilots,
+# after the second, and once the chains have begun. Resampling mends what is less.
+_ROUGH_SPREAD, _SAFE_SPREAD, _MOST_SPREAD = 2.0, 0.9, 1.4
+_AIM = 0.8  # the share of the tolerance at which a refinement aims
 _MOST_REFINEMENTS = _MOST_REPEATS = 2
 _N_DRAWS = 1000
 _PILOT_SWEEPS = 32, 160  # over all chains: the first time, and the most
 _TILT_POINTS = 0.5  # the fewest, times the square of the tolerance
+_PILOT_POINTS = 32  # the most before the chains have run: their draws will mend the tilt
 _QUICK_CHECK = 8, 12  # the fewest points and the most, after the first pilots
 
 
@@ -166,27 +168,24 @@ class Planner:
         )
 
     def _settle_roughly(self, plan: Plan) -> Plan:
-        return self._settled(plan, _CLEAR_SHARE, *_QUICK_CHECK)
+        return self._settled(plan, _ROUGH_SPREAD, *_QUICK_CHECK)
 
     def _settle(self, plan: Plan) -> Plan:
-        return self._settled(plan, _SAFE_SHARE, self._n_tilt_points(plan))
+        most = _PILOT_POINTS * (1 + 3 * int(plan.n_attempts))
+        return self._settled(plan, _SAFE_SPREAD, min(self._n_tilt_points(), most), most)
 
-    def _n_tilt_points(self, plan: Plan) -> int:
-        n = math.ceil(_TILT_POINTS * (1 + plan.n_attempts) / tolerance(self._run) ** 2)
-        return max(n, _QUICK_CHECK[0])
+    def _n_tilt_points(self) -> int:
+        return max(math.ceil(_TILT_POINTS / tolerance(self._run) ** 2), _QUICK_CHECK[0])
 
-    def _settled(self, plan: Plan, share: float, *n_points: int) -> Plan:
-        """A mesh whose error a tilt leaves within this `share` of the tolerance, if it can be had;
-        that tilt; and the guides."""
+    def _settled(self, plan: Plan, spread: float, *n_points: int) -> Plan:
+        """A mesh that `_will_do`, if one can be had; its tilt; and the guides."""
         plan, slope = self._with_mesh(plan), plan.tilts[0]
         for attempt in range(_MOST_REFINEMENTS + 1):
             others = plan.draws if plan.n_attempts else self._normal_draws(plan)
             if (error := self._meshes(plan).grid_error(plan.draws, others, *n_points)) is None:
                 break
             slope = error.slope
-            # What is left after one refinement is often noise, which another would not lessen.
-            limit = max(share, 1) if attempt or plan.n_attempts else share
-            if self._is_within(error, limit) or attempt == _MOST_REFINEMENTS:
+            if self._will_do(error, spread) or attempt == _MOST_REFINEMENTS:
                 break
             try:
                 plan = self._with_mesh(self._finer(plan, error))
@@ -209,20 +208,25 @@ class Planner:
     def _meshes(self, plan: Plan) -> Meshes:
         return Meshes(self._problem, plan, self._run, self.pause)
 
-    def _is_within(self, error: GridError, share: float) -> bool:
-        return bool(np.max(error.risks()) < share * tolerance(self._run))
+    def _will_do(self, error: GridError, spread: float) -> bool:
+        """Whether its harm is slight, or else within what resampling can mend."""
+        limit = tolerance(self._run) * spread
+        if np.max(error.risks()) < limit:
+            return True
+        return bool(np.hypot(*error.spreads) < spread and error.doubts.max() < limit)
 
     def _finer(self, plan: Plan, error: GridError) -> Plan:
         return finer(self._problem, plan, error, _AIM * tolerance(self._run))
 
-    def revised(self, plan: Plan, inner: Draws, may_refine: bool) -> Plan:
+    def revised(self, plan: Plan, inner: Draws) -> Plan:
         """With the tilts and guides fitted to the chains' draws so far. If those show that the
-        mesh will not do, and it `may_refine`, the result is that of `again`."""
+        mesh will not do, the result is that of `again`."""
         points, corrections = np.concatenate(inner["x"]), np.concatenate(inner["correction"])
         plan = replace(plan, draws=spaced(points, _N_DRAWS))
-        error = self._meshes(plan).grid_error(plan.draws, plan.draws, self._n_tilt_points(plan))
+        n_points = self._n_tilt_points()
+        error = self._meshes(plan).grid_error(plan.draws, plan.draws, n_points, 2 * n_points)
         if error is not None:
-            is_coarse = may_refine and not self._is_within(error, 1)
+            is_coarse = not self._will_do(error, _MOST_SPREAD)
             if is_coarse and (refined := self.again(plan, points, error)) is not None:
                 return refined
             plan = _retilted(plan, 0, error.slope + FilterError.of(plan).usable_slope)

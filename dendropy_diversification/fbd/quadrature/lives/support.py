@@ -23,7 +23,10 @@ _FAINT_BLOCK, _FAINT_TERM = 3e-3, 1e-5  # of the lightest weight that is always 
 # A term that stood for more than its neighbours would make a false peak where it grows heavy. An
 # end at the entry, a pulse or survival has no neighbours. These go by the number of such ends.
 _MOST_MULTIPLES, _FAVOURS = np.array([25, 8, 2]), np.array([1, 2, 10])
-_UNSEEN_WEIGHT = 0.01  # unseen lives that count as much as the heaviest slot of a lone taxon
+_UNSEEN_WEIGHT = 0.0015  # unseen lives that count as much as the heaviest slot of a lone taxon
+_PAIR_FAVOUR = 10  # a pair's error is shared by all its slots
+# Steps of a lattice by cell of birth, cell of death and reading, at which no rows line up.
+_LATTICE = 0.7548776662, 0.5698402910, 0.6180339887
 
 
 class Support(NamedTuple):
@@ -80,17 +83,17 @@ class Weights:
         np.maximum.at(units, pattern, totals)
         # The errors of a pattern's taxa add up, where those of different patterns cancel.
         units /= np.sqrt(patterns.counts)
-        slots = np.flatnonzero(totals > 1e-3 * _FAINT_TERM * units[pattern])
-        self._slots = slots[np.argsort(pattern[slots].astype(np.uint16), kind="stable")]
+        self._slots = np.flatnonzero(totals > 1e-3 * _FAINT_TERM * units[pattern])
         self._sampled = sampled[self._slots] / units[pattern[self._slots], None]
-        self._support, self._pair, self._unseen = (
-            support,
-            pair[self._slots],
-            unseen / _UNSEEN_WEIGHT,
-        )
+        self._support, self._pair = support, pair[self._slots]
+        self._unseen = unseen / _UNSEEN_WEIGHT
         self._totals = self._sampled.sum(axis=1)
         self._pairs = np.bincount(pair, totals, len(unseen))
         np.maximum.at(self._pairs, self._pair, self._totals.astype(float))
+        self._pairs *= _PAIR_FAVOUR
+        places = np.cumsum(np.where(cells.widths[cells.stations] > 0, 1, _LATTICE[2]))
+        phases = _LATTICE[0] * places[support.birth] + _LATTICE[1] * places[support.death]
+        self._phases = (phases[self._pair] + _LATTICE[2] * support.reading[self._slots]) % 1
 
     def _chances(self, lightest: float) -> tuple[np.ndarray, np.ndarray]:
         """Of keeping each pair, and each slot."""
@@ -111,7 +114,7 @@ class Weights:
         given_pair = np.divide(
             chances, of_pairs[self._pair], out=0 * chances, where=is_kept[self._pair]
         )
-        kept = np.flatnonzero(_even_sample(given_pair))
+        kept = np.flatnonzero(self._phases < given_pair)
         pair, sampled, chances = self._pair[kept], self._sampled[kept], chances[kept]
         least = np.minimum(_FAINT_BLOCK * lightest * chances, sampled.max(axis=1))
         has_block = sampled >= least[:, None]
@@ -151,18 +154,19 @@ def _ranges(flags: np.ndarray) -> np.ndarray:
     return np.stack(ends, axis=1).astype(np.uint8)
 
 
-def widest_support(cells: Cells, patterns: Patterns, rates: np.ndarray, n_blocks: int) -> Support:
+def widest_support(cells: Cells, patterns: Patterns, events: np.ndarray, n_blocks: int) -> Support:
     """Every life that the fossils allow and that is not far too long.
 
-    `rates` are low ones, of speciation and of extinction, by station.
+    `events` are low figures for a lineage's births and deaths, by station.
     """
     stops, stations, readings = cells.stops, cells.stations, patterns.readings
     last, (start, end) = stations[-1], cells.edges[[0, -1]]
     old, young = np.clip(stops[:-1], end, start), np.clip(stops[1:], end, start)
-    births, deaths = np.cumsum(rates * cells.widths, axis=1)[:, :-1]
+    births, deaths = np.cumsum(events, axis=1)
+    born, dying = births[stations], (deaths - events[1])[stations]  # at a stop's end and start
 
     def clock(totals: np.ndarray, ages: np.ndarray) -> np.ndarray:
-        return np.interp(-ages, -cells.edges, totals)
+        return np.interp(-ages, -cells.edges, totals[:-1])
 
     is_station = cells.widths[stations] == 0
     begins = (stations == 0) | ~is_station
@@ -171,8 +175,8 @@ def widest_support(cells: Cells, patterns: Patterns, rates: np.ndarray, n_blocks
     may_die = (young[:, None] < readings.alive_until) & ~patterns.is_living[owner]
     may_end = np.where(is_last, patterns.survival[owner] > 0, may_die) & (stations > 0)[:, None]
     # By stop and reading, how far a life that begins or ends there reaches beyond the fossils.
-    early = clock(births, readings.oldest) - clock(births, young)[:, None]
-    late = clock(deaths, old)[:, None] - clock(deaths, readings.youngest)
+    early = clock(births, readings.oldest) - born[:, None]
+    late = dying[:, None] - clock(deaths, readings.youngest)
     early, late = (
         np.where(is_allowed, np.maximum(beyond, 0), np.inf).astype(np.float32)
         for is_allowed, beyond in ((may_begin, early), (may_end, late))
@@ -187,7 +191,7 @@ def widest_support(cells: Cells, patterns: Patterns, rates: np.ndarray, n_blocks
             raise UnsuitableError(
                 f"{len(patterns.counts):,} distinct taxa in {last - 1:,} cells of time are too many"
             )
-    is_near = clock(deaths, old) - clock(deaths, young)[:, None] <= _UNSEEN_REACH
+    is_near = dying - deaths[stations, None] <= _UNSEEN_REACH
     birth, death = _pairs((sizes > 0) | begins[:, None] & (stations > 0) & is_near)
     offsets = np.r_[0, np.cumsum(sizes[birth, death])]
     whole = np.array([0, n_blocks], np.uint8)
