@@ -67,8 +67,8 @@ def moved(model, n_sweeps):
         plan = planner.first_plan()
         for _ in range(3):
             plan = planner.advance(plan)
-        plan = planner._with_guides(plan, plan.draws.mean(axis=0), plan.draws)
-    assert np.abs(plan.sketch.quadratic.information).max() > 0.5 and plan.bends[..., 2:].any()
+        plan = planner._with_guides(plan)
+    assert np.abs(plan.sketch.quadratic.information).max() > 0.5
     surface, cells = problem.surface(plan), Cells(plan.edges, plan.before, plan.after)
     rates, mover = Rates(model, cells, problem.predictors), Mover(problem, plan, surface, rng)
     point, hyper, rows = problem.start(surface, plan, 0), plan.hyper(0), []

@@ -56,9 +56,6 @@ class QuadratureChain:
     def _step(self) -> None:
         surface, rng, failures = self._surface, self._rng, self._surface.n_failures
         point, hyper = self._mover.sweep(self._point, self._hyper)
-        # Two sweeps seldom make a fresh draw of a skyline, and they share the filter's cost.
-        if self._problem.layout.is_varied:
-            point, hyper = self._mover.sweep(point, self._mover.redrawn(point, hyper))
         is_accepted = True
         if point.x is not self._point.x or not self._history:
             point = surface.with_gradient(point)

@@ -26,7 +26,7 @@ from dendropy_diversification.inference.samplers.chains import Draws, Ensemble, 
 _MOST_FAILURES = 0.05  # the share of sweeps that may meet rates at which there is no value
 _WARM_UP_SHARE = 0.05  # the chains start where the pilots ended
 _N_CURVES = 60  # draws of the clade's own diversity, where its rates depend on that
-_FIRST_ROUND = 32
+_FIRST_ROUND = 40
 # The plan is revised whenever the chains have run so many times as long as before.
 _REVISION_GROWTH = 3.5
 

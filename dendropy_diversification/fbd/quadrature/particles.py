@@ -12,7 +12,7 @@ from dendropy_diversification.inference.runtime.run import Run
 
 _PULL_A_STRETCH = 0.6
 # What a sweep costs, in lives drawn by the filter: in any case, and for each slot.
-_SWEEP_COST = 8e5, 60
+_SWEEP_COST = 2.5e5, 18
 _WILDEST = 2.5  # the sd of the filter's log weight beyond which nearly every move would be refused
 _PARTICLES = 8, 48, 4096  # fewest, first and most
 _MOST_LIVES = 3e6  # over all particles
@@ -67,7 +67,7 @@ def settle_filter(
         corrections, variances, costs = trials(spaced(plan.draws, _N_TRIALS), 2)
         # The weights' own variances say where the noise arises, and the repeats how much.
         variances *= _noise(corrections) / (variances @ (1 / plan.stretches[1]))
-        # Noise of sd s costs a share s of the sweeps, and takes work in proportion to 1 / s².
+        # Noise of sd s costs about half that share of the sweeps, and takes work in proportion to 1 / s².
         effort = np.sqrt(variances * costs).sum()
         noise = min((2 * effort**2 / sweep) ** (1 / 3), 0.8)
         wanted = np.sqrt(variances / costs) * effort / noise**2

@@ -63,8 +63,8 @@ class Plan:
     sketched: np.ndarray  # the sketch's quadratic, in the same form
     origin: np.ndarray
     powers: np.ndarray
-    bends: np.ndarray  # as `Bends.from_array` reads them
     draws: np.ndarray  # points, roughly from the posterior
+    near_misses: np.ndarray  # points that the pilots nearly went to
     starts: np.ndarray  # by chain, as are the next three
     scales: np.ndarray
     jumps: np.ndarray

@@ -24,7 +24,6 @@ from dendropy_diversification.fbd.quadrature.meshing import finer, with_mesh
 from dendropy_diversification.fbd.quadrature.particles import fitted_slope, settle_filter
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.skylines import moves
-from dendropy_diversification.fbd.quadrature.skylines.bends import Bends
 from dendropy_diversification.fbd.quadrature.skylines.sketch import logs
 from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.inference.runtime.run import Run
@@ -41,7 +40,9 @@ _ROUGH_SPREAD, _SAFE_SPREAD, _MOST_SPREAD = 2.0, 0.9, 1.4
 _AIM = 0.8  # the share of the tolerance at which a refinement aims
 _MOST_REFINEMENTS = _MOST_REPEATS = 2
 _N_DRAWS = 1000
-_PILOT_SWEEPS = 32, 160  # over all chains: the first time, and the most
+_PILOT_SWEEPS = 32, 120  # over all chains: the first time, and the most
+_MISSES_KEPT = 4  # for each piece, once the chains' own draws can guide them
+_WIDE_WINDOW = 0.5
 _TILT_POINTS = 0.5  # the fewest, times the square of the tolerance
 _PILOT_POINTS = 32  # the most before the chains have run: their draws will mend the tilt
 _QUICK_CHECK = 8, 12  # the fewest points and the most, after the first pilots
@@ -64,6 +65,7 @@ class Planner:
             self._explore,
             self._settle_roughly,
             self._explore,
+            self._explore_further,
             self._settle,
             self._settle_filter,
         ]
@@ -84,6 +86,7 @@ class Planner:
             **dict.fromkeys(("edges", "before", "after", "scores", "surveyed", "stretches"), empty),
             quadratic=np.vstack(guess),
             draws=x[None],
+            near_misses=x[None][:0],
             starts=np.tile(x, (n, 1)),
             scales=np.tile(hyper.scales, (n, 1)),
             jumps=np.tile(hyper.jumps, (n, 1)),
@@ -91,7 +94,6 @@ class Planner:
             sketched=np.zeros((2 + len(blank), len(blank))),
             origin=origin,
             powers=np.ones((len(origin), 2)),
-            bends=np.dstack(Bends.level(len(origin))),
             tilts=np.zeros((2, len(x))),
             filter_error=np.zeros(2 + len(x)),
         )
@@ -124,7 +126,7 @@ class Planner:
         plan = self._around(plan, self._peak(plan, 60))
         plan = self._with_mesh(replace(plan, lightest=np.array(_LIGHTEST)))
         peak = plan.draws[0]
-        return self._around(self._with_guides(plan, peak, plan.draws[:0]), peak)
+        return self._around(with_guides(self._problem, plan, peak, plan.draws[:0], self._run, self.pause), peak)
 
     def _around(self, plan: Plan, peak: np.ndarray) -> Plan:
         normal, rng = self._problem.guide(plan).normal(plan.hyper(0)), self._rng(plan)
@@ -135,37 +137,44 @@ class Planner:
         )
         return replace(plan, draws=draws, starts=draws[-self._run.n_chains :])
 
-    def _with_guides(self, plan: Plan, centre: np.ndarray, draws: np.ndarray) -> Plan:
-        def rng_of(index: int) -> np.random.Generator:
-            return self._rng(plan, self._run.n_chains + index)
-
-        return with_guides(self._problem, plan, centre, draws, self._run, rng_of, self.pause)
+    def _with_guides(self, plan: Plan) -> Plan:
+        centre, draws = plan.draws.mean(axis=0), np.vstack([plan.draws, plan.near_misses])
+        return with_guides(self._problem, plan, centre, draws, self._run, self.pause)
 
     def _explore(self, plan: Plan) -> Plan:
         """Short chains on the stand-in alone."""
         is_first, n_chains = plan.n_stages == self.stages.index(self._explore), self._run.n_chains
-        n_in_all = np.clip(self._run.min_ess * 0.4 * (not is_first), *_PILOT_SWEEPS)
+        n_in_all = np.clip(self._run.min_ess * 0.3 * (not is_first), *_PILOT_SWEEPS)
         n_sweeps = max(int(n_in_all / n_chains), 10)
 
-        def work(index: int) -> tuple[Hyper, np.ndarray, list[np.ndarray]]:
+        def work(index: int) -> tuple[Hyper, np.ndarray, list[np.ndarray], list[np.ndarray]]:
             rng, surface = self._rng(plan, index), self._problem.surface(plan, pause=self.pause)
             mover, visited = Mover(self._problem, plan, surface, rng), []
             mover.tunings = plan.tunings[index] * [1, 0]
             point, hyper = self._problem.start(surface, plan, index), plan.hyper(index)
+            tried = mover.remember_proposals()
             for _ in range(n_sweeps):
                 moved, hyper = mover.sweep(point, hyper)
                 moved = surface.with_gradient(moved)
                 point = point if moved.gradient is None else moved
                 hyper = mover.redrawn(point, hyper)
                 visited.append(point.x)
-            return hyper, mover.tunings * [1, 0.5], visited[len(visited) // 4 :]
+            return hyper, mover.tunings * [1, 0.5], visited[len(visited) // 4 :], tried
 
-        hypers, tunings, visited = zip(*self._run.map(work, range(n_chains)), strict=True)
+        hypers, tunings, visited, tried = zip(*self._run.map(work, range(n_chains)), strict=True)
         scales, jumps = map(np.array, zip(*hypers, strict=True))
         draws, starts = np.vstack(visited), np.array([one[-1] for one in visited])
+        plan = replace(plan, near_misses=np.reshape([*itertools.chain(*tried)], (-1, draws.shape[1])))
         return replace(
             plan, draws=draws, starts=starts, scales=scales, jumps=jumps, tunings=np.array(tunings)
         )
+
+    def _explore_further(self, plan: Plan) -> Plan:
+        """If the walks' windows stayed narrow, as they do under poor guides. Those are the cheaper
+        to improve before the mesh is refined."""
+        if not self._problem.layout.is_varied or np.median(plan.tunings[:, 1, 0]) > _WIDE_WINDOW:
+            return plan
+        return self._explore(self._with_guides(plan))
 
     def _settle_roughly(self, plan: Plan) -> Plan:
         return self._settled(plan, _ROUGH_SPREAD, *_QUICK_CHECK)
@@ -191,7 +200,7 @@ class Planner:
                 plan = self._with_mesh(self._finer(plan, error))
             except UnsuitableError:
                 break
-        return self._with_guides(_retilted(plan, 0, slope), plan.draws.mean(axis=0), plan.draws)
+        return self._with_guides(_retilted(plan, 0, slope))
 
     def _normal_draws(self, plan: Plan) -> np.ndarray:
         """For covariances, which a pilot's draws are too few to give."""
@@ -222,7 +231,7 @@ class Planner:
         """With the tilts and guides fitted to the chains' draws so far. If those show that the
         mesh will not do, the result is that of `again`."""
         points, corrections = np.concatenate(inner["x"]), np.concatenate(inner["correction"])
-        plan = replace(plan, draws=spaced(points, _N_DRAWS))
+        plan = replace(plan, draws=spaced(points, _N_DRAWS), near_misses=spaced(plan.near_misses, len(plan.origin) * _MISSES_KEPT))
         n_points = self._n_tilt_points()
         error = self._meshes(plan).grid_error(plan.draws, plan.draws, n_points, 2 * n_points)
         if error is not None:
@@ -231,7 +240,7 @@ class Planner:
                 return refined
             plan = _retilted(plan, 0, error.slope + FilterError.of(plan).usable_slope)
         plan = _retilted(plan, 1, fitted_slope(self._problem, plan, points, corrections))
-        return self._with_guides(plan, points.mean(axis=0), plan.draws)
+        return self._with_guides(plan)
 
     def again(self, plan: Plan, draws: np.ndarray, error: GridError) -> Plan | None:
         """The plan for another run, after `draws` showed this `error`, if there is to be one."""

@@ -3,8 +3,8 @@
 import numpy as np
 
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
-from dendropy_diversification.fbd.quadrature.skylines.bends import Bends
 from dendropy_diversification.fbd.quadrature.skylines.moves import SkylineMoves
+from dendropy_diversification.fbd.quadrature.skylines.toggles import toggle
 from dendropy_diversification.fbd.quadrature.surface import Surface
 from dendropy_diversification.inference.samplers.hamiltonian import Hamiltonian
 from dendropy_diversification.inference.samplers.quadratics import Point
@@ -17,29 +17,37 @@ class Mover:
     def __init__(
         self, problem: Problem, plan: Plan, surface: Surface, rng: np.random.Generator
     ) -> None:
-        self._coordinates, self._rng = problem.coordinates, rng
-        bends, tilt = Bends.from_array(plan.bends), plan.tilts.sum(axis=0)
-        self._kinds = (
-            Hamiltonian(surface, problem.guide(plan), rng),
-            SkylineMoves(surface, problem.layout, plan.sketch, bends, tilt, rng),
-        )
+        self._layout, self._surface, self._rng = problem.layout, surface, rng
+        self._turns = Hamiltonian(surface, problem.guide(plan), rng)
+        tilt, n_slots = plan.tilts.sum(axis=0), len(problem.survey(plan).mesh.pattern)
+        self._walks = SkylineMoves(surface, self._layout, plan.sketch, tilt, n_slots, rng)
 
     @property
     def tunings(self) -> np.ndarray:
-        """A row for each kind of move."""
-        return np.array([kind.tuning for kind in self._kinds])
+        """A row for the turns, and one for the walks."""
+        return np.array([self._turns.tuning, self._walks.tuning])
 
     @tunings.setter
     def tunings(self, rows: np.ndarray) -> None:
-        self._kinds[0].tuning[:], self._kinds[1].tuning[:] = rows
+        self._turns.tuning[:], self._walks.tuning[:] = rows
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
-        """Both kinds, in either order. So the whole is reversible."""
-        for kind in self._kinds[:: (1, -1)[self._rng.integers(2)]]:
-            point, hyper = kind.sweep(point, hyper)
+        """It reads the same backwards, and so is reversible. What the walks move mixes slowest."""
+        walk, turn = self._walks.sweep, self._turns.sweep
+        for move in (walk, self._toggle, turn, self._toggle, walk):
+            point, hyper = move(point, hyper)
         return point, hyper
+
+    def _toggle(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
+        return toggle(self._surface, self._layout, point, self._rng), hyper
+
+    def remember_proposals(self) -> list[np.ndarray]:
+        """A list that will fill with the walks' near misses, which show where the sketch errs."""
+        self._walks.near_misses = []
+        return self._walks.near_misses
 
     def redrawn(self, point: Point, hyper: Hyper) -> Hyper:
         """Given the point. This needs no likelihood."""
-        deviations = self._coordinates.deviations(point.x)
-        return self._coordinates.prior.draw_hyperparameters(deviations, hyper, self._rng)
+        coordinates = self._layout.coordinates
+        deviations = coordinates.deviations(point.x)
+        return coordinates.prior.draw_hyperparameters(deviations, hyper, self._rng)

@@ -50,9 +50,9 @@ class Hamiltonian:
         self.tuning = np.array(FIRST_TUNING)
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
-        """Both moves, in either order. So the whole is reversible."""
+        """It reads the same backwards, and so is reversible."""
         normal = self._guide.normal(hyper)
-        for move in (self._turn, self._move_scales)[:: (1, -1)[self._rng.integers(2)]]:
+        for move in (self._move_scales, self._turn, self._move_scales):
             point, normal = move(point, normal)
         return point, normal.hyper
 

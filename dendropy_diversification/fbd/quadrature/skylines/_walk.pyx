@@ -1,8 +1,7 @@
 """Many small Metropolis moves of the three skylines, the pulses and the walks' scales.
 
-Their likelihood is a quadratic in the `sketch.features` of a window of pieces, with its `bends`.
-The prior is the model's, with each step's jump summed out. A *node* is a run of pieces that share
-λ and μ.
+Their likelihood is a quadratic in the `sketch.features` of a window of pieces. The prior is the
+model's, with each step's jump summed out. A *node* is a run of pieces that share λ and μ.
 """
 
 import numpy as np
@@ -31,19 +30,17 @@ cdef class Walk:
     cdef const unsigned char[:, ::1] has_step
     cdef const unsigned char[::1] has_pulse
     cdef const double[::1] lengths, centres, spreads, scales, scale_chances, shares
-    cdef const double[:, ::1] origin, powers, information, starts, steps
-    cdef const double[:, :, ::1] heights
-    cdef double jump_chance, jump_sd, pulse_odds, trust
+    cdef const double[:, ::1] origin, powers, information
+    cdef double jump_chance, jump_sd, pulse_odds
     cdef double[::1] shifts, slope, changes
     cdef Py_ssize_t[::1] changed
-    # Each of the next five holds the current state and the trial.
+    # Each of the next four holds the current state and the trial.
     cdef double[:, :, ::1] state, features, log_priors
-    cdef double[:, ::1] bent
     cdef Py_ssize_t places[2][3]
     cdef Py_ssize_t first, after, low, high  # the window's nodes, and the trial's pieces
     cdef bitgen_t* rng
 
-    def __init__(self, prior, origin, powers, bends):
+    def __init__(self, prior, origin, powers):
         n = len(prior.lengths)
         self.nodes, self.smoothed, self.has_step = prior.nodes, prior.smoothed, prior.has_step
         self.lengths, self.centres, self.spreads = prior.lengths, prior.centres, prior.spreads
@@ -51,23 +48,21 @@ cdef class Walk:
         self.jump_chance, self.jump_sd = prior.jump_chance, prior.jump_sd
         self.has_pulse, self.pulse_odds = prior.has_pulse, prior.pulse_odds
         self.shares, self.shifts = prior.shares, -np.log1p(-prior.shares)
-        self.origin, self.powers, self.bent = origin, powers, np.zeros((2, n))
-        self.starts, self.steps, self.heights = bends
+        self.origin, self.powers = origin, powers
         self.state, self.features, self.log_priors = np.zeros((3, 2, n, N_ROWS))
         self.changes, self.changed = np.zeros(N_FEATURES * n), np.zeros(N_FEATURES * n, np.intp)
 
-    def run(self, state, places, window, slope, information, trust, Py_ssize_t n_moves, generator):
+    def run(self, state, places, window, slope, information, Py_ssize_t n_moves, generator):
         """Returns the new state and places of the scales, and the gain in log density.
 
         A rate with no steps has the place -1.
         `slope`, at the state given, and `information` are for the pieces of the `window` of nodes.
-        The log likelihood is multiplied by `trust`.
         """
         cdef Py_ssize_t _, p, rate, n = self.lengths.shape[0]
         cdef double gain = 0
         np.asarray(self.state)[:] = state
         self.first, self.after = window
-        self.slope, self.information, self.trust = trust * slope, trust * information, trust
+        self.slope, self.information = slope.copy(), information
         self.rng = bit_generator_of(generator)
         for rate in range(3):
             self.places[CURRENT][rate] = self.places[TRIAL][rate] = places[rate]
@@ -235,24 +230,9 @@ cdef inline void set_features(Walk self, Py_ssize_t p) noexcept nogil:
     cdef double* out = &self.features[TRIAL, p, 0]
     cdef Py_ssize_t level = <Py_ssize_t> at[LEVEL]
     cdef const double* powers = &self.powers[p, 0]
-    cdef double log_toll = at[EXTINCTION] + self.shifts[level]
-    cdef double toll = exp(powers[1] * (log_toll - self.origin[p, 1]))
+    cdef double toll = exp(powers[1] * (at[EXTINCTION] + self.shifts[level] - self.origin[p, 1]))
     out[0] = exp(powers[0] * (at[SPECIATION] - self.origin[p, 0])) / powers[0]
     out[1], out[2], out[3] = toll / powers[1], at[FOSSIL], toll * self.shares[level]
-    self.bent[TRIAL, p] = (
-        bend(self, p, SPECIATION, at[SPECIATION]) + bend(self, p, EXTINCTION, log_toll)
-        + bend(self, p, FOSSIL, at[FOSSIL]) + bend(self, p, LEVEL, self.shares[level])
-    )
-
-
-cdef inline double bend(Walk self, Py_ssize_t p, Py_ssize_t row, double x) noexcept nogil:
-    cdef const double* heights = &self.heights[p, row, 0]
-    cdef double place = (x - self.starts[p, row]) / self.steps[p, row]
-    cdef Py_ssize_t knot, last = self.heights.shape[2] - 1
-    if not 0 < place < last:
-        return heights[last * (place > 0)]
-    knot = <Py_ssize_t> place
-    return heights[knot] + (place - knot) * (heights[knot + 1] - heights[knot])
 
 
 cdef inline double log_prior(Walk self, Py_ssize_t p, Py_ssize_t row) noexcept nogil:
@@ -310,7 +290,6 @@ cdef double judge(Walk self, double log_ratio) noexcept nogil:
         gain = prior_gain(self)
         for p in range(max(self.low, first), min(self.high, self.nodes[self.after])):
             set_features(self, p)
-            gain += self.trust * (self.bent[TRIAL, p] - self.bent[CURRENT, p])
             for j in range(N_FEATURES):
                 self.changes[n] = self.features[TRIAL, p, j] - self.features[CURRENT, p, j]
                 self.changed[n] = N_FEATURES * (p - first) + j
@@ -336,7 +315,6 @@ cdef inline void copy(Walk self, int source, int target) noexcept nogil:
     """The pieces of the trial, and the one after them."""
     cdef Py_ssize_t p, j
     for p in range(self.low, min(self.high + 1, self.lengths.shape[0])):
-        self.bent[target, p] = self.bent[source, p]
         for j in range(N_ROWS):
             self.state[target, p, j] = self.state[source, p, j]
             self.features[target, p, j] = self.features[source, p, j]

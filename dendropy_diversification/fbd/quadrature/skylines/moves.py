@@ -11,7 +11,6 @@ import numpy as np
 import scipy.linalg
 
 from dendropy_diversification.fbd.quadrature.skylines._walk import Walk
-from dendropy_diversification.fbd.quadrature.skylines.bends import Bends
 from dendropy_diversification.fbd.quadrature.skylines.layout import Layout
 from dendropy_diversification.fbd.quadrature.skylines.sketch import Sketch, features, state_logs
 from dendropy_diversification.inference.samplers.hamiltonian import adapted
@@ -20,11 +19,15 @@ from dendropy_diversification.inference.samplers.scales import Hyper
 
 FIRST_TUNING = 0.5, 0.0
 _ACCEPTANCE = 0.3
-# The trust in the sketch, and the moves a node. Far out the sketch can be much too steep, and only
-# loose, short walks get there and back.
-_KINDS = (1.0, 150), (1.0, 150), (0.8, 150), (0.8, 150), (0.55, 40), (0.12, 3)
+_NEAR_MISS = 12.0
+# The trust in the sketch, and the share of a full walk's moves. Far out the sketch can be much too
+# steep, and only loose, short walks get there and back.
+_KINDS = (1.0, 1.0), (1.0, 1.0), (0.8, 1.0), (0.8, 1.0), (0.55, 0.3), (0.12, 0.03)
+# A full walk's moves a node: as many as take about half the time of an evaluation, within limits.
+_SLOTS_A_MOVE, _MOVES = 300, (60, 400)
 _NARROWEST = 3  # nodes
-_COVERS, _MOST_WALKS = 3, 12  # the times that a sweep's windows cover the whole time
+# Walks in a sweep: with the widest window, and the most. Narrow ones need more than to cover time.
+_N_WALKS = 1.5, 10
 
 
 class _Rest(NamedTuple):
@@ -38,7 +41,8 @@ class _Rest(NamedTuple):
 class SkylineMoves:
     """`tuning` holds a window's share of the nodes, which adapts less and less, and its count.
 
-    `tilt` is what the likelihood adds to the sketched one, as a slope in the point.
+    `tilt` is what the likelihood adds to the sketched one, as a slope in the point. `n_slots` are
+    those of its mesh.
     """
 
     def __init__(
@@ -46,15 +50,17 @@ class SkylineMoves:
         likelihood: Likelihood,
         layout: Layout,
         sketch: Sketch,
-        bends: Bends,
         tilt: np.ndarray,
+        n_slots: int,
         rng: np.random.Generator,
     ) -> None:
         self._likelihood, self._layout, self._sketch, self._rng = likelihood, layout, sketch, rng
-        self._walk = Walk(layout.prior, sketch.origin, sketch.powers, bends)
+        self._walk = Walk(layout.prior, sketch.origin, sketch.powers)
         self._tilt = np.r_[layout.by_piece(tilt).ravel(), tilt[layout.rest]]
         self._n_nodes, self._others = len(layout.prior.nodes) - 1, slice(sketch.origin.size, None)
+        self._n_moves = np.clip(n_slots / _SLOTS_A_MOVE, *_MOVES)
         self.tuning = np.array(FIRST_TUNING)
+        self.near_misses: list[np.ndarray] | None = None
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
         """It is reversible."""
@@ -71,13 +77,10 @@ class SkylineMoves:
                 deviations = self._layout.coordinates.deviations(x)
                 hyper = prior.draw_jumps(deviations, hyper._replace(scales=scales), self._rng)
                 point, level = moved, found
+            elif self.near_misses is not None and gain > -_NEAR_MISS:
+                self.near_misses.append(x)
         self.tuning[:] = adapted(self.tuning, sum(chances) / len(chances) - _ACCEPTANCE, 0.02, 1)
         return point, hyper
-
-    def proposals(self, x: np.ndarray, hyper: Hyper) -> Iterator[np.ndarray]:
-        """Those of a sweep that refuses them all."""
-        rest = self._rest(hyper)
-        return (self._propose(x, hyper.scales, window, rest)[0] for window in self._windows())
 
     def _log_density(self, point: Point, scales: np.ndarray) -> float:
         coordinates = self._layout.coordinates
@@ -93,7 +96,7 @@ class SkylineMoves:
     def _windows(self) -> Iterator[tuple[int, int]]:
         n = self._n_nodes
         width = min(max(math.ceil(self.tuning[0] * n), _NARROWEST), n)
-        for _ in range(min(round(_COVERS * n / width), _MOST_WALKS)):
+        for _ in range(min(round(_N_WALKS[0] * (n / width) ** 1.5), _N_WALKS[1])):
             # A window may overhang, or the ends of time would seldom be in one.
             drawn = self._rng.integers(-(width // 2), n - width + width // 2 + 1)
             first = min(max(int(drawn), 0), n - width)
@@ -110,15 +113,14 @@ class SkylineMoves:
         slope = quadratic.at(np.concatenate([before, x[layout.rest]]))[1] + self._tilt
         pull = _solved(rest.root, slope[self._others] - rest.stiffness * x[layout.rest], 0)
         coupling = rest.coupling[:, own]
-        trust, n_moves = _KINDS[self._rng.integers(len(_KINDS))]
+        trust, share = _KINDS[self._rng.integers(len(_KINDS))]
         state, places, hoped = self._walk.run(
             old,
             np.append(scales, -1)[layout.groups],
             window,
-            slope[own] - pull @ coupling,
-            quadratic.information[own, own] - coupling.T @ coupling,
-            trust,
-            n_moves * (window[1] - window[0]),
+            trust * (slope[own] - pull @ coupling),
+            trust * (quadratic.information[own, own] - coupling.T @ coupling),
+            math.ceil(share * self._n_moves * (window[1] - window[0])),
             self._rng,
         )
         x, scales = layout.moved(x, old, state), scales.copy()

@@ -22,10 +22,6 @@ class Sketch(NamedTuple):
     origin: np.ndarray  # the `logs` at which each power is 1
     quadratic: Quadratic
 
-    def value(self, own: np.ndarray, rest: np.ndarray) -> float:
-        """At these `logs`, and the other coordinates."""
-        return self.quadratic.at(np.concatenate([features(own, self.origin, self.powers), rest]))[0]
-
 
 def logs(layout: Layout, x: np.ndarray) -> np.ndarray:
     """By piece: the logs of λ, of the toll and of ψ, and the pulse's share of the toll."""
