@@ -8,7 +8,14 @@ import xarray as xr
 
 import dendropy_diversification as dd
 from dendropy_diversification.fbd import priors
-from dendropy_diversification.fbd.quadrature import appraising, engine, meshing, planning, redrawing
+from dendropy_diversification.fbd.quadrature import (
+    appraising,
+    engine,
+    meshing,
+    planning,
+    redrawing,
+    reweighing,
+)
 from dendropy_diversification.inference.diagnostics import mean_ess
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.report import methods
@@ -165,6 +172,17 @@ def test_a_run_stopped_at_any_stage_resumes_to_the_same_fit(
     assert resumed.log_evidence_ == fit.log_evidence_
 
 
+def test_a_run_resumes_to_the_same_fit_after_its_plan_was_revised(fossils, tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "_FIRST_ROUND", 6)
+    whole, adopt = estimator(**QUICK).fit(fossils), engine.QuadratureChain.adopt
+    settings = QUICK | {"checkpoint": tmp_path / "checkpoint"}
+    with monkeypatch.context() as patch:
+        patch.setattr(engine.QuadratureChain, "adopt", lambda *_: adopt(*_) or stop_after(patch, 3))
+        with pytest.warns(dd.ConvergenceWarning, match="max_time"):
+            estimator(**settings, max_time=1000).fit(fossils)
+    xr.testing.assert_equal(estimator(**settings).fit(fossils).posterior_, whole.posterior_)
+
+
 def test_a_grid_error_that_matters_is_refined_away_or_else_not_called_converged(monkeypatch):
     fossils, _ = dd.simulate_fossils(1, 1, 2, start_age=4, kappa=200, bins=range(5), random_state=1)
     settings = QUICK | {"intervals": None, "prior": dd.FBDPrior(fossil_variation=0)}
@@ -176,6 +194,7 @@ def test_a_grid_error_that_matters_is_refined_away_or_else_not_called_converged(
     monkeypatch.setattr(planning, "_retilted", at_first_untilted)
     monkeypatch.setattr(meshing, "_FEWEST_CELLS", 10)
     monkeypatch.setattr(meshing, "_STEADY_FINENESS", 1)
+    monkeypatch.setattr(reweighing, "_MOST_NOISE", 0)
     refined = estimator(**settings).fit(fossils)
     monkeypatch.setattr(planning, "_MOST_REPEATS", 0)
     with pytest.warns(dd.ConvergenceWarning, match="the grid's error may move"):
@@ -183,6 +202,33 @@ def test_a_grid_error_that_matters_is_refined_away_or_else_not_called_converged(
     assert refined.converged_
     assert refined.info_["grid_error"] < 2 / math.sqrt(40) < coarse.info_["grid_error"]
     assert np.isnan(coarse.log_evidence_)
+
+
+@pytest.mark.parametrize("shift", [0.6, 2.5])
+def test_resampling_mends_a_planted_error_or_else_it_is_not_called_converged(
+    fossils, shift, monkeypatch
+):
+    settings = QUICK | {"intervals": None, "prior": PUBLISHED, "min_ess": 400}
+    right, retilted = estimator(**settings).fit(fossils), planning._retilted
+    logs = np.log(right.posterior_["speciation_rate"].values)
+
+    def with_error(plan, which, slope):
+        """The first coordinate is log λ, in its prior's standard deviations."""
+        error = shift * PUBLISHED.spread / logs.std() * (np.arange(len(slope)) == 0)
+        return retilted(plan, which, slope if which else error)
+
+    monkeypatch.setattr(planning, "_retilted", with_error)
+    monkeypatch.setattr(planning, "_MOST_REPEATS", 0)
+    if shift > 1:
+        with pytest.warns(dd.ConvergenceWarning, match="the grid's error may move"):
+            estimator(**settings).fit(fossils)
+        return
+    mended = estimator(**settings).fit(fossils)
+    left = np.log(mended.posterior_["speciation_rate"].values).mean() - logs.mean()
+    # What may be left, and three times the sampling error of the two fits.
+    assert mended.converged_ and abs(left) / logs.std() < 0.1 + 3 * math.sqrt(2 / 400)
+    errors = (one.info_["log_evidence_error"] for one in (right, mended))
+    assert abs(mended.log_evidence_ - right.log_evidence_) < 3 * math.hypot(*errors)
 
 
 def test_what_quadrature_cannot_take_is_refused(fossils):

@@ -14,10 +14,12 @@ from dendropy_diversification.fbd.quadrature.lives.cells import Cells
 from dendropy_diversification.fbd.quadrature.plan import Problem
 from dendropy_diversification.fbd.quadrature.planning import Planner
 from dendropy_diversification.fbd.quadrature.rates import Rates
+from dendropy_diversification.fbd.quadrature.skylines.toggles import toggle
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
 from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.inference.diagnostics import mean_ess
 from dendropy_diversification.inference.runtime.run import Run
+from dendropy_diversification.inference.samplers.quadratics import Point
 from tests.fbd.helpers import record, resolve
 
 LEVELS = np.array([0.1, 0.5, 0.9])
@@ -126,3 +128,22 @@ def test_the_moves_match_weighted_draws_of_the_prior(extinction, n_sweeps):
     scores, sizes = np.transpose(list(scores_of_moves(extinction, n_sweeps, 300_000)))
     assert len(scores) > 80 and sizes.min() > 100
     assert np.abs(scores).max() < 4.2 and np.sqrt(np.mean(scores**2)) < 1.35
+
+
+def test_toggles_alone_give_pulses_their_prior():
+    prior = dd.FBDPrior(extinction=0.2, pulse_chance=0.3)
+    problem = Problem(resolve(record(a=BINS[:3], b=BINS[2:]), intervals=[8, 2, 0.1], prior=prior))
+    coordinates, rng = problem.coordinates, np.random.default_rng(1)
+
+    def flat(x):
+        return Point(x, coordinates.pulse_prior(coordinates.values(x)))
+
+    point, tolls, rows = flat(np.zeros(coordinates.size + 3)), 0.2 * np.array([2, 6, 1.9]), []
+    for _ in range(50_000):
+        point = toggle(flat, problem.layout, point, rng)
+        rows.append(-np.expm1(-tolls * np.expm1(coordinates.values(point.x).pulses)))
+    for killed in np.transpose(rows):
+        # On with the prior's chance, and then the share killed is uniform.
+        for values, mean in ((killed > 0) * 1.0, 0.3), (killed, 0.15), (killed**2, 0.1):
+            error = values.std() / np.sqrt(mean_ess(values[None]))
+            assert abs(values.mean() - mean) < 3.5 * error < 0.2 * mean

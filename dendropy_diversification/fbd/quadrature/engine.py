@@ -61,7 +61,9 @@ def sample(model: RangeModel, run: Run) -> Fitted | None:
         plan = _completed(plan, planner, run, pack)
         info: dict[str, Any] = {"method": "quadrature", "n_cells": len(plan.edges) - 1}
         try:
-            found = None if run.interrupted else _run(problem, plan, planner, run, saved, pack, info)
+            found = (
+                None if run.interrupted else _run(problem, plan, planner, run, saved, pack, info)
+            )
             break
         except _Refined as refined:
             plan, saved = refined.plan, {}
@@ -150,7 +152,15 @@ def _run(
         # Chains from a plan that was cut short must not be resumed under the whole one.
         return pack(plan) | nest("chains", ensemble.get_state() if is_whole else {})
 
-    ensemble = Ensemble(chains, run, monitored, pending=pending, warm_up_share=_WARM_UP_SHARE, first_round=_FIRST_ROUND, revise=revise)
+    ensemble = Ensemble(
+        chains,
+        run,
+        monitored,
+        pending=pending,
+        warm_up_share=_WARM_UP_SHARE,
+        first_round=_FIRST_ROUND,
+        revise=revise,
+    )
     if saved:
         ensemble.set_state(saved)
     if (found := ensemble.converge(get_state)) is None:
@@ -179,7 +189,9 @@ def _concluded(
     info["grid_error"] = appraisal.harm
     if appraisal.harm <= tolerance(run):
         return appraisal.finish(plan, draws, info)
-    if (finer := planner.again(plan, np.concatenate(draws["inner.x"]), appraisal.error)) is not None:
+    if (
+        finer := planner.again(plan, np.concatenate(draws["inner.x"]), appraisal.error)
+    ) is not None:
         raise _Refined(finer)
     return [
         f"the grid's error may move a parameter by {appraisal.harm:.2g} posterior standard "

@@ -41,13 +41,13 @@ def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
     # Cells before the oldest fossil widen quickly, and so are few.
     lengths = np.diff(np.minimum(model.pieces, model.oldest))[::-1]
     if density * plan.cell_fineness @ lengths > MOST_CELLS:
-        raise UnsuitableError(
-            f"the record spans more than {MOST_CELLS // 2} species' lifetimes"
-        )
+        raise UnsuitableError(f"the record spans more than {MOST_CELLS // 2} species' lifetimes")
     cells = make_cells(model, problem.bins, density, plan.cell_fineness, rates[[0, 1], [0, -1]])
 
     classes, n_traits = Classes(np.zeros(1), problem.traits), problem.traits.shape[1]
-    spreads = [classes.spread(one.scalars[VARIATION], one.trait_effects[n_traits:]) for one in values]
+    spreads = [
+        classes.spread(one.scalars[VARIATION], one.trait_effects[n_traits:]) for one in values
+    ]
     patchiness = np.quantile([one.scalars[PATCHINESS] for one in values], _RARE_SPREADS)
     patterns, spread = problem.patterns, np.quantile(spreads, 1 - _RARE_SPREADS)
     information = patterns.terms[:, : patterns.n_curved].copy()
@@ -58,12 +58,8 @@ def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
         float(spread), usual, max(most, 1), n_traits > 0, float(plan.class_fineness)
     )
 
-    plan = replace(
-        plan, **cells._asdict(), scores=scores, surveyed=spaced(plan.draws, _N_SURVEYED)
-    )
-    return replace(
-        plan, stretches=first_stretches(problem, problem.survey(plan, pause).pulls)
-    )
+    plan = replace(plan, **cells._asdict(), scores=scores, surveyed=spaced(plan.draws, _N_SURVEYED))
+    return replace(plan, stretches=first_stretches(problem, problem.survey(plan, pause).pulls))
 
 
 def finer(problem: Problem, plan: Plan, error: GridError, aim: float) -> Plan:

@@ -67,7 +67,7 @@ def settle_filter(
         corrections, variances, costs = trials(spaced(plan.draws, _N_TRIALS), 2)
         # The weights' own variances say where the noise arises, and the repeats how much.
         variances *= _noise(corrections) / (variances @ (1 / plan.stretches[1]))
-        # Noise of sd s costs about half that share of the sweeps, and takes work in proportion to 1 / s².
+        # Noise of sd s costs sweeps in proportion to s, and takes work in proportion to 1 / s².
         effort = np.sqrt(variances * costs).sum()
         noise = min((2 * effort**2 / sweep) ** (1 / 3), 0.8)
         wanted = np.sqrt(variances / costs) * effort / noise**2

@@ -126,7 +126,9 @@ class Planner:
         plan = self._around(plan, self._peak(plan, 60))
         plan = self._with_mesh(replace(plan, lightest=np.array(_LIGHTEST)))
         peak = plan.draws[0]
-        return self._around(with_guides(self._problem, plan, peak, plan.draws[:0], self._run, self.pause), peak)
+        return self._around(
+            with_guides(self._problem, plan, peak, plan.draws[:0], self._run, self.pause), peak
+        )
 
     def _around(self, plan: Plan, peak: np.ndarray) -> Plan:
         normal, rng = self._problem.guide(plan).normal(plan.hyper(0)), self._rng(plan)
@@ -164,7 +166,9 @@ class Planner:
         hypers, tunings, visited, tried = zip(*self._run.map(work, range(n_chains)), strict=True)
         scales, jumps = map(np.array, zip(*hypers, strict=True))
         draws, starts = np.vstack(visited), np.array([one[-1] for one in visited])
-        plan = replace(plan, near_misses=np.reshape([*itertools.chain(*tried)], (-1, draws.shape[1])))
+        plan = replace(
+            plan, near_misses=np.reshape([*itertools.chain(*tried)], (-1, draws.shape[1]))
+        )
         return replace(
             plan, draws=draws, starts=starts, scales=scales, jumps=jumps, tunings=np.array(tunings)
         )
@@ -231,7 +235,11 @@ class Planner:
         """With the tilts and guides fitted to the chains' draws so far. If those show that the
         mesh will not do, the result is that of `again`."""
         points, corrections = np.concatenate(inner["x"]), np.concatenate(inner["correction"])
-        plan = replace(plan, draws=spaced(points, _N_DRAWS), near_misses=spaced(plan.near_misses, len(plan.origin) * _MISSES_KEPT))
+        plan = replace(
+            plan,
+            draws=spaced(points, _N_DRAWS),
+            near_misses=spaced(plan.near_misses, len(plan.origin) * _MISSES_KEPT),
+        )
         n_points = self._n_tilt_points()
         error = self._meshes(plan).grid_error(plan.draws, plan.draws, n_points, 2 * n_points)
         if error is not None:

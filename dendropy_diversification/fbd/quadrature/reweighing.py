@@ -21,6 +21,7 @@ from dendropy_diversification.inference.runtime.run import Run
 # The powers of the weights that are tried. The least that will do loses the fewest draws.
 _POWERS = np.linspace(0, 1, 11)
 _LEAST_SHARE = 0.45  # of the draws, as which the weights must count
+_MOST_NOISE = 0.7  # of the aim, in a harm that the weights show
 _MOST_UNKNOWN = 0.02  # the share of draws that may have no value on the finer meshes
 
 
@@ -53,7 +54,11 @@ class Weigher:
         logs[is_unknown] = np.median(logs[~is_unknown])
         watched, logs = self._meshes.watched(flat), logs.reshape(points.shape[:2])
         scores = standardised(watched, watched)
-        moments, right = np.array([scores, (scores**2 - 1) / 2]), scipy.special.softmax(logs.ravel())
+        moments = np.array([scores, (scores**2 - 1) / 2])
+        right = scipy.special.softmax(logs.ravel())
+        # Were a few draws to hold all the weight, any harm would be lost in their noise.
+        if np.linalg.norm(right - 1 / len(right)) > _MOST_NOISE * aim:
+            return None
         for power in _POWERS:
             weights = scipy.special.softmax(power * logs, axis=1) / len(logs)
             if np.sum(weights**2) * weights.size > 1 / _LEAST_SHARE:

@@ -73,7 +73,7 @@ class Mesh:
 
     @cached_property
     def by_pattern(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The slots listed pattern by pattern: each pattern's offset, the slots, and their pairs."""
+        """Listed pattern by pattern: the patterns' offsets, the slots, and their pairs."""
         n = len(self.pattern)
         places = self.pattern, np.arange(n + 1, dtype=np.intc)
         table = scipy.sparse.csc_array((self.support.pair, *places), (len(self.patterns.counts), n))
