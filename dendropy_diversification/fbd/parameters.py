@@ -84,8 +84,9 @@ _TABLE = (
         "h",
         "the share of a species' finds that peak in the middle of its life",
         support=(0, 1),
+        # A record says little of it. A uniform prior biases the rates at both ends of its range.
         prior=PriorSetting(
-            "hat", is_log=False, high=1, default=lambda _: scipy.stats.uniform(0, 1)
+            "hat", is_log=False, high=1, default=lambda _: scipy.stats.beta(0.5, 0.5)
         ),
     ),
     Parameter(

@@ -72,7 +72,8 @@ class FBDPrior(PriorChoices):
         variation; at most 5. With 0 counts are Poisson. By default it is exponential with mean 1,
         but 0 for ranges and presences, which cannot show it.
     hat : frozen SciPy distribution or float, optional
-        The share of a species' finds that peak in the middle of its life. By default uniform.
+        The share of a species' finds that peak in the middle of its life. By default it is
+        Beta(0.5, 0.5).
     stray_share : frozen SciPy distribution or float, optional
         The share of finds whose name or age is wrong; at most 0.5. By default it is Beta(1, 60),
         but 0 for ranges.

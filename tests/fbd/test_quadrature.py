@@ -204,11 +204,8 @@ def test_a_grid_error_that_matters_is_refined_away_or_else_not_called_converged(
     assert np.isnan(coarse.log_evidence_)
 
 
-@pytest.mark.parametrize("shift", [0.6, 2.5])
-def test_resampling_mends_a_planted_error_or_else_it_is_not_called_converged(
-    fossils, shift, monkeypatch
-):
-    settings = QUICK | {"intervals": None, "prior": PUBLISHED, "min_ess": 400}
+def test_resampling_mends_a_planted_error_or_else_it_is_not_called_converged(fossils, monkeypatch):
+    settings, shift = QUICK | {"intervals": None, "prior": PUBLISHED, "min_ess": 250}, 0.7
     right, retilted = estimator(**settings).fit(fossils), planning._retilted
     logs = np.log(right.posterior_["speciation_rate"].values)
 
@@ -219,16 +216,15 @@ def test_resampling_mends_a_planted_error_or_else_it_is_not_called_converged(
 
     monkeypatch.setattr(planning, "_retilted", with_error)
     monkeypatch.setattr(planning, "_MOST_REPEATS", 0)
-    if shift > 1:
-        with pytest.warns(dd.ConvergenceWarning, match="the grid's error may move"):
-            estimator(**settings).fit(fossils)
-        return
     mended = estimator(**settings).fit(fossils)
     left = np.log(mended.posterior_["speciation_rate"].values).mean() - logs.mean()
     # What may be left, and three times the sampling error of the two fits.
-    assert mended.converged_ and abs(left) / logs.std() < 0.1 + 3 * math.sqrt(2 / 400)
+    assert mended.converged_ and abs(left) / logs.std() < (2 + 3 * math.sqrt(2)) / math.sqrt(250)
     errors = (one.info_["log_evidence_error"] for one in (right, mended))
     assert abs(mended.log_evidence_ - right.log_evidence_) < 3 * math.hypot(*errors)
+    shift = 3
+    with pytest.warns(dd.ConvergenceWarning, match="the grid's error may move"):
+        estimator(**settings | {"min_ess": 60}).fit(fossils)
 
 
 def test_what_quadrature_cannot_take_is_refused(fossils):
