@@ -11,6 +11,7 @@ from dendropy_diversification.inference.runtime.journal import Journal
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.samplers.importance import ImportanceSampler
 from dendropy_diversification.inference.samplers.marginals import Marginal
+from dendropy_diversification.inference.samplers.proposals import Frame, Grain, Proposal, cells_for
 from dendropy_diversification.inference.samplers.targets import Target
 
 Z = 4.5
@@ -60,6 +61,33 @@ def sample(kind, size, name, is_dear=False):
     return found.draws[name].reshape(-1, size), found.figures
 
 
+def sloped_batches(size, n_batches):
+    """Points from a proposal for a standard normal, and their weights, by batch."""
+    heights = -0.5 * np.sum(cells_for(size, Grain.USUAL).centres ** 2, axis=1)
+    proposal = Proposal(Frame(np.zeros(size), np.eye(size)), heights, 0.01, is_sloped=True)
+    rng = np.random.default_rng(size)
+    batches = [proposal.sample(rng, 32) for _ in range(n_batches)]
+    points, log_proposal = map(np.array, zip(*batches, strict=True))
+    return points, np.exp(stats.norm.logpdf(points).sum(axis=2) - log_proposal)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_sloped_cells_draw_from_the_density_that_they_report(size):
+    points, weights = sloped_batches(size, 400)
+    terms = np.dstack([np.ones_like(weights), points, points**2, np.cos(14 * points)])
+    means = (weights[..., None] * terms).mean(axis=1)
+    exact = np.r_[1, np.repeat([0, 1, 0], size)]
+    assert (np.abs(means.mean(axis=0) - exact) < Z * stats.sem(means)).all()
+
+
+def test_a_batch_is_spread_evenly_and_thinning_it_leaves_no_gaps():
+    points, _ = sloped_batches(3, 400)
+    assert points.mean(axis=1).var() < 0.5 / 32
+    for step in (2, 4, 8):
+        kept = points[:, ::step]
+        assert kept.mean(axis=1).var() * kept.shape[1] < 1 + Z * math.sqrt(2 / 1200)
+
+
 def test_a_dear_target_wastes_fewer_evaluations():
     cheap, dear = (sample(PoissonRates, 3, "rate", is_dear)[1] for is_dear in (False, True))
     shares = [each["effective_size"] / each["n_particles"] for each in (cheap, dear)]
@@ -67,7 +95,8 @@ def test_a_dear_target_wastes_fewer_evaluations():
 
 
 @pytest.mark.parametrize(
-    ("size", "is_dear"), [(1, False), (3, False), (4, False), (6, False), (2, True), (3, True)]
+    ("size", "is_dear"),
+    [(1, False), (3, False), (4, False), (6, False), (1, True), (2, True), (3, True)],
 )
 def test_a_skewed_posterior_and_its_evidence(size, is_dear):
     rates, figures = sample(PoissonRates, size, "rate", is_dear)

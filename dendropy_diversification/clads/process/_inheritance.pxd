@@ -17,6 +17,7 @@ cdef extern from "inheritance.h" nogil:
         const double* centred
         double tilt
 
+    void fill_bell(double* taps, int size, double height, double z, double width, bint adds)
     void find_tilts(double* tilts, const float* shifts, double curvature, int size)
 
 
@@ -92,15 +93,8 @@ cdef inline void normal_taps(
     double weight, double sigma, double first, double spacing, int n_taps, double* taps, bint adds
 ) noexcept nogil:
     """Trapezoid weights of a normal density, the first of them `first` from its mean."""
-    cdef double z = first / sigma, width = spacing / sigma
-    cdef double tap = weight * 0.3989422804014327 * width * exp(-0.5 * z * z)
-    cdef double ratio = exp(-width * (z + 0.5 * width))
-    cdef double slowing = exp(-width * width)
-    cdef int k
-    for k in range(n_taps):
-        taps[k] = taps[k] + tap if adds else tap
-        tap *= ratio
-        ratio *= slowing
+    cdef double width = spacing / sigma
+    fill_bell(taps, n_taps, weight * 0.3989422804014327 * width, first / sigma, width, adds)
 
 
 cdef inline void add_part(

@@ -4,6 +4,8 @@
 
 #include "variates.h"
 
+static const double FIRST_CELLS[4] = {0, 1, 2, 3};
+
 /* K in single precision, for drawing many daughters at once. */
 typedef struct {
     float sigma, drift, jump_chance, jump_sigma;
@@ -22,6 +24,29 @@ INLINE void fill_growths(BulkKernel kernel, Generators *generators, float *out, 
     }
     for (j = 0; j < size; j++) out[j] = exp_single(kernel.drift + kernel.sigma * out[j]);
 }
+
+/* Sets or adds height * exp(-z^2 / 2), as z grows by `width` a tap. Each ratio of taps follows from
+ * the one before. */
+INLINE void fill_bell_body(double *taps, int size, double height, double z, double width, int adds)
+{
+    const double stride = LANES * width;
+    const vec first = z + width * WIDENED(FIRST_CELLS), slowing = exp_minus(SPLAT(stride * stride));
+    vec tap = height * exp_minus(0.5 * first * first);
+    vec ratio = exp_minus(stride * (first + 0.5 * stride));
+    double last[LANES];
+    int j, k;
+    for (j = 0; j + LANES <= size; j += LANES, tap *= ratio, ratio *= slowing)
+        if (adds)
+            AT(taps + j) += tap;
+        else
+            AT(taps + j) = tap;
+    AT(last) = tap;
+    for (k = 0; k < LANES - 1; k++)
+        if (j + k < size) taps[j + k] = adds ? taps[j + k] + last[k] : last[k];
+}
+DISPATCHED(
+    fill_bell, (double *taps, int size, double height, double z, double width, int adds),
+    (taps, size, height, z, width, adds))
 
 /* K, up to a factor, on a grid of one daughter's own. Shifting a normal density only tilts it, so
  * tap k is centred[k] * tilt^k. */

@@ -23,8 +23,10 @@ from dendropy_diversification.inference.samplers.surrogate import NARROW, WIDE, 
 from dendropy_diversification.inference.samplers.targets import MOST_COPIES, Level, Target, Values
 
 BATCH = 32  # particles
-_YIELD = 0.85  # draws a particle of average weight; below 1, so that few are duplicated
-_DEAR_YIELD = 1.0
+# Draws a particle of average weight. Few are duplicated, unless the weights are nearly equal.
+_YIELD, _DEAR_YIELD = 0.85, 1.03
+# Draws before the first look at the ESS, over its target. Evenly spread ones need little to spare.
+_SURPLUS, _DEAR_SURPLUS = 1.3, 1.02
 _MOST_ATTEMPTS = 4
 _N_REMEMBERED = 30  # of a failed attempt's heaviest particles, for the next proposal
 _LARGEST_PARETO_SHAPE = 0.7
@@ -139,8 +141,9 @@ class ImportanceSampler(Generic[Values, Level]):
         run: Run,
         is_dear: bool = False,
     ) -> None:
-        is_dear &= len(target.start) <= MOST_FLAT_AXES
+        is_dear &= 0 < len(target.start) <= MOST_FLAT_AXES
         self._margins, self._yield = (NARROW, _DEAR_YIELD) if is_dear else (WIDE, _YIELD)
+        self._surplus = _DEAR_SURPLUS if is_dear else _SURPLUS
         self._target, self._level, self._monitored = target, level, monitored
         self._journal, self._run = journal, run
         self._rng = stream(run.seed, Stream.PROPOSAL)
@@ -224,7 +227,7 @@ class ImportanceSampler(Generic[Values, Level]):
     def _attempt(self, proposal: Proposal, is_last: bool) -> list[str]:
         """Draw to the run's targets. Return early, with the reasons, if they are out of reach."""
         run, harvest = self._run, self._harvest
-        wanted = max(1.3 * run.min_ess, 16 * run.n_chains)
+        wanted = max(self._surplus * run.min_ess, 16 * run.n_chains)
         while True:
             while harvest.n_draws < wanted and (is_last or not harvest.has_overflowed):
                 self._gather_batch(proposal)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
+from scipy.stats import qmc
 
 
 class Grain(Enum):
@@ -14,7 +15,6 @@ class Grain(Enum):
 
     ROUGH = (1, 100, 24, 12, 8, 6, 5, 4, 3)  # enough to choose where to evaluate next
     USUAL = (1, 200, 48, 22, 12, 8, 6, 5, 4)
-    FINE = (1, 200, 96, 40, 12, 8, 6, 5, 4)
 
 
 # Up to three dimensions, cells are small enough to be flat. In more they must be wide, and the
@@ -23,6 +23,7 @@ MOST_FLAT_AXES = 3
 MOST_AXES = len(Grain.USUAL.value) - 1
 _HALF_WIDTH = 7.0  # of the grid, in posterior standard deviations
 _SHAPE_SD = 1.2  # a little wider than the posterior, so that weights stay bounded
+_STEEPEST = 4.0  # rise of the log density across one cell
 _TAIL_DEGREES = 4
 _FARTHEST_TERM = 4.0  # standard deviations: no stray point may steer a regression
 
@@ -75,10 +76,14 @@ class Cells:
             (white / _SHAPE_SD) ** 2 + math.log(2 * math.pi * _SHAPE_SD**2), axis=1
         )
 
-    def scatter(self, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A point in each of the given cells."""
+    def scatter(self, cumulative: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        """`n` points, in cells that are chosen by their `cumulative` masses."""
+        cells = np.searchsorted(cumulative[:-1], rng.random(n))
+        return self._within(cells, rng.random(self._places[cells].shape))
+
+    def _within(self, cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
         places, ends = self._places[cells], self._ends
-        return self._position(ends[places] + rng.random(places.shape) * np.diff(ends)[places])
+        return self._position(ends[places] + shares * np.diff(ends)[places])
 
     def locate(self, white: np.ndarray) -> np.ndarray:
         """The cell that holds each point, or is nearest to it."""
@@ -91,6 +96,57 @@ class Cells:
         cell = self.locate(white)
         inside = np.all(np.abs(white) < _HALF_WIDTH, axis=1)
         return inside * masses[cell] * np.exp(self._log_shape(white) - self._log_measures[cell])
+
+
+class SlopedCells(Cells):
+    """Cells for a posterior that is dear to evaluate, so that few of their points go to waste.
+
+    The log density in each has the slope of `heights`. Each point of a batch has that density, and
+    together they cover it evenly.
+    """
+
+    def __init__(self, size: int, n_cells: int, heights: np.ndarray) -> None:
+        super().__init__(size, n_cells)
+        middles, table = (
+            (self._edges[1:] + self._edges[:-1]) / 2,
+            heights.reshape((n_cells,) * size),
+        )
+        slopes = np.column_stack([np.gradient(table, middles, axis=k).ravel() for k in range(size)])
+        self._widths = np.diff(self._edges)[self._places]
+        rises = np.clip(np.nan_to_num(slopes * self._widths), -_STEEPEST, _STEEPEST)
+        self._rises = np.where(np.abs(rises) < 1e-6, 1e-6, rises)
+        self._log_gains = np.log(2 * np.sinh(self._rises / 2) / self._rises).sum(axis=1)
+        self.log_volumes = self.log_volumes + self._log_gains
+
+    def scatter(self, cumulative: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        before, cells, stride = np.r_[0, cumulative], np.zeros(n, int), len(cumulative)
+        for shares in _even_shares(n, self._places.shape[1], rng).T:  # an axis, given those before
+            low, high = before[cells], before[cells + stride]
+            found = np.searchsorted(cumulative, low + shares * (high - low))
+            found, stride = (
+                np.clip(found, cells, cells + stride - 1),
+                stride // (len(self._edges) - 1),
+            )
+            cells = found - found % stride
+        rises = self._rises[cells]
+        return self._within(cells, np.log1p(rng.random(rises.shape) * np.expm1(rises)) / rises)
+
+    def density(self, white: np.ndarray, masses: np.ndarray) -> np.ndarray:
+        cell = self.locate(white)
+        offsets = np.clip((white - self.centres[cell]) / self._widths[cell], -0.5, 0.5)
+        lift = np.sum(offsets * self._rises[cell], axis=1) - self._log_gains[cell]
+        return super().density(white, masses) * np.exp(lift)
+
+
+def _even_shares(n: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Scrambled Sobol' points, whose pairs lie in opposite halves of every axis.
+
+    The pairs are shuffled, and each within itself, or thinning the draws would leave gaps.
+    """
+    power = max(n - 1, 1).bit_length()
+    points = qmc.Sobol(size, rng=int(rng.integers(2**62))).random_base2(power)
+    order = rng.permuted(rng.permutation(np.arange(2**power).reshape(-1, 2)), axis=1)
+    return points[order.ravel()[:n]]
 
 
 @cache
@@ -110,6 +166,8 @@ class Proposal:
     caution
         The share of draws from a flattened copy of the heights. A quarter as many come from a
         Student t.
+    is_sloped
+        Whether to use `SlopedCells`, which serve from 1 to `MOST_FLAT_AXES` dimensions.
 
     Attributes
     ----------
@@ -117,13 +175,17 @@ class Proposal:
         The log of the heights' integral.
     """
 
-    def __init__(self, frame: Frame, heights: np.ndarray, caution: float) -> None:
+    def __init__(
+        self, frame: Frame, heights: np.ndarray, caution: float, is_sloped: bool = False
+    ) -> None:
         self.frame = frame
         self._heights = heights
-        self._caution = caution
+        self._caution, self._is_sloped = caution, is_sloped
         size = len(frame.centre)
         grain = next(each for each in Grain if each.value[size] ** size == len(heights))
-        self._cells = cells_for(size, grain)
+        self._cells = (
+            SlopedCells(size, grain.value[size], heights) if is_sloped else cells_for(size, grain)
+        )
         self._log_scale = np.linalg.slogdet(frame.root)[1]
         sharp, flat = (
             np.exp((heights - heights.max()) / temperature + self._cells.log_volumes)
@@ -135,13 +197,14 @@ class Proposal:
         self._cumulative = np.cumsum(self._masses)
 
     def more_cautious(self, factor: float) -> "Proposal":
-        return Proposal(self.frame, self._heights, min(self._caution * factor, 0.7))
+        return Proposal(
+            self.frame, self._heights, min(self._caution * factor, 0.7), self._is_sloped
+        )
 
     def tilted(self, offset: float, slope: np.ndarray) -> "Proposal":
         """The proposal for a log posterior that differs by a linear function of whitened points."""
-        return Proposal(
-            self.frame, self._heights + offset + self._cells.centres @ slope, self._caution
-        )
+        heights = self._heights + offset + self._cells.centres @ slope
+        return Proposal(self.frame, heights, self._caution, self._is_sloped)
 
     def moments(self) -> Frame:
         """The mean and spread of the estimated posterior."""
@@ -169,8 +232,7 @@ class Proposal:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Points, and the proposal's log density at each. Without `tail`, all are on the grid."""
         size, tail_share, spread = len(self.frame.centre), tail * self._caution / 4, 1.4
-        chosen = np.searchsorted(self._cumulative[:-1], rng.random(n_points))
-        white = self._cells.scatter(chosen, rng)
+        white = self._cells.scatter(self._cumulative, n_points, rng)
         scale = spread / np.sqrt(rng.chisquare(_TAIL_DEGREES, (n_points, 1)) / _TAIL_DEGREES)
         from_tail = rng.random((n_points, 1)) < tail_share
         white = np.where(from_tail, scale * rng.standard_normal((n_points, size)), white)

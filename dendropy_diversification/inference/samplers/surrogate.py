@@ -30,16 +30,18 @@ class Margins(NamedTuple):
     """How closely a proposal follows its surface. Wider margins waste more evaluations.
 
     `hope` and `more_caution` are for each unit by which the surface missed its last points.
+    `n_points`, for each axis, are evaluated in the first round of learning.
     """
 
-    grain: Grain
+    is_sloped: bool
     hope: float
     caution: float
     more_caution: float
+    n_points: int
 
 
-WIDE = Margins(Grain.USUAL, hope=3, caution=0.05, more_caution=0.25)
-NARROW = Margins(Grain.FINE, hope=1, caution=0.03, more_caution=0.125)
+WIDE = Margins(is_sloped=False, hope=3, caution=0.05, more_caution=0.25, n_points=12)
+NARROW = Margins(is_sloped=True, hope=1, caution=0.03, more_caution=0.125, n_points=8)
 
 
 def find_peak(log_density: LogDensity, start: np.ndarray, scale: float | np.ndarray = 0.1) -> Frame:
@@ -192,8 +194,8 @@ class Learner:
 
     def learn(self, rng: np.random.Generator) -> Proposal | None:
         """A proposal that predicts the posterior well, or None if that is nowhere above 0."""
-        size = len(self.frame.centre)
-        white = np.vstack([np.zeros(size), 1.5 * rng.standard_normal((13 * size, size))])
+        size, each = len(self.frame.centre), self._margins.n_points
+        white = np.vstack([np.zeros(size), 1.5 * rng.standard_normal(((each + 1) * size, size))])
         self._evaluate(self.frame.place(white))
         if not np.isfinite(self._values).any():
             return None
@@ -203,7 +205,7 @@ class Learner:
             surface = _Surface(self.frame, self._features, self._points, self._values)
             heights = surface(cells_for(size, Grain.ROUGH).centres, hope=1)
             proposal = Proposal(self.frame, heights, caution=0.4)
-            points, log_proposal = proposal.sample(rng, (12 + 4 * round_) * size, tail=False)
+            points, log_proposal = proposal.sample(rng, (each + 4 * round_) * size, tail=False)
             values, predicted = self._evaluate(points), surface(self.frame.whiten(points))
             relevance = np.maximum(values, predicted) - log_proposal
             misses = np.minimum(np.abs(values - predicted), 3)
@@ -212,9 +214,9 @@ class Learner:
             if miss < _GOOD_MISS:
                 break
         surface = _Surface(self.frame, self._features, self._points, self._values)
-        grain, hope, caution, more_caution = self._margins if miss < _GOOD_MISS else WIDE
-        heights = surface(cells_for(size, grain).centres, hope=min(hope * miss, 1))
-        return Proposal(self.frame, heights, caution=min(caution + more_caution * miss, 0.3))
+        is_sloped, hope, caution, more_caution, _ = self._margins if miss < _GOOD_MISS else WIDE
+        heights = surface(cells_for(size, Grain.USUAL).centres, hope=min(hope * miss, 1))
+        return Proposal(self.frame, heights, min(caution + more_caution * miss, 0.3), is_sloped)
 
     def _reframe(self, estimated: Frame) -> None:
         """Follow the estimate, but never so far that points known to be good fall off the grid."""

@@ -19,6 +19,7 @@ cdef struct Window:
     int first
     int size  # a multiple of BLOCK
     double shift  # how far its first cell sits above grid.low
+    double first_length  # that was asked of the first explicit step to stand; 0 before then
     Py_ssize_t place  # of its two messages, at the bottom and at the top
 
 
@@ -34,6 +35,7 @@ cdef class Branches:
     cdef bint crosses_tips
     cdef bint is_stiff  # whether implicit steps are of adaptive length
     cdef double typical_length
+    cdef double stride  # mean rate * length of a first explicit step that is likely to stand
     cdef long long n_steps
     cdef long long n_cells  # in all windows
 
@@ -64,6 +66,7 @@ cdef class Branches:
     cdef int cross_branch(self, int node, bint record) except -1 nogil
     cdef int cross_and_keep(self, int node) except -1 nogil
     cdef const double* steps_of(self, int node, int* n_steps) except NULL nogil
+    cdef double guess_length(self, int node, double rate_scale) noexcept nogil
     cdef int cross_explicitly(self, int node, bint record) except -1 nogil
     cdef void find_source(self, int node, double age, const double* now, double* out) noexcept nogil
     cdef int cross_implicitly(self, int node, bint record) except -1 nogil

@@ -7,7 +7,7 @@ shifted at random, which makes the trapezoid rule unbiased and lets drawn rates 
 import numpy as np
 
 cimport cython
-from libc.math cimport cbrt, ceil, exp, floor, log, sqrt
+from libc.math cimport INFINITY, ceil, exp, floor, log, sqrt
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
@@ -18,6 +18,7 @@ from dendropy_diversification.clads.quadrature.messages._grid_loops cimport (
     BLOCK,
     Step,
     apply_stencil,
+    rough_cube_root,
     take_step,
 )
 from dendropy_diversification.clads.quadrature.messages._implicit cimport (
@@ -43,6 +44,8 @@ cdef enum:
     MOST_KEPT = 12000000  # values: 100 MB a thread
 
 cdef double LOOSEST = 0.5  # relative error at the fastest rates
+# The stride is learnt along each pass, so that about one shortened first step in six is rejected.
+cdef double FIRST_STRIDE = 1.5, SHORTER = 0.9, LONGER = 1.02
 
 
 cdef inline void find_hiding(
@@ -121,7 +124,7 @@ cdef class Branches:
         for j in range(n_taps):
             shifts[j], self.tap_shifts[j] = first + j, j
         self.n_steps = self.n_padded = self.n_kept_values = 0
-        self.is_stiff = self.crosses_tips
+        self.is_stiff, self.stride = self.crosses_tips, FIRST_STRIDE
         return self.open_windows(rng)
 
     cdef double usual_high(self, int node) noexcept nogil:
@@ -146,7 +149,7 @@ cdef class Branches:
             window.first = <int> ((low + high - window.size + 1) / 2)
             window.first = min(max(window.first, 0), self.grid.size - window.size)
             window.shift = self.grid.spacing * (window.first + uniform(rng))
-            window.place = 2 * self.n_cells
+            window.place, window.first_length = 2 * self.n_cells, 0
             self.n_cells += window.size
         claim(&self.message_memory, &self.message_capacity, 2 * self.n_cells + 7)
         self.messages = aligned(self.message_memory)
@@ -182,6 +185,23 @@ cdef class Branches:
         n_steps[0] = self.cross_branch(node, True)
         return self.steps
 
+    cdef double guess_length(self, int node, double rate_scale) noexcept nogil:
+        """Of a branch's first step, from the mean rate under D at its bottom, which sums to 1."""
+        cdef const double* bottom = bottom_of(self, node)
+        cdef double[BLOCK] sums
+        cdef double total = 0
+        cdef int j, k, block
+        if self.left[node] < 0:
+            return INFINITY
+        memset(sums, 0, sizeof(sums))
+        for block in range(self.windows[node].size // BLOCK):
+            j = block * BLOCK
+            for k in range(<int> BLOCK):
+                sums[k] += bottom[j + k] * self.rates[j + k]
+        for k in range(<int> BLOCK):
+            total += sums[k]
+        return self.stride / (rate_scale * total)
+
     cdef int cross_explicitly(self, int node, bint record) except -1 nogil:
         cdef Window window = self.windows[node]
         cdef int size = window.size
@@ -191,13 +211,15 @@ cdef class Branches:
         cdef double elapsed = 0  # apart from age, since the first steps may be below its precision
         cdef double tolerance = self.grid.step_tolerance
         cdef double shortest = 0.01 / self.rates[window.first + size - 1]
-        cdef double length = duration
+        cdef double length = window.first_length
+        cdef bint is_guess = length == 0
         cdef double* hiding_start = self.rows
         cdef double* hiding_middle = self.rows + size
         cdef double* hiding_end = self.rows + 2 * size
         cdef double* out = top_of(self, node)
         cdef double* kept
-        cdef double n_left
+        cdef double log_end
+        cdef long long n_left
         cdef int k, n_kept = 0
         cdef Step step
         if self.left[node] < 0:
@@ -208,25 +230,33 @@ cdef class Branches:
         step.lingering, step.memory = self.lingering + window.first, self.grid.memory
         step.padded, step.work, step.start = self.padded, self.rows + 4 * size, out
 
+        if is_guess:
+            length = min(max(self.guess_length(node, step.rate_scale), shortest), duration)
         fit_padding(self, size)
         memcpy(out, bottom_of(self, node), size * sizeof(double))
         find_hiding(self, node, self.log_age[node], hiding_start)
         while elapsed < duration:
             claim(&self.steps, &self.steps_capacity, (n_kept + 1) * record_size)
             kept = self.steps + n_kept * record_size
-            n_left = floor((duration - elapsed) / length + 0.9)
-            step.length = (duration - elapsed) / max(n_left, 1.0)
+            n_left = <long long> min((duration - elapsed) / length + 0.9, 1e18)
+            step.length = (duration - elapsed) / max(n_left, 1)
             step.horizon = duration - elapsed - step.length + self.typical_length
             step.hiding[0], step.hiding[1], step.hiding[2] = hiding_start, hiding_middle, hiding_end
             for k in range(3):
                 step.source[k] = kept + (STEP_SOURCES + k) * size
             step.end = kept + STEP_END * size
             find_hiding(self, node, log(age + 0.5 * step.length), hiding_middle)
-            find_hiding(self, node, log(age + step.length), hiding_end)
+            log_end = log(age + step.length) if n_left > 1 else self.log_age[self.parent[node]]
+            find_hiding(self, node, log_end, hiding_end)
             take_step(&step)
             self.n_steps += 1
+            if is_guess and self.left[node] >= 0:
+                self.stride *= SHORTER if step.error > tolerance else LONGER if n_left > 1 else 1
+                is_guess = False
 
             if not step.error > tolerance or length <= shortest:
+                if elapsed == 0:
+                    self.windows[node].first_length = length
                 if record:
                     memcpy(kept + STEP_START * size, out, size * sizeof(double))
                     kept[STEP_ROWS * size], kept[STEP_ROWS * size + 1] = age, step.length
@@ -238,7 +268,7 @@ cdef class Branches:
                 age = self.age[node] + elapsed
                 shortest = max(shortest, min(0.3 * sqrt(tolerance), 1 / self.grid.memory) * elapsed)
                 hiding_start, hiding_end = hiding_end, hiding_start
-            length = step.length * min(max(0.8 * cbrt(tolerance / step.error), 0.2), 3.0)
+            length = step.length * min(max(0.8 * rough_cube_root(tolerance / step.error), 0.2), 3.0)
             length = max(length, shortest)
         return n_kept
 

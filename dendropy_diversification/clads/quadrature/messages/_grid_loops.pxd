@@ -30,6 +30,7 @@ cdef extern from "grid_loops.h" nogil:
     void apply_stencil(double* out, const Stencil* stencil, int size)
     void factorise(double* matrix, int size, int stride, int below, int above)
     void join(double* node, const double* right, const double* rate, int size, double* total)
+    double rough_cube_root(double a)
     void take_step(Step* step)
 
 

@@ -17,6 +17,16 @@ INLINE void cubic_weights(double t, double *weights)
     weights[2] = -outer * t, weights[3] = inner * (t + 1);
 }
 
+/* To within 4%, which is enough to choose a step's length. A number's bits are nearly its log. */
+INLINE double rough_cube_root(double a)
+{
+    uint64_t bits;
+    memcpy(&bits, &a, sizeof bits);
+    bits = bits / 3 + 0x2a9f7893782da1ceULL;
+    memcpy(&a, &bits, sizeof a);
+    return a;
+}
+
 /* Shifted copies of an array, weighted and added: a convolution, or an interpolation. */
 typedef struct {
     const double *source;

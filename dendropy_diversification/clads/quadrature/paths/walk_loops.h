@@ -140,8 +140,6 @@ typedef struct {
     double mean;  /* of k, only for the tips */
 } Choice;
 
-static const double FIRST_CELLS[4] = {0, 1, 2, 3};
-
 /* Any order of the cells will do, so their chances are summed lane by lane. */
 INLINE void sum_chances(double *RESTRICT sums, Choice *choice, Layout layout, int n_cells)
 {
