@@ -218,8 +218,7 @@ cdef class Branches:
         cdef double* hiding_end = self.rows + 2 * size
         cdef double* out = top_of(self, node)
         cdef double* kept
-        cdef double log_end
-        cdef long long n_left
+        cdef double n_left, log_end
         cdef int k, n_kept = 0
         cdef Step step
         if self.left[node] < 0:
@@ -238,8 +237,8 @@ cdef class Branches:
         while elapsed < duration:
             claim(&self.steps, &self.steps_capacity, (n_kept + 1) * record_size)
             kept = self.steps + n_kept * record_size
-            n_left = <long long> min((duration - elapsed) / length + 0.9, 1e18)
-            step.length = (duration - elapsed) / max(n_left, 1)
+            n_left = floor((duration - elapsed) / length + 0.9)
+            step.length = (duration - elapsed) / max(n_left, 1.0)
             step.horizon = duration - elapsed - step.length + self.typical_length
             step.hiding[0], step.hiding[1], step.hiding[2] = hiding_start, hiding_middle, hiding_end
             for k in range(3):
