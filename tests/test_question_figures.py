@@ -58,6 +58,15 @@ def test_panels_show_the_tables_numbers(case):
     assert list(drawn) == pytest.approx(list(fit.through_time(clades["Fast"])["mean_rate"]))
 
 
+def test_a_skewed_trait_gets_a_logarithmic_axis_and_keeps_its_linear_effect(case):
+    fit, traits, _ = case
+    mass = np.exp(3 * traits[[HOSTILE]])
+    ax = dd.plot.rate_by_trait(fit, mass, ax=panel())
+    x, y = ax.lines[0].get_data()
+    assert ax.get_xscale() == "log"
+    assert np.polyfit(x, np.log(y), 1)[0] == pytest.approx(fit.trait_test(mass).effect.item())
+
+
 def test_the_report_holds_them(case, tmp_path, monkeypatch):
     fit, traits, clades = case
     monkeypatch.setattr(dd.ClaDSEstimator, "_simulate_checks", lambda self, rng: {})

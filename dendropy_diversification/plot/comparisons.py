@@ -31,7 +31,8 @@ def rate_by_trait(
     """Draw tip rates against one trait, under the result of its test.
 
     The line has the slope of the trait's effect, and the band that of its 95% interval. They are
-    not fitted to the points, which are smoothed and not independent, and so may be steeper.
+    not fitted to the points, which are smoothed and not independent, and so may be steeper. A trait
+    that spans orders of magnitude gets a logarithmic axis, on which the line bends.
 
     Parameters
     ----------
@@ -72,6 +73,9 @@ def rate_by_trait(
     if test["kind"] == "continuous":
         ax.scatter(values, rates, **look)
         ax.set_xlabel(style.taxon_label(values.name))
+        if style.wants_log_scale(values.to_numpy()):
+            ax.set_xscale("log")
+            style.plain_log_ticks(ax.xaxis)
         _draw_effect(ax, values.to_numpy(), rates.to_numpy(), test)
     else:
         _draw_states(ax, style.commonest_states(values, _MOST_STATES), rates, look)
@@ -84,7 +88,8 @@ def _draw_effect(ax: Axes, values: np.ndarray, rates: np.ndarray, test: pd.Serie
     if np.isnan(test["effect"]):
         return
     ax.set_ylim(rates.min() / 1.3, rates.max() * 1.3)
-    ends = np.linspace(values.min(), values.max(), 101)
+    spaced = np.geomspace if ax.get_xscale() == "log" else np.linspace
+    ends = spaced(values.min(), values.max(), 101)
     slopes = test[["effect", "effect_low", "effect_high"]].to_numpy(float)[:, None]
     line, low, high = np.exp(
         np.log(rates).mean() + np.clip(slopes * (ends - values.mean()), -30, 30)

@@ -128,8 +128,8 @@ class TraitRing:
         states = style.commonest_states(self._values, len(style.STATE_COLORS))
         names, codes = states.cat.categories, states.cat.codes.to_numpy()
         colors = list(style.STATE_COLORS[: len(names)])
-        if len(names) == 2:
-            colors = ["#D9D9D9", style.STATE_COLORS[self._place]]
+        if len(names) == 2:  # in no colour that a neighbouring ring may have
+            colors = ["#D9D9D9", style.INK]
         keys = [
             Patch(color=c, label=style.taxon_label(name))
             for name, c in zip(names, colors, strict=True)
