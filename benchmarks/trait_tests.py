@@ -88,7 +88,7 @@ def power(data: Path, cache: Path | None) -> pd.DataFrame:
     for case, (name, (n_trees, n_tips, evolve, rate_of, others)) in enumerate(CONTESTS.items()):
         found = []
         for index in range(n_trees):
-            rng = np.random.default_rng([6, case, index])
+            rng = np.random.default_rng([7, case, index])
             tree, trait = grow(rng, n_tips, evolve, rate_of, **others)
             fit = quick_fit(tree, others.get("fraction", 1), f"power_{case}_{index}", cache)
             found.append(

@@ -11,7 +11,8 @@ from scipy import integrate, stats
 import dendropy_diversification as dd
 from benchmarks.rate_shifts import with_shift
 from benchmarks.trait_simulations import brownian, grow, neutral_traits, quick_fit, switching
-from dendropy_diversification.clads.questions._diffusion import Contrasts, smooth
+from dendropy_diversification.clads.questions._diffusion import Contrasts, sister_variances, smooth
+from dendropy_diversification.clads.questions._ratios import tail_of_ratio
 from dendropy_diversification.clads.questions.shifts import find_shifts
 from dendropy_diversification.clads.questions.splits import FittedTree, Splits
 from dendropy_diversification.clads.questions.traits import holm, trait_table
@@ -97,6 +98,31 @@ def test_expected_splits_follow_the_birth_death_equation(epsilon):
     )
     total = solved.sol(age)[1]
     assert splits.expected == pytest.approx(total[splits.above] - total, rel=1e-4, abs=1e-7)
+
+
+@pytest.mark.parametrize("n", [7, 50, 5000])
+@pytest.mark.parametrize("t", [0.5, 2, 12])
+def test_with_equal_weights_the_ratio_is_a_t_test(n, t):
+    loadings = np.random.default_rng(n).normal(size=n)
+    ratio = loadings @ loadings * t**2 / (t**2 + n - 1)
+    expected = 2 * stats.t.sf(t, n - 1)
+    assert tail_of_ratio(loadings, np.ones(n), ratio) == pytest.approx(expected, rel=1e-4, abs=0)
+
+
+def test_the_tail_of_the_ratio_matches_simulation():
+    rng = np.random.default_rng(1)
+    weights, normals = rng.lognormal(0, 2, 30), rng.normal(size=(100_000, 30))
+    loadings = rng.normal(size=30) * np.sqrt(weights)
+    ratios = (normals @ loadings) ** 2 / (normals**2 @ weights)
+    for tail in (0.5, 0.05, 0.005):
+        found = tail_of_ratio(loadings, weights, np.quantile(ratios, 1 - tail))
+        assert abs(found - tail) < 4 * np.sqrt(tail * (1 - tail) / len(ratios))
+
+
+def test_sisters_variances_add_along_branches_and_pool_across_them():
+    parent, variance = np.array([-1, 0, 1, 1, 0], np.int32), np.array([0, 1, 2, 3, 4.0])
+    found = sister_variances(parent, variance, np.array([0, 0, 1, 0.5, 0.25]))
+    assert found == pytest.approx([1 + 1 / (1 / 3 + 1 / 5) + 8, 3 + 5, 0, 0, 0])
 
 
 def test_traits_without_effect_are_rarely_significant():

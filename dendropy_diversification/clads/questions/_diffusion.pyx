@@ -8,18 +8,37 @@ from libc.math cimport INFINITY, isnan, log, sqrt
 import numpy as np
 
 
+cdef double[::1] precisions_below(
+    const int[::1] parent, const double[::1] variance, const double[::1] precision
+):
+    """Of each node's value, from its own factor and those of its clade."""
+    cdef double[::1] below = np.array(precision)
+    cdef Py_ssize_t node
+    for node in range(parent.shape[0] - 1, 0, -1):
+        below[parent[node]] += below[node] / (1 + variance[node] * below[node])
+    return below
+
+
+def sister_variances(const int[::1] parent, const double[::1] variance, const double[::1] precision):
+    """By node, that of the difference between what its two daughters' clades say of its value."""
+    result = np.zeros(parent.shape[0])
+    cdef double[::1] found = result, below = precisions_below(parent, variance, precision)
+    cdef Py_ssize_t node
+    for node in range(1, parent.shape[0]):
+        found[parent[node]] += variance[node] + 1 / below[node]
+    return result
+
+
 def smooth(
     const int[::1] parent, const double[::1] variance, const double[::1] precision, evidence
 ):
     """Each node's mean under the factors exp(evidence·x − precision·x²/2). The root is free."""
     result = np.array(evidence, dtype=np.float64)
-    cdef double[::1] mean = result, below = np.array(precision)
+    cdef double[::1] mean = result, below = precisions_below(parent, variance, precision)
     cdef Py_ssize_t node
     cdef double passed
     for node in range(parent.shape[0] - 1, 0, -1):
-        passed = 1 / (1 + variance[node] * below[node])
-        mean[parent[node]] += passed * mean[node]
-        below[parent[node]] += passed * below[node]
+        mean[parent[node]] += mean[node] / (1 + variance[node] * below[node])
     mean[0] /= below[0]
     for node in range(1, parent.shape[0]):
         passed = 1 / (1 + variance[node] * below[node])
@@ -105,6 +124,16 @@ cdef class Contrasts:
                 unsure += taken**2 * self.doubt[above]
                 fitted[node] = freedom * variance[node] + change**2 / scale + unsure
                 fitted[node] /= freedom + 1
+        return result
+
+    def variances_over(self, const double[::1] variance, const double[::1] by_node):
+        """Each contrast's variance, divided by a value of the node at which its sisters part."""
+        self.prune(variance)
+        result = np.empty(self.n_contrasts)
+        cdef double[::1] ratios = result
+        cdef Py_ssize_t k
+        for k in range(self.n_contrasts):
+            ratios[k] = self.spread[k] / by_node[self.parent[self.sister[k]]]
         return result
 
     def split(self, const double[::1] variance, const double[::1] clade_weight):

@@ -12,12 +12,16 @@ import numpy as np
 from scipy import special
 
 from dendropy_diversification.clads.questions._diffusion import Contrasts, smooth
-from dendropy_diversification.clads.questions.splits import Splits
+from dendropy_diversification.clads.questions._ratios import tail_of_ratio
+from dendropy_diversification.clads.questions.splits import FittedTree, Splits
 from dendropy_diversification.trees._walks import max_over_clade, sum_over_clade
 
 # Times are in units of the crown age, and variances in units of Brownian motion's over that time.
 _SHORTEST = 1e-6
 _EXACT = 1e12  # the precision of a tip's value
+# The fitted changes in rate include the trait's own, which the smoothing should leave in the score.
+_SMOOTHED_SHARE = 0.7
+_EVEN_SHARE = 0.5  # of the mean information, added to each contrast's so that all of them count
 _LEAD_OVER_BROWNIAN = 1.5  # in log-likelihood, which another process needs to be preferred
 _MOST_EXCESS_KURTOSIS = 2.0  # standard errors
 _JUMP_FREEDOM, _JUMP_ROUNDS = 4.0, 10
@@ -64,8 +68,10 @@ class Association(NamedTuple):
 class TraitScorer:
     """Scores traits, given by tip with NaN where they are missing, against one tree's splits."""
 
-    def __init__(self, splits: Splits) -> None:
-        self._splits, tree = splits, splits.tree
+    def __init__(self, tree: FittedTree) -> None:
+        sigma, alpha = _SMOOTHED_SHARE * tree.sigma, tree.alpha**_SMOOTHED_SHARE
+        self._splits = splits = Splits(tree._replace(sigma=sigma, alpha=alpha))
+        self._rate_variances = splits.sister_variances()
         self._parent, self._tips = tree.parent, tree.tips
         self._age = tree.age / tree.age[0]
         length = np.maximum(splits.length / tree.age[0], _SHORTEST)
@@ -140,10 +146,13 @@ class TraitScorer:
         low, high = np.fmin.reduce(centred), np.fmax.reduce(centred)
         has_two_values = not ((low < centred) & (centred < high)).any()
         if is_normal and not has_two_values:
-            # The t test of a regression through the origin, of contrasts on loadings.
             variance = ((changes**2).sum() * (loadings**2).sum() - score**2) / (n - 1)
-            spread = np.sqrt(max(variance, _TINY))
-            return score, spread, special.stdtr(n - 1, -abs(score) / spread), 0.0
+            # As in a likelihood ratio, the score is set against the information: a large contrast
+            # between clades that visibly split alike speaks against an effect.
+            telling = contrasts.variances_over(self._variances[process], self._rate_variances)
+            telling += _EVEN_SHARE * telling.sum() / n
+            tail = tail_of_ratio(loadings, telling, score**2 / (telling * changes**2).sum()) / 2
+            return score, np.sqrt(max(variance, _TINY)), tail, 0.0
         # Each contrast now stands for its own variance, so one change is one observation, however
         # large. Unless its branch is stretched, a jump would count again at every ancestor.
         stretched = contrasts.stretched(self._variances[process], _JUMP_FREEDOM, _JUMP_ROUNDS)

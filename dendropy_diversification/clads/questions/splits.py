@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dendropy_diversification.clads.questions._diffusion import smooth
+from dendropy_diversification.clads.questions._diffusion import sister_variances, smooth
 from dendropy_diversification.clads.questions._expected import expected_splits
 from dendropy_diversification.trees._walks import sum_from_root
 
@@ -87,6 +87,10 @@ class Splits:
     def surplus(self) -> np.ndarray:
         """The log-likelihood's slope in each branch's log rate."""
         return self.response * (self.seen - self.expected)
+
+    def sister_variances(self) -> np.ndarray:
+        """By node, the variance of the difference in log rate that its daughters' clades show."""
+        return sister_variances(self.tree.parent, self._variance, self._precision)
 
     def surplus_at_nodes(self, lag: float | np.ndarray) -> np.ndarray:
         """The same for log rates at the nodes, if a branch's lags that share behind its end's."""

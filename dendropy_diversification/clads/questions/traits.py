@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from dendropy_diversification.clads.questions.association import Association, TraitScorer
-from dendropy_diversification.clads.questions.splits import FittedTree, Splits
+from dendropy_diversification.clads.questions.splits import FittedTree
 from dendropy_diversification.trees.io.traits import TraitColumns
 
 FEWEST_TIPS = 8
@@ -89,7 +89,7 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 def trait_table(trees: Iterable[FittedTree], traits: TraitColumns, by_state: bool) -> pd.DataFrame:
     prepared = {name: _prepare(column) for name, column in traits.items()}
-    scorers = (TraitScorer(Splits(tree)) for tree in trees)
+    scorers = map(TraitScorer, trees)
     scores = [[trait.score(scorer) for trait in prepared.values()] for scorer in scorers]
     rows: list[tuple[object, ...]] = []
     for (name, trait), *by_tree in zip(prepared.items(), *scores, strict=True):
