@@ -286,3 +286,20 @@ def test_a_long_ladder_is_refused_rather_than_fitted_at_its_lesser_peak():
     with pytest.raises(dd.InputError, match="too lopsided"):
         fit(tree)
     assert fit(tree, model="birth_death", **QUICK).converged_
+
+
+def test_the_sampler_of_large_trees_agrees_with_that_of_small_ones(monkeypatch):
+    def logs():
+        clads = fit(TWELVE_TIPS, 0.7, prior=prior, min_ess=3000)
+        names = ("sigma", "alpha", "epsilon", "lambda0")
+        values = np.log(np.dstack([clads.posterior_[name] for name in names]))
+        evidence = np.array([clads.log_evidence_, clads.log_evidence_error_])
+        return posterior_mean(np.dstack([values, values**2])), evidence, clads.info_["n_particles"]
+
+    prior = dd.ClaDSPrior(sigma2=stats.lognorm(0.6, scale=0.2), epsilon=stats.uniform(0, 0.6))
+    small = logs()
+    monkeypatch.setattr(engine, "_DEAR_TIPS", 0)
+    large = logs()
+    assert_agree(large[0], small[0], "moments")
+    assert_agree(large[1], small[1], "evidence")
+    assert large[2] < small[2]

@@ -31,7 +31,7 @@ class PoissonRates(Target):
     def _evaluate(self, parameters, log_prior, level, rng):
         logs = np.array(parameters)
         draw = np.array((np.exp(logs),), [("rate", float, (len(logs),))])
-        return float(np.sum(N_EVENTS * logs - EXPOSURE * np.exp(logs))), lambda: draw
+        return float(np.sum(N_EVENTS * logs - EXPOSURE * np.exp(logs))), lambda _: draw
 
 
 class Ridge(Target):
@@ -47,7 +47,7 @@ class Ridge(Target):
     def _evaluate(self, parameters, log_prior, level, rng):
         draw = np.array((parameters,), [("x", float, (len(parameters),))])
         miss = (sum(parameters) - 2) / 0.1
-        return -0.5 * miss**2 - math.log(0.1 * math.sqrt(2 * math.pi)), lambda: draw
+        return -0.5 * miss**2 - math.log(0.1 * math.sqrt(2 * math.pi)), lambda _: draw
 
 
 def sample(kind, size, name, is_dear=False):

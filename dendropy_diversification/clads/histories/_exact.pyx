@@ -49,16 +49,18 @@ cdef class ExactSampler(CompleteTreeSampler):
         """For when only the branches' rates are wanted. Curves and lineages will be incomplete."""
         self.doomed.is_idle = True
 
-    def draw(self, n_slices=None):
+    def draw(self, n_slices=None, root_share=None):
         """Draw a complete tree. Return False if it passed the cap on lineages.
 
         With `n_slices`, only the rates and the curves are kept, which saves memory and time.
+        Where the root's rate is to be drawn, `root_share` is its quantile; by default a random one.
         """
         self.process = self.paths.process[0]
         self.doomed.start(&self.process, &self.tree, n_slices, self.rng)
         self.trail.rates = np.empty((2, self.n_nodes), dtype=np.float32)
         self.trail.luck = np.zeros((2, self.n_nodes), dtype=np.float32)
         self.trail.lineages.size = 0
+        self.trail.root_share = -1 if root_share is None else root_share
         self.trail.follows_lineages = self.has_fossils or self.process.jump_chance > 0
         if self.trail.follows_lineages:
             self.trail.log_rates = np.full((2, self.n_nodes), np.nan)

@@ -23,6 +23,7 @@ cdef class Trail:
     cdef DoomedClades doomed
     cdef const int[::1] left
     cdef double root_x
+    cdef double root_share  # its quantile, or negative for a random one
     cdef float[:, ::1] rates  # by branch, at its start and at its end
     cdef float[:, ::1] luck  # by branch, in inheriting that first rate and along the way
     cdef Buffer lineages  # in the order drawn, if they are kept

@@ -101,9 +101,11 @@ class Observer:
         self._rate_at = np.where(found < 0, self._rate_at, found)
         self._luck_at[1 + self._n_branches :][at_tips >= 0] -= len(tree.age)
 
-    def draw(self, sampler: ExactSampler, parameters: Parameters) -> np.ndarray | None:
+    def draw(
+        self, sampler: ExactSampler, parameters: Parameters, root_share: float | None = None
+    ) -> np.ndarray | None:
         """A fresh draw under `parameters`, or None if it passed the cap on lineages."""
-        if not sampler.draw(self._n_time_slices):
+        if not sampler.draw(self._n_time_slices, root_share):
             return None
         luck = sampler.luck().take(self._luck_at)
         fields = self._extended(sampler, parameters) if self._extras else self._fields(sampler)

@@ -83,7 +83,7 @@ class TreeTarget(Target[Parameters, Accuracy]):
         except GridTooLarge:
             if log_prior > _NEGLIGIBLE_LOG_PRIOR:
                 raise
-            return -math.inf, lambda: None
+            return -math.inf, lambda _: None
         if sampler is None:
-            return log_likelihood, lambda: None
+            return log_likelihood, lambda _: None
         return log_likelihood, partial(self.observer.draw, sampler, parameters)

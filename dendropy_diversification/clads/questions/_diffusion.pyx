@@ -19,7 +19,9 @@ cdef double[::1] precisions_below(
     return below
 
 
-def sister_variances(const int[::1] parent, const double[::1] variance, const double[::1] precision):
+def sister_variances(
+    const int[::1] parent, const double[::1] variance, const double[::1] precision
+):
     """By node, that of the difference between what its two daughters' clades say of its value."""
     result = np.zeros(parent.shape[0])
     cdef double[::1] found = result, below = precisions_below(parent, variance, precision)

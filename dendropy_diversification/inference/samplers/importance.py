@@ -18,7 +18,12 @@ from dendropy_diversification.inference.runtime.journal import Journal, Stopped
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 from dendropy_diversification.inference.samplers.chains import Draws
-from dendropy_diversification.inference.samplers.proposals import MOST_FLAT_AXES, Frame, Proposal
+from dendropy_diversification.inference.samplers.proposals import (
+    MOST_FLAT_AXES,
+    Frame,
+    Proposal,
+    even_shares,
+)
 from dendropy_diversification.inference.samplers.surrogate import NARROW, WIDE, Learner, find_peak
 from dendropy_diversification.inference.samplers.targets import MOST_COPIES, Level, Target, Values
 
@@ -129,7 +134,8 @@ class ImportanceSampler(Generic[Values, Level]):
     monitored
         The fields of a draw that must reach the run's targets.
     is_dear
-        Whether evaluations take most of the time. A closer proposal then needs fewer of them.
+        Whether evaluations take most of the time. A closer proposal, drawn from evenly, then
+        needs fewer of them.
     """
 
     def __init__(
@@ -142,8 +148,8 @@ class ImportanceSampler(Generic[Values, Level]):
         is_dear: bool = False,
     ) -> None:
         is_dear &= 0 < len(target.start) <= MOST_FLAT_AXES
+        self._is_dear = is_dear
         self._margins, self._yield = (NARROW, _DEAR_YIELD) if is_dear else (WIDE, _YIELD)
-        self._surplus = _DEAR_SURPLUS if is_dear else _SURPLUS
         self._target, self._level, self._monitored = target, level, monitored
         self._journal, self._run = journal, run
         self._rng = stream(run.seed, Stream.PROPOSAL)
@@ -227,7 +233,8 @@ class ImportanceSampler(Generic[Values, Level]):
     def _attempt(self, proposal: Proposal, is_last: bool) -> list[str]:
         """Draw to the run's targets. Return early, with the reasons, if they are out of reach."""
         run, harvest = self._run, self._harvest
-        wanted = max(self._surplus * run.min_ess, 16 * run.n_chains)
+        surplus = _DEAR_SURPLUS if self._is_dear else _SURPLUS
+        wanted = max(surplus * run.min_ess, 16 * run.n_chains)
         while True:
             while harvest.n_draws < wanted and (is_last or not harvest.has_overflowed):
                 self._gather_batch(proposal)
@@ -265,7 +272,8 @@ class ImportanceSampler(Generic[Values, Level]):
         harvest = self._harvest
         points, log_proposal = proposal.sample(self._rng, n_particles)
         log_scales = log_proposal + proposal.log_normaliser
-        results = target.visit(points, harvest.log_yield - log_scales, self._level)
+        shares = even_shares(n_particles, 1, self._rng).ravel().tolist() if self._is_dear else []
+        results = target.visit(points, harvest.log_yield - log_scales, self._level, shares)
         harvest.keys += results
         harvest.points += list(points)
         harvest.log_scales += list(log_scales)

@@ -120,7 +120,7 @@ class SlopedCells(Cells):
 
     def scatter(self, cumulative: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         before, cells, stride = np.r_[0, cumulative], np.zeros(n, int), len(cumulative)
-        for shares in _even_shares(n, self._places.shape[1], rng).T:  # an axis, given those before
+        for shares in even_shares(n, self._places.shape[1], rng).T:  # an axis, given those before
             low, high = before[cells], before[cells + stride]
             found = np.searchsorted(cumulative, low + shares * (high - low))
             found, stride = (
@@ -138,7 +138,7 @@ class SlopedCells(Cells):
         return super().density(white, masses) * np.exp(lift)
 
 
-def _even_shares(n: int, size: int, rng: np.random.Generator) -> np.ndarray:
+def even_shares(n: int, size: int, rng: np.random.Generator) -> np.ndarray:
     """Scrambled Sobol' points, whose pairs lie in opposite halves of every axis.
 
     The pairs are shuffled, and each within itself, or thinning the draws would leave gaps.

@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -16,7 +17,9 @@ from dendropy_diversification.inference.samplers.marginals import Marginal
 
 Values = TypeVar("Values")  # of the model's parameters
 Level = TypeVar("Level")  # of accuracy, for a likelihood that is computed on a grid
-Drawer = Callable[[], np.ndarray | None]  # gives one record, or None if it had to give up
+# Gives one record, or None if it had to give up. It may take its first random choice from the
+# uniform variate that it is given, if any.
+Drawer = Callable[[float | None], np.ndarray | None]
 
 MOST_COPIES = 30  # of one particle; a weight that asks for more means that the proposal has failed
 _FARTHEST_SCORE = 25
@@ -93,20 +96,32 @@ class Target(Generic[Values, Level]):
         results = self.visit(points, np.full(len(points), -np.inf), level).values()
         return np.array([result["log_density"] for result in results], dtype=float)
 
-    def visit(self, points: np.ndarray, log_yields: np.ndarray, level: Level) -> dict[str, State]:
-        """Evaluate each point and draw there, on average exp(log density + log yield) times."""
+    def visit(
+        self, points: np.ndarray, log_yields: np.ndarray, level: Level, shares: Sequence[float] = ()
+    ) -> dict[str, State]:
+        """Evaluate each point and draw there, on average exp(log density + log yield) times.
+
+        `shares` are uniform variates for each point's first draw.
+        """
         tasks = {}
-        for (parameters, log_prior), log_yield in zip(
-            self._locate(points), log_yields.tolist(), strict=True
+        for (parameters, log_prior), log_yield, share in zip_longest(
+            self._locate(points), log_yields.tolist(), shares
         ):
             self._n_visits += 1
             identity = (self._seed, self._variant, self._n_visits, level, parameters, log_yield)
-            key = hashlib.sha256(repr(identity).encode()).hexdigest()
-            tasks[key] = partial(self._task, key, parameters, log_prior, log_yield, level)
+            named = identity if share is None else (*identity, share)
+            key = hashlib.sha256(repr(named).encode()).hexdigest()
+            tasks[key] = partial(self._task, key, parameters, log_prior, log_yield, level, share)
         return dict(zip(tasks, self._journal.complete(tasks), strict=True))
 
     def _task(
-        self, key: str, parameters: Values, log_prior: float, log_yield: float, level: Level
+        self,
+        key: str,
+        parameters: Values,
+        log_prior: float,
+        log_yield: float,
+        level: Level,
+        share: float | None,
     ) -> State:
         if log_prior == -math.inf:
             return {"log_density": np.array(log_prior)}
@@ -118,7 +133,8 @@ class Target(Generic[Values, Level]):
             expected = math.exp(min(log_density + log_yield, math.log(MOST_COPIES)))
             n_copies = int(expected + rng.random())
             result["n_copies"] = np.array(n_copies)
-            if draws := [made for _ in range(n_copies) if (made := draw()) is not None]:
+            made = (draw(None if copy else share) for copy in range(n_copies))
+            if draws := [each for each in made if each is not None]:
                 result["draws"] = np.array(draws)
         return result
 
@@ -153,6 +169,6 @@ class Target(Generic[Values, Level]):
         for index, (parameters, log_prior) in enumerate(self._locate(points)):
             rng = stream(self._seed, Stream.FIRST_GUESS, index)
             log_likelihood, draw = self._evaluate(parameters, log_prior, level, rng)
-            if log_likelihood > -math.inf and (made := draw()) is not None:
+            if log_likelihood > -math.inf and (made := draw(None)) is not None:
                 draws.append(made)
         return draws

@@ -44,6 +44,8 @@ cdef class Branches:
     cdef double* message_memory
     cdef double* steps
     # Stiff steps are too dear to take twice, so the upward pass keeps them, up to a limit.
+    # So do the draws with any steps, from the second draw of a pass on.
+    cdef int n_draws
     cdef double* kept_steps
     cdef Py_ssize_t n_kept_values, kept_capacity
     cdef Py_ssize_t[::1] first_kept  # by branch, where its steps start
@@ -65,6 +67,7 @@ cdef class Branches:
     cdef int open_windows(self, bitgen_t* rng) except -1 nogil
     cdef int cross_branch(self, int node, bint record) except -1 nogil
     cdef int cross_and_keep(self, int node) except -1 nogil
+    cdef int keep_steps(self, int node, int n_steps) except -1 nogil
     cdef const double* steps_of(self, int node, int* n_steps) except NULL nogil
     cdef double guess_length(self, int node, double rate_scale) noexcept nogil
     cdef int cross_explicitly(self, int node, bint record) except -1 nogil

@@ -123,7 +123,7 @@ cdef class Branches:
         first = own_taps(&self.process, self.grid.spacing, self.grid.reach, weights)
         for j in range(n_taps):
             shifts[j], self.tap_shifts[j] = first + j, j
-        self.n_steps = self.n_padded = self.n_kept_values = 0
+        self.n_steps = self.n_padded = self.n_kept_values = self.n_draws = 0
         self.is_stiff, self.stride = self.crosses_tips, FIRST_STRIDE
         return self.open_windows(rng)
 
@@ -151,6 +151,7 @@ cdef class Branches:
             window.shift = self.grid.spacing * (window.first + uniform(rng))
             window.place, window.first_length = 2 * self.n_cells, 0
             self.n_cells += window.size
+            self.n_kept_steps[node] = 0
         claim(&self.message_memory, &self.message_capacity, 2 * self.n_cells + 7)
         self.messages = aligned(self.message_memory)
         return 0
@@ -166,10 +167,11 @@ cdef class Branches:
     cdef int cross_and_keep(self, int node) except -1 nogil:
         """`cross_branch` on the way up, where steps may be stiff."""
         cdef bint keeps = needs_implicit_steps(self, node) and self.n_kept_values < MOST_KEPT
-        cdef Py_ssize_t n_values
-        self.n_kept_steps[node] = self.cross_branch(node, keeps)
-        self.first_kept[node] = self.n_kept_values
-        n_values = self.n_kept_steps[node] * (STEP_ROWS * self.windows[node].size + STEP_EXTRAS)
+        return self.keep_steps(node, self.cross_branch(node, keeps))
+
+    cdef int keep_steps(self, int node, int n_steps) except -1 nogil:
+        cdef Py_ssize_t n_values = n_steps * (STEP_ROWS * self.windows[node].size + STEP_EXTRAS)
+        self.n_kept_steps[node], self.first_kept[node] = n_steps, self.n_kept_values
         if n_values:
             claim(&self.kept_steps, &self.kept_capacity, self.n_kept_values + n_values)
             memcpy(self.kept_steps + self.n_kept_values, self.steps, n_values * sizeof(double))
@@ -178,11 +180,13 @@ cdef class Branches:
 
     cdef const double* steps_of(self, int node, int* n_steps) except NULL nogil:
         """The branch's recorded steps, from its bottom up. They last until the next call."""
-        if self.is_stiff and self.n_kept_steps[node]:
+        if self.n_kept_steps[node]:
             n_steps[0] = self.n_kept_steps[node]
             return self.kept_steps + self.first_kept[node]
         claim(&self.steps, &self.steps_capacity, 1)
         n_steps[0] = self.cross_branch(node, True)
+        if self.n_draws > 1 and self.n_kept_values < MOST_KEPT:  # more draws are likely to follow
+            self.keep_steps(node, n_steps[0])
         return self.steps
 
     cdef double guess_length(self, int node, double rate_scale) noexcept nogil:
@@ -212,13 +216,13 @@ cdef class Branches:
         cdef double tolerance = self.grid.step_tolerance
         cdef double shortest = 0.01 / self.rates[window.first + size - 1]
         cdef double length = window.first_length
-        cdef bint is_guess = length == 0
+        cdef bint is_last, is_guess = length == 0
         cdef double* hiding_start = self.rows
         cdef double* hiding_middle = self.rows + size
         cdef double* hiding_end = self.rows + 2 * size
         cdef double* out = top_of(self, node)
         cdef double* kept
-        cdef double n_left, log_end
+        cdef double log_end
         cdef int k, n_kept = 0
         cdef Step step
         if self.left[node] < 0:
@@ -237,20 +241,22 @@ cdef class Branches:
         while elapsed < duration:
             claim(&self.steps, &self.steps_capacity, (n_kept + 1) * record_size)
             kept = self.steps + n_kept * record_size
-            n_left = floor((duration - elapsed) / length + 0.9)
-            step.length = (duration - elapsed) / max(n_left, 1.0)
+            step.length, log_end = duration - elapsed, self.log_age[self.parent[node]]
+            is_last = not step.length >= 1.1 * length
+            if not is_last:
+                step.length /= floor(step.length / length + 0.9)
+                log_end = log(age + step.length)
             step.horizon = duration - elapsed - step.length + self.typical_length
             step.hiding[0], step.hiding[1], step.hiding[2] = hiding_start, hiding_middle, hiding_end
             for k in range(3):
                 step.source[k] = kept + (STEP_SOURCES + k) * size
             step.end = kept + STEP_END * size
             find_hiding(self, node, log(age + 0.5 * step.length), hiding_middle)
-            log_end = log(age + step.length) if n_left > 1 else self.log_age[self.parent[node]]
             find_hiding(self, node, log_end, hiding_end)
             take_step(&step)
             self.n_steps += 1
             if is_guess and self.left[node] >= 0:
-                self.stride *= SHORTER if step.error > tolerance else LONGER if n_left > 1 else 1
+                self.stride *= SHORTER if step.error > tolerance else 1 if is_last else LONGER
                 is_guess = False
 
             if not step.error > tolerance or length <= shortest:
@@ -261,7 +267,7 @@ cdef class Branches:
                     kept[STEP_ROWS * size], kept[STEP_ROWS * size + 1] = age, step.length
                     n_kept += 1
                 memcpy(out, step.end, size * sizeof(double))
-                if n_left <= 1:
+                if is_last:
                     break
                 elapsed += step.length
                 age = self.age[node] + elapsed

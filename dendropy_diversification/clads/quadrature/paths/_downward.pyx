@@ -87,7 +87,8 @@ cdef class DownwardPaths(Paths):
     cdef int draw(self, Trail trail, bitgen_t* rng) except -1 nogil:
         cdef int place, later, block
         self.rng = rng
-        trail.root_x = self.walks.end_x[0] = self.draw_root(&trail.luck[0, 0])
+        self.branches.n_draws += 1
+        trail.root_x = self.walks.end_x[0] = self.draw_root(trail.root_share, &trail.luck[0, 0])
         for place in range(self.branches.postorder.shape[0] - 1, -1, -1):
             later = self.branches.postorder[max(place - 4, 0)]
             for block in range(2 * self.branches.windows[later].size // BLOCK):
@@ -114,10 +115,10 @@ cdef class DownwardPaths(Paths):
             elif self.branches.crosses_tips and i != path_end[branch]:
                 self.leave_grid(tree.at + i, &tree.at[i + 1].x, 1, rng)
 
-    cdef double draw_root(self, float* luck) noexcept nogil:
+    cdef double draw_root(self, double share, float* luck) noexcept nogil:
         cdef const double* weights = self.messages.root_weights
         cdef int point, chosen = 0, last = self.messages.n_root - 1
-        cdef double target = uniform(self.rng) * weights[last]
+        cdef double target = (uniform(self.rng) if share < 0 else share) * weights[last]
         cdef double mean = 0
         for point in range(last):
             chosen += weights[point] <= target
