@@ -37,7 +37,7 @@ from dendropy_diversification.inference.samplers.proposals import Frame, Proposa
 from dendropy_diversification.inference.samplers.surrogate import Learner, find_peak
 from dendropy_diversification.inference.samplers.targets import Target
 
-_N_PILOT_CHECKS, _N_DEAR_CHECKS = 10, 5
+_N_PILOT_CHECKS = 10
 _DEAR_TIPS = 1000  # from here on, a finer proposal costs less than the passes that it saves
 _TELLING_CHANGE = 0.4  # in the log likelihood; after a larger one the proposal is learnt anew
 _RIDGE = (0.5, 0.7, 0.83, 0.93)  # posteriors often have a ridge toward high epsilon and sigma
@@ -91,7 +91,6 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
         self._funnel: Funnel | None = None
         # A resolution of polytomies moves the posterior, so its proposal needs wide margins.
         is_dear = len(data.flat.tips) >= _DEAR_TIPS and not data.has_polytomies
-        self._n_pilot_checks = _N_DEAR_CHECKS if is_dear else _N_PILOT_CHECKS
         super().__init__(target, Accuracy(), prior.names, journal, run, is_dear)
         # A spread of log weights this small biases a mean by less than its Monte Carlo error.
         # An offset cancels in the posterior, and the evidence is corrected for it.
@@ -177,7 +176,7 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
         """Refine until a finer grid agrees at a few points."""
         if self._prior.is_constant:
             return False
-        points, log_proposal = proposal.sample(self._rng, self._n_pilot_checks, tail=False)
+        points, log_proposal = proposal.sample(self._rng, _N_PILOT_CHECKS, tail=False)
         # Far-fetched points are the dearest, and would count for nothing.
         log_weights = self._log_density(points) - log_proposal
         telling = log_weights >= log_weights.max() - 4

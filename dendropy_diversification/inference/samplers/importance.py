@@ -29,7 +29,8 @@ from dendropy_diversification.inference.samplers.targets import MOST_COPIES, Lev
 
 BATCH = 32  # particles
 # Draws a particle of average weight. Few are duplicated, unless the weights are nearly equal.
-_YIELD, _DEAR_YIELD = 0.85, 1.03
+_YIELD, _DEAR_YIELD = 0.85, 1.0
+_MOST_CORRECTION = 0.2  # of the log of the latter, so that the median particle gives one draw
 # Draws before the first look at the ESS, over its target. Evenly spread ones need little to spare.
 _SURPLUS, _DEAR_SURPLUS = 1.3, 1.02
 _MOST_ATTEMPTS = 4
@@ -68,6 +69,7 @@ class Harvest:
     log_weights: list[float] = field(default_factory=list)
     n_draws: int = 0
     n_given_up: int = 0
+    has_overflowed: bool = False  # whether a weight asked for more copies than are made
 
     @property
     def effective_size(self) -> float:
@@ -80,10 +82,6 @@ class Harvest:
         log_weights = np.array(self.log_weights)
         largest = log_weights.max() - log_mean(log_weights)
         return pareto_shape(log_weights) if largest > math.log(_HARMLESS_WEIGHT) else 0.0
-
-    @property
-    def has_overflowed(self) -> bool:
-        return max(self.log_weights, default=0) > math.log(MOST_COPIES) - self.log_yield
 
     @property
     def evidence(self) -> tuple[float, float]:
@@ -259,6 +257,10 @@ class ImportanceSampler(Generic[Values, Level]):
             wanted = harvest.n_draws * min(max(1.03 * run.min_ess / mixing.ess, 1.05), 1.5)
 
     def _gather_batch(self, proposal: Proposal) -> None:
+        harvest = self._harvest
+        if self._is_dear and harvest.log_weights:  # the surface's height is a few percent off
+            usual = np.clip(np.median(harvest.log_weights), -_MOST_CORRECTION, _MOST_CORRECTION)
+            harvest.log_yield = -float(usual)
         self._gather(self._target, proposal, BATCH)
 
     def _gather(
@@ -280,6 +282,8 @@ class ImportanceSampler(Generic[Values, Level]):
         for result, log_scale in zip(results.values(), log_scales, strict=True):
             harvest.log_densities.append(float(result["log_density"]))
             harvest.log_weights.append(harvest.log_densities[-1] - log_scale)
+            if harvest.log_weights[-1] + harvest.log_yield > math.log(MOST_COPIES):
+                harvest.has_overflowed = True
             block = result.get("draws", np.empty(0))
             harvest.n_given_up += int(result.get("n_copies", 0)) - len(block)
             block = block[: int(min(len(block), most_draws - harvest.n_draws))]
