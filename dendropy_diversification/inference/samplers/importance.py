@@ -18,13 +18,21 @@ from dendropy_diversification.inference.runtime.journal import Journal, Stopped
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 from dendropy_diversification.inference.samplers.chains import Draws
-from dendropy_diversification.inference.samplers.proposals import MOST_FLAT_AXES, Frame, Proposal
+from dendropy_diversification.inference.samplers.proposals import (
+    MOST_FLAT_AXES,
+    Frame,
+    Proposal,
+    even_shares,
+)
 from dendropy_diversification.inference.samplers.surrogate import NARROW, WIDE, Learner, find_peak
 from dendropy_diversification.inference.samplers.targets import MOST_COPIES, Level, Target, Values
 
 BATCH = 32  # particles
-_YIELD = 0.85  # draws a particle of average weight; below 1, so that few are duplicated
-_DEAR_YIELD = 1.0
+# Draws a particle of average weight. Few are duplicated, unless the weights are nearly equal.
+_YIELD, _DEAR_YIELD = 0.85, 1.0
+_MOST_CORRECTION = 0.2  # of the log of the latter, so that the median particle gives one draw
+# Draws before the first look at the ESS, over its target. Evenly spread ones need little to spare.
+_SURPLUS, _DEAR_SURPLUS = 1.3, 1.02
 _MOST_ATTEMPTS = 4
 _N_REMEMBERED = 30  # of a failed attempt's heaviest particles, for the next proposal
 _LARGEST_PARETO_SHAPE = 0.7
@@ -61,6 +69,7 @@ class Harvest:
     log_weights: list[float] = field(default_factory=list)
     n_draws: int = 0
     n_given_up: int = 0
+    has_overflowed: bool = False  # whether a weight asked for more copies than are made
 
     @property
     def effective_size(self) -> float:
@@ -73,10 +82,6 @@ class Harvest:
         log_weights = np.array(self.log_weights)
         largest = log_weights.max() - log_mean(log_weights)
         return pareto_shape(log_weights) if largest > math.log(_HARMLESS_WEIGHT) else 0.0
-
-    @property
-    def has_overflowed(self) -> bool:
-        return max(self.log_weights, default=0) > math.log(MOST_COPIES) - self.log_yield
 
     @property
     def evidence(self) -> tuple[float, float]:
@@ -127,7 +132,8 @@ class ImportanceSampler(Generic[Values, Level]):
     monitored
         The fields of a draw that must reach the run's targets.
     is_dear
-        Whether evaluations take most of the time. A closer proposal then needs fewer of them.
+        Whether evaluations take most of the time. A closer proposal, drawn from evenly, then
+        needs fewer of them.
     """
 
     def __init__(
@@ -139,7 +145,8 @@ class ImportanceSampler(Generic[Values, Level]):
         run: Run,
         is_dear: bool = False,
     ) -> None:
-        is_dear &= len(target.start) <= MOST_FLAT_AXES
+        is_dear &= 0 < len(target.start) <= MOST_FLAT_AXES
+        self._is_dear = is_dear
         self._margins, self._yield = (NARROW, _DEAR_YIELD) if is_dear else (WIDE, _YIELD)
         self._target, self._level, self._monitored = target, level, monitored
         self._journal, self._run = journal, run
@@ -224,7 +231,8 @@ class ImportanceSampler(Generic[Values, Level]):
     def _attempt(self, proposal: Proposal, is_last: bool) -> list[str]:
         """Draw to the run's targets. Return early, with the reasons, if they are out of reach."""
         run, harvest = self._run, self._harvest
-        wanted = max(1.3 * run.min_ess, 16 * run.n_chains)
+        surplus = _DEAR_SURPLUS if self._is_dear else _SURPLUS
+        wanted = max(surplus * run.min_ess, 16 * run.n_chains)
         while True:
             while harvest.n_draws < wanted and (is_last or not harvest.has_overflowed):
                 self._gather_batch(proposal)
@@ -249,6 +257,10 @@ class ImportanceSampler(Generic[Values, Level]):
             wanted = harvest.n_draws * min(max(1.03 * run.min_ess / mixing.ess, 1.05), 1.5)
 
     def _gather_batch(self, proposal: Proposal) -> None:
+        harvest = self._harvest
+        if self._is_dear and harvest.log_weights:  # the surface's height is a few percent off
+            usual = np.clip(np.median(harvest.log_weights), -_MOST_CORRECTION, _MOST_CORRECTION)
+            harvest.log_yield = -float(usual)
         self._gather(self._target, proposal, BATCH)
 
     def _gather(
@@ -262,13 +274,16 @@ class ImportanceSampler(Generic[Values, Level]):
         harvest = self._harvest
         points, log_proposal = proposal.sample(self._rng, n_particles)
         log_scales = log_proposal + proposal.log_normaliser
-        results = target.visit(points, harvest.log_yield - log_scales, self._level)
+        shares = even_shares(n_particles, 1, self._rng).ravel().tolist() if self._is_dear else []
+        results = target.visit(points, harvest.log_yield - log_scales, self._level, shares)
         harvest.keys += results
         harvest.points += list(points)
         harvest.log_scales += list(log_scales)
         for result, log_scale in zip(results.values(), log_scales, strict=True):
             harvest.log_densities.append(float(result["log_density"]))
             harvest.log_weights.append(harvest.log_densities[-1] - log_scale)
+            if harvest.log_weights[-1] + harvest.log_yield > math.log(MOST_COPIES):
+                harvest.has_overflowed = True
             block = result.get("draws", np.empty(0))
             harvest.n_given_up += int(result.get("n_copies", 0)) - len(block)
             block = block[: int(min(len(block), most_draws - harvest.n_draws))]
