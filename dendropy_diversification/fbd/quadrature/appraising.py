@@ -23,6 +23,8 @@ from dendropy_diversification.inference.samplers.chains import Draws
 
 _MOST_DRAWS = 1000  # from which the reach of the grid's error is worked out
 _MOST_POINTS = 100  # at which its slope is
+# Of the ESS. Few more draws are ever kept, so from here on only a finer mesh can help.
+_MOST_SURPLUS = 2.5
 
 
 class Appraisal:
@@ -66,14 +68,13 @@ class Appraisal:
         found = self._weigher.resampling(draws["inner.x"], tilts, error, doubt, tolerance(run))
         if found is None:
             return []
+        picked = (_picked(draws[name], found.picks) for name in self._monitored)
+        short = worst_mixing(picked, lambda: False).short_of(run.targets)
+        drawn = worst_mixing((draws[name] for name in self._monitored), lambda: False)
+        if short and drawn.ess > _MOST_SURPLUS * run.min_ess:
+            return []
         self._picks, self.harm = found
-        resampled = (self._resampled(draws[name]) for name in self._monitored)
-        return worst_mixing(resampled, lambda: False).short_of(run.targets)
-
-    def _resampled(self, values: np.ndarray) -> np.ndarray:
-        if self._picks is None:
-            return values
-        return values[np.arange(len(values))[:, None], self._picks]
+        return short
 
     def finish(self, plan: Plan, draws: Draws, info: dict[str, Any]) -> list[str]:
         """Mend the `draws`, and put the evidence into `info`. Returns any problem that is left."""
@@ -81,8 +82,8 @@ class Appraisal:
         problem, run, of_filter = self._problem, self._run, self._of_filter
         run.report(0, "drawing histories and finding the evidence")
         inner = unnest("inner", draws)
-        for name, values in draws.items():
-            draws[name] = self._resampled(values)
+        if self._picks is not None:
+            draws |= {name: _picked(values, self._picks) for name, values in draws.items()}
         info["history_parts"], left = refine_histories(problem, plan, draws, run, self._pause)
         if left:
             return left
@@ -92,3 +93,7 @@ class Appraisal:
             info["log_evidence"] = evidence + level + float(of_filter.level)
             info["log_evidence_error"] = math.hypot(noise, doubt, of_filter.doubt)
         return []
+
+
+def _picked(values: np.ndarray, picks: np.ndarray) -> np.ndarray:
+    return values[np.arange(len(values))[:, None], picks]

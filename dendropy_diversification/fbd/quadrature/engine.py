@@ -60,10 +60,10 @@ def sample(model: RangeModel, run: Run) -> Fitted | None:
     while True:
         plan = _completed(plan, planner, run, pack)
         info: dict[str, Any] = {"method": "quadrature", "n_cells": len(plan.edges) - 1}
+        if run.interrupted:
+            return None
         try:
-            found = (
-                None if run.interrupted else _run(problem, plan, planner, run, saved, pack, info)
-            )
+            found = _run(problem, plan, planner, run, saved, pack, info)
             break
         except _Refined as refined:
             plan, saved = refined.plan, {}
@@ -189,9 +189,8 @@ def _concluded(
     info["grid_error"] = appraisal.harm
     if appraisal.harm <= tolerance(run):
         return appraisal.finish(plan, draws, info)
-    if (
-        finer := planner.again(plan, np.concatenate(draws["inner.x"]), appraisal.error)
-    ) is not None:
+    finer = planner.again(plan, np.concatenate(draws["inner.x"]), appraisal.error)
+    if finer is not None:
         raise _Refined(finer)
     return [
         f"the grid's error may move a parameter by {appraisal.harm:.2g} posterior standard "

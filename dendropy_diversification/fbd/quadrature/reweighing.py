@@ -34,7 +34,7 @@ class Weigher:
     """For one mesh. It remembers its values, since it is asked again as the chains run on."""
 
     def __init__(self, problem: Problem, plan: Plan, run: Run, pause: Callable[[], None]) -> None:
-        self._problem, self._run, self._centre = problem, run, plan.draws[0]
+        self._problem, self._run, self._centre = problem, run, plan.surveyed[0]
         self._meshes = Meshes(problem, plan, run, pause)
         self._known: dict[bytes, float] = {}
 
