@@ -151,7 +151,7 @@ def test_a_run_stopped_at_any_stage_resumes_to_the_same_fit(
     path = tmp_path / "checkpoint"
     with monkeypatch.context() as patch:
         if n_looks == "chains":
-            sweeps, sweep = iter(range(100)), engine.QuadratureChain.sweep
+            sweeps, sweep = iter(range(40)), engine.QuadratureChain.sweep
 
             def counted(chain, n):
                 sweep(chain, n)

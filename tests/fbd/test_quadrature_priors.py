@@ -29,32 +29,32 @@ BIRTHS, DEATHS, FINDS = np.array([[2, 0, 1, 0, 0], [0, 0, 2, 1, 0], [1, 1, 2, 0,
 
 
 class Toy(NamedTuple):
-    """A likelihood that ties the rates to each other and to a scalar, and is no quadratic."""
+    """A likelihood that ties the rates to each other and to two scalars, and is no quadratic."""
 
     value: float = 0.0
     values: object = None
     gradient: object = None
 
     @staticmethod
-    def log_weight(births, tolls, efforts, variation):
-        pairs = (BIRTHS, 2 * births), (DEATHS, 2 * tolls), (FINDS, efforts * (1 + variation))
+    def log_weight(births, tolls, efforts, scalars):
+        pairs = (BIRTHS, 2 * births), (DEATHS, 2 * tolls), (FINDS, efforts * (1 + scalars))
         poisson = sum(np.log(means) @ counts - means.sum(axis=-1) for counts, means in pairs)
         return poisson - (births - tolls).sum(axis=-1) ** 2
 
     def evaluate(self, values):
         births, tolls = np.exp([values.speciation, values.extinction + np.r_[values.pulses, 0]])
         efforts = np.exp(values.efforts[::-1])
-        return Toy(self.log_weight(births, tolls, efforts, values.scalars[0]), values)
+        return Toy(self.log_weight(births, tolls, efforts, values.scalars[[0, 2]] @ [1, 3]), values)
 
     def add_gradient(self, found, out):
         values = found.values
         births, tolls = np.exp([values.speciation, values.extinction + np.r_[values.pulses, 0]])
-        growth, factor = 2 * np.sum(births - tolls), 1 + values.scalars[0]
+        growth, factor = 2 * np.sum(births - tolls), 1 + values.scalars[[0, 2]] @ [1, 3]
         out.speciation[:] += BIRTHS - births * (2 + growth)
         out.extinction[:] += (slopes := DEATHS - tolls * (2 - growth))
         out.pulses[:] += slopes[:-1]
         out.efforts[:] += (slopes := FINDS[::-1] - np.exp(values.efforts) * factor)
-        out.scalars[0] += slopes.sum() / factor
+        out.scalars[[0, 2]] += slopes.sum() / factor * np.array([1, 3])
 
 
 class ToyProblem(Problem):
@@ -95,7 +95,8 @@ def weighted(model, n):
     fossil *= rng.lognormal(0, rng.lognormal(np.log(0.4), 1, (n, 1)), (n, 5))
     draws = {name: priors.draw_bounded(prior, name, n, rng) for name in SCALARS[:-1]}
     draws["kappa"] = prior.kappa.rvs(n, random_state=rng)
-    logs = Toy.log_weight(births, deaths, 2 * fossil, draws["fossil_variation"][:, None])
+    scalars = draws["fossil_variation"] + 3 * draws["hat"]
+    logs = Toy.log_weight(births, deaths, 2 * fossil, scalars[:, None])
     rates = {"speciation_rate": births, "extinction_rate": deaths, "fossil_rate": fossil}
     return draws | rates | {"killed": killed}, scipy.special.softmax(logs)
 

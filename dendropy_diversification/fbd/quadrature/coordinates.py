@@ -60,6 +60,8 @@ class Coordinates:
     def __init__(self, model: RangeModel, bins: Bins, predictors: Predictors) -> None:
         self.size, self._groups, self._model = 0, [], model
         self._curves: list[tuple[slice, np.ndarray, np.ndarray]] = []
+        #: The coordinate of each scalar that has a distribution for its prior.
+        self.scalar_places: dict[str, int] = {}
         hypotheses, n_traits = model.hypotheses, len(model.hypotheses.trait_names)
         rates = self.rates = [self._rate(field) for field in model.fields]
         scalars = [self._scalar(name) for name in SCALARS[:-1]]
@@ -116,6 +118,7 @@ class Coordinates:
         if name not in self._model.parameters:
             return self._normal(1, 0)
         if is_distribution(given):
+            self.scalar_places[name] = self.size
             return self._tabulated(1, tabulate(given, log=setting.is_log, high=setting.high), 0)
         return self._tabulated(1, None, math.log(given) if setting.is_log else given)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dendropy_diversification.fbd.quadrature.hats import redraw_hat
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
 from dendropy_diversification.fbd.quadrature.skylines.moves import SkylineMoves
 from dendropy_diversification.fbd.quadrature.skylines.toggles import toggle
@@ -18,7 +19,8 @@ class Mover:
         self, problem: Problem, plan: Plan, surface: Surface, rng: np.random.Generator
     ) -> None:
         self._layout, self._surface, self._rng = problem.layout, surface, rng
-        self._turns = Hamiltonian(surface, problem.guide(plan), rng)
+        self._guide = problem.guide(plan)
+        self._turns = Hamiltonian(surface, self._guide, rng)
         tilt, n_slots = plan.tilts.sum(axis=0), len(problem.survey(plan).mesh.pattern)
         self._walks = SkylineMoves(surface, self._layout, plan.sketch, tilt, n_slots, rng)
 
@@ -33,13 +35,20 @@ class Mover:
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
         """It reads the same backwards, and so is reversible. What the walks move mixes slowest."""
-        walk, turn = self._walks.sweep, self._turns.sweep
-        for move in (walk, self._toggle, turn, self._toggle, walk):
+        moves = self._walks.sweep, self._toggle, self._redraw_hat
+        for move in (*moves, self._turns.sweep, *moves[::-1]):
             point, hyper = move(point, hyper)
         return point, hyper
 
     def _toggle(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
         return toggle(self._surface, self._layout, point, self._rng), hyper
+
+    def _redraw_hat(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
+        coordinates, centre = self._layout.coordinates, self._guide.quadratic.centre
+        if "hat" not in coordinates.scalar_places or self._rng.random() < 0.5:
+            return point, hyper
+        normal = self._guide.normal(hyper)
+        return redraw_hat(self._surface, coordinates, normal, centre, point, self._rng), hyper
 
     def remember_proposals(self) -> list[np.ndarray]:
         """A list that will fill with the walks' near misses, which show where the sketch errs."""
