@@ -70,8 +70,8 @@ class Appraisal:
             return []
         picked = (_picked(draws[name], found.picks) for name in self._monitored)
         short = worst_mixing(picked, lambda: False).short_of(run.targets)
-        drawn = worst_mixing((draws[name] for name in self._monitored), lambda: False)
-        if short and drawn.ess > _MOST_SURPLUS * run.min_ess:
+        drawn = (draws[name] for name in self._monitored)
+        if short and worst_mixing(drawn, lambda: False).ess > _MOST_SURPLUS * run.min_ess:
             return []
         self._picks, self.harm = found
         return short

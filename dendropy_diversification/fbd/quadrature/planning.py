@@ -110,7 +110,7 @@ class Planner:
             raise Stopped
 
     def _rng(self, plan: Plan, part: int = 0) -> np.random.Generator:
-        key = int(plan.n_attempts), int(plan.n_stages + plan.revised_at), part
+        key = int(plan.n_attempts), int(plan.n_stages), part
         return stream(self._run.seed, Stream.PLANNING, *key)
 
     def _peak(self, plan: Plan, n_steps: int) -> np.ndarray:
