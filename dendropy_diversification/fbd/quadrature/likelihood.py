@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-import scipy.special
 
 from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.quadrature.clade._filter import Filter
@@ -19,6 +18,7 @@ from dendropy_diversification.fbd.quadrature.clade.saddle import (
     Solution,
     to_middles,
 )
+from dendropy_diversification.fbd.quadrature.lives._lifetimes import budding
 from dendropy_diversification.fbd.quadrature.lives.factors import Lives, Slopes, Weighed
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.rates import Predictors, Rates
@@ -56,23 +56,6 @@ class Evaluation(NamedTuple):
     gradient: Values | None = None  # once it is worked out
 
 
-def _budding(births: np.ndarray, deaths: np.ndarray) -> np.ndarray:
-    """A lineage's births in each station, from λΔ and μΔ.
-
-    It is λΔ to first order. Lives that run between the middles of cells would let the clade grow
-    too fast, and the rest makes its mean growth exact.
-    """
-    rising, outliving = scipy.special.expit(births - deaths), scipy.special.exprel(-deaths)
-    return -2 * np.expm1(-births) * rising / outliving
-
-
-def _budding_slopes(births: np.ndarray, deaths: np.ndarray) -> np.ndarray:
-    """Of its logarithm, in those of its two arguments."""
-    falling = scipy.special.expit(deaths - births)
-    ends = 1 / scipy.special.exprel([births, deaths])
-    return np.array([ends[0] + births * falling, 1 - ends[1] - deaths * falling])
-
-
 class Likelihood:
     """One thread's. See `lives.preservation.Preservation` for `shifts`.
 
@@ -108,6 +91,7 @@ class Likelihood:
             offset[:] = _AFTER_LAST if self._is_windowed else _BEFORE_ORIGIN
         offset[0] = _AT_ENTRY if self._is_windowed else _BEFORE_ORIGIN
         self.saddle = Saddle(self._sums, offset, mesh.patterns.counts)
+        self._rules = mesh.cells.rules
         self._places = mesh.birth * len(young) + mesh.death
         self.forget()
 
@@ -136,7 +120,7 @@ class Likelihood:
         if not max(rates.max() * mesh.widths.max(), np.abs(values.efforts).max()) < 1e6:
             return None
         weighed = self.lives.weigh(values, rates, self.rates.pulses(values))
-        births = _budding(*(rates * mesh.widths))
+        births = budding(rates * mesh.widths, *self._rules)[0]
         hidden_lives = np.bincount(self._places, weighed.unsampled, n * n).reshape(n, n)
         unsampled = unsampled_chances(hidden_lives, births)
         usual = births * (1 - unsampled)
@@ -225,7 +209,7 @@ class Likelihood:
     def add_gradient(self, last: Evaluation, out: Values) -> None:
         """Of the stand-in."""
         slopes, of_births = self._slopes(last)
-        of_rates = of_births * _budding_slopes(*(last.rates * self.mesh.widths))
+        of_rates = of_births * budding(last.rates * self.mesh.widths, *self._rules)[1:]
         of_pulses = self.lives.add_gradient(
             last.values, last.rates, last.weighed, slopes, out, of_rates
         )

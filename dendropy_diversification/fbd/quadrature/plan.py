@@ -54,6 +54,7 @@ class Plan:
     class_fineness: np.ndarray
     lightest: np.ndarray  # as for `support.Weights.thinned`
     edges: np.ndarray
+    orders: np.ndarray
     before: np.ndarray
     after: np.ndarray
     scores: np.ndarray
@@ -133,7 +134,7 @@ class Problem:
             return self._surveyed[1]
 
     def _survey(self, plan: Plan, pause: Callable[[], None]) -> Survey:
-        cells, points = Cells(plan.edges, plan.before, plan.after), plan.surveyed.copy()
+        cells, points = Cells(plan.edges, plan.orders, plan.before, plan.after), plan.surveyed.copy()
         # Any pulse may come on, so its terms must be there.
         n = self.coordinates.size
         points[::2, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE)

@@ -83,7 +83,7 @@ class Planner:
             cell_fineness=np.ones(len(self._model.pieces) - 1),
             class_fineness=np.array(1.0),
             lightest=np.array(_LIGHTEST / 3),
-            **dict.fromkeys(("edges", "before", "after", "scores", "surveyed", "stretches"), empty),
+            **dict.fromkeys(("edges", "orders", "before", "after", "scores", "surveyed", "stretches"), empty),
             quadratic=np.vstack(guess),
             draws=x[None],
             near_misses=x[None][:0],

@@ -4,8 +4,12 @@ Time runs from the oldest age. Its *stations* are the entry into the window, the
 survival past the end. The first and last have no length, and nor has the cell of a pulse. Where
 the shape of a whole life matters, the entry and survival each stand for several *stops* outside
 the window. Every other station is one stop.
+
+A life's weight is smooth between the edges of the bins and of the rates' pieces. So each *span*
+between them has the nodes of Gauss's rule, and its cells are as wide as their weights.
 """
 
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,6 +18,8 @@ from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins
 from dendropy_diversification.fbd.terms import appearances
 
+_LONE = 0.8
+_HIGHEST_ORDER = 4
 _WIDENING = 1.12  # of the cells that are older than every fossil
 _OUTSIDE = np.array([0, 0.15, 0.45, 1.0, 2.0, 4.0])  # cuts of the time outside, in mean lives
 _CLOSEST = 0.5  # cells between a bin's edge and one that has more finds
@@ -21,10 +27,26 @@ _CROWDING = 0.8
 _SLIGHT = 0.02  # the share of all finds beyond which an edge may lie closer, in proportion
 
 
+@cache
+def _rule(order: int) -> np.ndarray:
+    """Rows of where each cell of a span begins, and of its node's lean from its middle."""
+    nodes, weights = np.polynomial.legendre.leggauss(order)
+    starts = np.cumsum(weights) - weights
+    return np.array([starts / 2, (nodes + 1 - starts) / weights - 0.5])
+
+
+def _cut(ends: np.ndarray, orders: np.ndarray) -> np.ndarray:
+    """The edges of the cells of the spans between these `ends`."""
+    span, starts = np.repeat(np.arange(len(orders)), orders), np.hstack(list(map(_rule, orders)))[0]
+    return np.r_[ends[span] + starts * np.diff(ends)[span], ends[-1]]
+
+
 class Cells(NamedTuple):
-    """`edges` descend. `before` and `after` rise from 0, and cut the time outside into stops."""
+    """`edges` descend, and `orders` count the cells of each span. `before` and `after` rise from 0,
+    and cut the time outside into stops."""
 
     edges: np.ndarray
+    orders: np.ndarray
     before: np.ndarray
     after: np.ndarray
 
@@ -32,6 +54,13 @@ class Cells(NamedTuple):
     def widths(self) -> np.ndarray:
         """By station."""
         return np.r_[0, -np.diff(self.edges), 0]
+
+    @property
+    def rules(self) -> tuple[np.ndarray, np.ndarray]:
+        """By station: its node's lean, as a share of its width; and whether it is a whole span."""
+        leans = np.hstack(list(map(_rule, self.orders)))[1]
+        is_lone = np.r_[True, np.repeat(self.orders == 1, self.orders), True]
+        return np.r_[0, leans, 0], is_lone.view(np.uint8)
 
     @property
     def stops(self) -> np.ndarray:
@@ -55,13 +84,11 @@ class Cells(NamedTuple):
         return np.maximum(np.searchsorted(-self.edges, -ages), 1)
 
     def refined(self, parts: int) -> tuple[Self, np.ndarray]:
-        """Every cell in so many parts, and the stop that each new stop was part of."""
+        """Every cell as a span of so many parts, and the stop that each new stop was part of."""
         counts = np.where(self.widths[self.stations] > 0, parts, 1)
-        inner = counts[len(self.before) - 1 :][: len(self.edges) - 1]
-        cell = np.repeat(np.arange(len(inner)), inner)
-        shares = (np.arange(len(cell)) - (np.cumsum(inner) - inner)[cell]) / parts
-        edges = np.r_[self.edges[cell] + shares * np.diff(self.edges)[cell], self.edges[-1]]
-        return self._replace(edges=edges), np.repeat(np.arange(len(counts)), counts)
+        orders = counts[len(self.before) - 1 :][: len(self.edges) - 1]
+        finer = self._replace(edges=_cut(self.edges, orders), orders=orders)
+        return finer, np.repeat(np.arange(len(counts)), counts)
 
 
 def make_cells(
@@ -84,7 +111,7 @@ def make_cells(
         if weights[k] and distance > _CLOSEST * min(_SLIGHT / weights[k], 1):
             ends = np.r_[ends, offered[k]]
     ends = np.sort(ends)[::-1]
-    edges, piece = [ends[:1]], piece_at(ends[1:])
+    edges, orders, piece = [ends[:1]], [], piece_at(ends[1:])
     counts = (
         np.maximum(-np.diff(ends) * density[piece], _crowding(model, bins, ends)) * fineness[piece]
     )
@@ -94,8 +121,14 @@ def make_cells(
             stretch = np.log1p(pace * (np.array([old, young]) - model.oldest))
             count = int(np.ceil((stretch[0] - stretch[1]) / np.log(_WIDENING)))
             ages = model.oldest + np.expm1(np.linspace(stretch[0], stretch[1], count + 1)) / pace
+            orders += [1] * count
         else:
-            ages = np.linspace(old, young, max(int(np.ceil(count - 0.25)), 1) + 1)
+            count = max(int(np.ceil(count - 0.25)), 1 + (count > _LONE))
+            n_spans = -(-count // _HIGHEST_ORDER)
+            own = np.diff(np.arange(n_spans + 1) * count // n_spans)
+            ages = _cut(old + (young - old) * np.r_[0, np.cumsum(own)] / count, own)
+            orders += own.tolist()
+        orders += [1] * (young in model.pulse_ages)
         edges += [ages[1:-1], np.full(1 + (young in model.pulse_ages), young)]
     has_hat, is_windowed = model.prior.hat != 0, model.window.start is not None
     is_aged = is_windowed and (has_hat or model.hypotheses.age_dependence)
@@ -103,7 +136,7 @@ def make_cells(
         _OUTSIDE / rate if matters else np.zeros(2)
         for rate, matters in zip(rates, (is_aged, has_hat), strict=True)
     )
-    return Cells(np.concatenate(edges), before, after)
+    return Cells(np.concatenate(edges), np.array(orders), before, after)
 
 
 def _crowding(model: RangeModel, bins: Bins, ends: np.ndarray) -> np.ndarray:

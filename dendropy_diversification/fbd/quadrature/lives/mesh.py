@@ -117,7 +117,7 @@ class Mesh:
         shares = np.zeros((len(pair), 4), np.float32)
         met = np.flatnonzero(np.c_[is_met, np.zeros(len(birth), bool)][pair, which])
         own = birth[pair[met]], death[pair[met]], bins.young[which[met]], bins.old[which[met]]
-        shares[met, :2], shares[met, 3] = _shares(stops, *own), 1
+        shares[met, :2], shares[met, 3] = _shares(self.cells, *own), 1
         if has_strays:
             chances = bins.n_finds / bins.n_finds.sum()
             total, squares = (~is_met @ np.c_[chances, chances**2]).T + 1e-30
@@ -141,20 +141,24 @@ def under_hat(x: np.ndarray) -> np.ndarray:
 
 
 def _shares(
-    stops: np.ndarray, birth: np.ndarray, death: np.ndarray, young: np.ndarray, old: np.ndarray
+    cells: Cells, birth: np.ndarray, death: np.ndarray, young: np.ndarray, old: np.ndarray
 ) -> np.ndarray:
     """Columns of the mean share of a bin that is lived through: plain, and weighted by the hat."""
+    stops, (leans, is_lone) = cells.stops, (one[cells.stations] for one in cells.rules)
     widths = -np.diff(stops)
+    # The mean length of a life within one stop, as `_lifetimes.outliving` implies it.
+    briefs = widths * np.where(is_lone, 1 / 3, (1 / 12 + leans**2) / (0.5 - leans))
 
     def time_since(stop: np.ndarray, age: np.ndarray) -> np.ndarray:
         elapsed = np.maximum(stops[stop] - age, 0)
         within = np.minimum(elapsed, widths[stop])
-        return within**2 / np.maximum(2 * widths[stop], 1e-300) + elapsed - within
+        x = within / np.maximum(widths[stop], 1e-300)
+        return within * x * (0.5 - leans[stop] * (3 - 2 * x)) + elapsed - within
 
     def lived(age: np.ndarray) -> np.ndarray:
         """The mean time alive before an age."""
         x = np.clip((stops[birth] - age) / np.maximum(widths[birth], 1e-300), 0, 1)
-        brief = widths[birth] * x * x * (1 - 2 * x / 3)
+        brief = briefs[birth] * x * x * (3 - 2 * x)
         return np.where(birth == death, brief, time_since(birth, age) - time_since(death, age))
 
     whole = lived(stops[death + 1])
