@@ -43,6 +43,17 @@ INLINE float log_single(float a)
     return (float)power * LOG_2 + LOG_SERIES(z, z2);
 }
 
+INLINE singles log_singles(singles a)
+{
+    Singles mantissa = {a}, power;
+    singles z, z2;
+    power.bits = NEAREST_EXPONENT(mantissa.bits);
+    mantissa.bits -= (power.bits - 127) << 23;
+    power.bits |= 0x4b400000U; /* those of ROUNDER */
+    z = (mantissa.value - 1) / (mantissa.value + 1), z2 = z * z;
+    return (power.value - (ROUNDER + 127)) * LOG_2 + LOG_SERIES(z, z2);
+}
+
 /* log(1 + x) for x of 0 or more, as exact near 0 as elsewhere. */
 INLINE singles log1p_singles(singles x)
 {

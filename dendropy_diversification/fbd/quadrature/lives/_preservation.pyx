@@ -15,17 +15,24 @@ from libc.string cimport memcpy, memset
 from dendropy_diversification.fbd._common cimport allocate
 from dendropy_diversification.fbd.quadrature.lives._preservation_loops cimport (
     BLOCK,
-    FLOOR,
+    Credits,
+    Pair,
     Reading,
+    Shares,
     Slots,
     Term,
-    credit_bins,
+    close_silences,
+    count_features,
+    count_silences,
+    credit_counts,
+    credit_means,
+    credit_outside,
+    credit_silences,
     credit_slots,
     credit_spans,
-    find_silences,
+    find_means,
     span_features,
-    sum_of,
-    take_logs,
+    span_silences,
     weigh_slots,
 )
 
@@ -38,13 +45,13 @@ cdef enum:
     SURE = 30
 
 cdef enum:  # the rows of scratch memory
-    TRUE_MEANS, MEANS, LOG_MEANS, WORK, OF_BINS, OF_MEANS, BY_BIN
+    EFFORTS, OWN, MEANS, MET, WORK, OF_BINS, OF_MEANS, BY_BIN
 
 cdef enum:
     SILENCES, FEATURES, SLOPES, OF_FEATURES, BY_BLOCK
 
 cdef enum:
-    BASE, OF_BASE, UNSEEN, BY_CLASS
+    BASE, OF_BASE, LIVES, BY_CLASS
 
 cdef enum:  # what is kept of the weights
     SUMS, BLOCK_SUMS, LOG_PEAKS
@@ -56,22 +63,18 @@ cdef class Finds:
 
     cdef list memory
     cdef const Py_ssize_t[::1] slot_offsets, bin_offsets, feature_offsets
-    cdef const int[::1] reading, bins, flat_features
+    cdef const int[::1] reading, bins, n_met, flat_features
     cdef const unsigned char[:, ::1] blocks, slot_blocks
-    cdef const float[:, ::1] bin_shares, classes, multipliers
+    cdef const float[:, :, ::1] shares
+    cdef const float[:, ::1] outside, classes, multipliers
     cdef const float[::1] efforts
     cdef const unsigned char[::1] is_idle
     cdef Reading* readings
     cdef int* place
     cdef Slots slots
-    cdef int n_readings, n_curved, n_last, n_blocks
+    cdef Pair pair
+    cdef int n_readings, n_curved, n_own_curved, n_blocks
     cdef bint is_counted, is_presence
-    cdef float spread, hat, strays
-    # The pair at hand. Where finds are counted, each of its bins is a feature.
-    cdef int n_bins, n_features, n_own_curved
-    cdef const int* spans
-    cdef const float* shares
-    cdef float total
     cdef float[:, ::1] by_bin, by_class
     cdef float[:, :, ::1] by_block
     cdef float[::1] weights, sums
@@ -84,13 +87,13 @@ cdef class Finds:
         support, local, matrix = mesh.support, mesh.locals(has_strays), mesh.patterns.terms
         self.slot_offsets, self.reading = support.offsets, support.reading
         self.blocks, self.slot_blocks = support.blocks, support.slot_blocks
-        self.bin_offsets, self.bins, self.bin_shares = local[:3]
+        self.bin_offsets, self.n_met, self.bins, self.shares, self.outside = local[:5]
         self.feature_offsets = local.feature_offsets
         self.flat_features = np.r_[local.features.ravel(), np.intc(0)]
         self.n_readings, self.n_curved = matrix.shape[0], mesh.patterns.n_curved
-        self.n_last, self.n_blocks = has_strays, len(mesh.scores) // BLOCK
+        self.n_blocks = len(mesh.scores) // BLOCK
         self.is_counted, self.is_presence = mesh.bins.is_counted, is_presence
-        most = 1 + max(np.diff(local.offsets).max(), np.diff(local.feature_offsets).max())
+        most = 1 + max(BLOCK * np.diff(local.offsets).max(), np.diff(local.feature_offsets).max())
         self.by_bin = np.zeros((BY_BIN, BLOCK * most), np.float32)
         self.by_block = np.zeros((BY_BLOCK, self.n_blocks, BLOCK * most), np.float32)
         self.by_class = np.zeros((BY_CLASS, len(mesh.scores)), np.float32)
@@ -111,26 +114,30 @@ cdef class Finds:
             self.n_blocks, most, NULL, &self.by_class[BASE, 0], &self.by_block[FEATURES, 0, 0],
             NULL, &self.by_class[OF_BASE, 0], &self.by_block[OF_FEATURES, 0, 0],
         )
+        self.pair.own_efforts, self.pair.own = &self.by_bin[EFFORTS, 0], &self.by_bin[OWN, 0]
+        self.pair.means, self.pair.met = &self.by_bin[MEANS, 0], &self.by_bin[MET, 0]
 
     cdef load(self, settings):
         cdef const float[::1] shifts = settings.shifts
         cdef int i
         self.efforts, self.classes = settings.efforts, settings.classes
         self.multipliers, self.is_idle = settings.multipliers, settings.is_idle
-        self.spread, self.hat, self.strays = settings.spread, settings.hat, settings.strays
+        self.pair.spread, self.pair.hat = settings.spread, settings.hat
+        self.pair.strays, self.pair.efforts = settings.strays, &self.efforts[0]
+        self.pair.g, self.pair.over_g = &self.multipliers[0, 0], &self.multipliers[1, 0]
         self.slots.classes = &self.classes[0, 0]
         for i in range(self.n_readings):
             self.readings[i].shift = shifts[i]
 
     cdef visit(self, settings, int task, float[::1] values):
-        """Every slot. Returns the chance of being unseen, by pair and class."""
-        cdef float[:, ::1] unseen = np.zeros((len(self.blocks), self.n_blocks * BLOCK), np.float32)
-        cdef Py_ssize_t k
+        """Every slot. Returns the chance of being unseen by pair and class, and its logarithm."""
+        cdef Py_ssize_t k, n_pairs = len(self.blocks)
+        cdef float[:, :, ::1] unseen = np.zeros((2, n_pairs, self.n_blocks * BLOCK), np.float32)
         self.load(settings)
         with nogil:
-            for k in range(unseen.shape[0]):
+            for k in range(n_pairs):
                 if not self.is_idle[k]:
-                    begin_pair(self, k, &unseen[k, 0])
+                    begin_pair(self, k, &unseen[1, k, 0], &unseen[0, k, 0])
                     while next_batch(self, k):
                         keep_weights(self, task, &values[0])
         return np.asarray(unseen)
@@ -145,7 +152,7 @@ cdef class Finds:
 
     def weigh(self, settings):
         """For `preservation.Settings`: the slots' weights, the largest of each reading, and the
-        chance of being unseen by pair and class."""
+        result of `visit`."""
         weights = np.zeros(self.reading.shape[0], np.float32)
         unseen = self.visit(settings, SUMS, weights)
         return weights, self.largest(weights), unseen
@@ -163,97 +170,82 @@ cdef class Finds:
         return self.largest(logs)
 
     def gradient(
-        self, settings, const float[::1] of_slots, const float[:, ::1] unseen, bint by_row
+        self,
+        settings,
+        float[:, ::1] logs,
+        const float[::1] of_slots,
+        const float[:, ::1] unseen,
+        bint by_row,
     ):
-        """From the derivatives in the slots' weights, and the unseen lives that are expected.
+        """From the `logs` of being unseen, the derivatives in the slots' weights, and the unseen
+        lives that are expected.
 
         Returns the derivatives in the log efforts, the log multipliers, the classes' log weights
         if `by_row`, and in the log spread, the hat and the share of strays.
         """
-        cdef double[::1] of_efforts = np.zeros(self.efforts.shape[0]), rest = np.zeros(3)
-        cdef double[::1] of_multipliers = np.zeros(self.n_blocks * BLOCK)
-        cdef float[:, ::1] of_classes
-        cdef float sums[2 * BLOCK]
+        cdef double[::1] of_efforts = np.zeros(self.efforts.shape[0])
+        cdef float[:, ::1] of_classes, log_g = np.zeros((self.n_blocks * BLOCK, BLOCK), np.float32)
+        cdef Credits out = Credits(
+            0, 0, 0, &of_efforts[0], &log_g[0, 0], &self.by_bin[OF_MEANS, 0], 0
+        )
         cdef Py_ssize_t k
-        cdef int block, i
+        cdef int block
         self.load(settings)
-        of_classes = np.zeros_like(self.classes)
+        of_classes, of_multipliers = np.zeros_like(self.classes), np.asarray(log_g)
         self.slots.of_classes = &of_classes[0, 0] if by_row else NULL
         with nogil:
             for k in range(unseen.shape[0]):
                 if self.is_idle[k]:
                     continue
-                begin_pair(self, k, &self.by_class[UNSEEN, 0])
-                clear(&self.by_bin[OF_MEANS, 0], self.n_bins)
+                begin_pair(self, k, &logs[k, 0], NULL)
                 clear(self.slots.of_base, self.n_blocks)
                 for block in range(self.blocks[k, 0], self.blocks[k, 1]):
-                    clear(&self.by_block[OF_FEATURES, block, 0], self.n_features)
+                    clear(&self.by_block[OF_FEATURES, block, 0], self.pair.n_features)
                 while next_batch(self, k):
                     weigh_slots(&self.slots, False, &self.weights[0], NULL)
                     credit_slots(&self.slots, &self.weights[0], &of_slots[0])
-                for block in range(self.blocks[k, 0], self.blocks[k, 1]):
-                    credit_block(self, block, &unseen[k, block * BLOCK], sums)
-                    for i in range(BLOCK):
-                        of_multipliers[block * BLOCK + i] += sums[i]
-                    rest[0] += sum_of(sums + BLOCK)
-                credit_pair(self, k, &of_efforts[0], &rest[0])
-        return np.asarray(of_efforts), np.asarray(of_multipliers), np.asarray(of_classes), rest
+                credit_pair(self, k, &logs[k, 0], &unseen[k, 0], &out)
+        rest = out.spread, out.hat, out.strays
+        return np.asarray(of_efforts), of_multipliers.sum(axis=1), np.asarray(of_classes), rest
 
 
 cdef inline void clear(float* rows, int n) noexcept nogil:
     memset(rows, 0, n * BLOCK * sizeof(float))
 
 
-cdef inline void begin_pair(Finds self, Py_ssize_t k, float* unseen) noexcept nogil:
-    """Its features in every block that it keeps."""
-    cdef int block, j, n = <int> (self.feature_offsets[k + 1] - self.feature_offsets[k])
-    cdef const int* spans = &self.flat_features[3 * self.feature_offsets[k]]
-    find_means(self, k)
-    self.slots.after = self.slot_offsets[k]
-    self.spans, self.n_features, self.n_own_curved = spans, n, 0
+cdef inline void begin_pair(Finds self, Py_ssize_t k, float* logs, float* unseen) noexcept nogil:
+    """Its features in every block that it keeps. Without `unseen`, its `logs` are known."""
+    cdef Pair* pair = &self.pair
+    cdef int block, j, first = self.blocks[k, 0], after = self.blocks[k, 1]
+    pair.bins = &self.bins[BLOCK * self.bin_offsets[k]]
+    pair.shares = <const Shares*> &self.shares[self.bin_offsets[k], 0, 0]
+    pair.n_rows, pair.n_met = <int> (self.bin_offsets[k + 1] - self.bin_offsets[k]), self.n_met[k]
+    pair.outside_share, pair.n_outside = self.outside[k, 0], self.outside[k, 1]
+    pair.spans = &self.flat_features[3 * self.feature_offsets[k]]
+    pair.n_features = <int> (self.feature_offsets[k + 1] - self.feature_offsets[k])
+    self.slots.after, self.n_own_curved = self.slot_offsets[k], 0
+    find_means(pair)
+    for j in range(pair.n_features):
+        self.place[pair.spans[3 * j]] = j
+        self.n_own_curved += pair.spans[3 * j] < self.n_curved
     if self.is_counted:
-        self.n_features = self.n_bins
-        for j in range(n):
-            self.place[spans[3 * j]] = spans[3 * j + 1]
+        count_features(pair, first, after, self.slots.stride, &self.by_block[FEATURES, 0, 0])
+        if unseen:
+            count_silences(pair, first, after, logs)
     else:
-        for j in range(n):
-            self.place[spans[3 * j]] = j
-            self.n_own_curved += spans[3 * j] < self.n_curved
-    for block in range(self.blocks[k, 0], self.blocks[k, 1]):
-        find_features(self, block, unseen + block * BLOCK)
+        for block in range(first, after):
+            find_spans(self, block, logs)
+    close_silences(pair, first, after, logs, unseen, &self.by_class[BASE, 0])
 
 
-cdef inline void find_means(Finds self, Py_ssize_t k) noexcept nogil:
-    cdef const int* bins = &self.bins[0] + self.bin_offsets[k]
-    cdef const float* shares = &self.bin_shares[0, 0] + 4 * self.bin_offsets[k]
-    cdef const float* efforts = &self.efforts[0]
-    cdef float* own = &self.by_bin[TRUE_MEANS, 0]
-    cdef float* means = &self.by_bin[MEANS, 0]
-    cdef float total = 0, hat = self.hat, strays = self.strays
-    cdef int j, n = <int> (self.bin_offsets[k + 1] - self.bin_offsets[k])
-    for j in range(n):
-        own[j] = efforts[bins[j]] * ((1 - hat) * shares[4 * j] + hat * shares[4 * j + 1])
-        total += own[j]
-    for j in range(n):
-        means[j] = (1 - strays) * own[j] + strays * total * shares[4 * j + 2] + FLOOR
-    if self.is_counted:
-        take_logs(means, (n + BLOCK - 1) // BLOCK * BLOCK, &self.by_bin[LOG_MEANS, 0])
-    self.n_bins, self.shares, self.total = n, shares, total
-
-
-cdef inline void find_features(Finds self, int block, float* unseen) noexcept nogil:
+cdef inline void find_spans(Finds self, int block, float* logs) noexcept nogil:
     cdef float* silences = &self.by_block[SILENCES, block, 0]
-    cdef float* features = &self.by_block[FEATURES, block, 0]
-    find_silences(
-        &self.by_bin[MEANS, 0], &self.by_bin[LOG_MEANS, 0] if self.is_counted else NULL,
-        self.shares, self.n_bins, self.n_last, &self.multipliers[0, block * BLOCK],
-        &self.multipliers[1, block * BLOCK], self.spread, SURE if self.is_presence else INFINITY,
-        silences, features, &self.by_class[BASE, block * BLOCK], unseen,
-    )
-    if self.n_features and not self.is_counted:
+    span_silences(&self.pair, block, SURE if self.is_presence else INFINITY, silences, logs)
+    if self.pair.n_features:
         span_features(
-            self.spans, self.n_features, self.n_own_curved, self.is_presence, silences,
-            self.n_bins, &self.by_bin[WORK, 0], features, &self.by_block[SLOPES, block, 0],
+            self.pair.spans, self.pair.n_features, self.n_own_curved, self.is_presence, silences,
+            self.pair.n_met, &self.by_bin[WORK, 0], &self.by_block[FEATURES, block, 0],
+            &self.by_block[SLOPES, block, 0],
         )
 
 
@@ -287,44 +279,30 @@ cdef inline void keep_weights(Finds self, int task, float* values) noexcept nogi
         sums, logs = sums + n, logs + n * BLOCK
 
 
-cdef inline void credit_block(
-    Finds self, int block, const float* unseen, float* sums
-) noexcept nogil:
-    cdef float* of_features = &self.by_block[OF_FEATURES, block, 0]
-    cdef float* of_bins = of_features if self.is_counted else &self.by_bin[OF_BINS, 0]
-    if not self.is_counted:
-        clear(of_bins, self.n_bins)
-    if self.n_features and not self.is_counted:
-        credit_spans(
-            self.spans, self.n_features, self.n_own_curved, &self.by_block[SLOPES, block, 0],
-            of_features, self.n_bins, &self.by_bin[WORK, 0], of_bins,
-        )
-    credit_bins(
-        &self.by_bin[MEANS, 0], self.shares, self.n_bins, self.n_last,
-        &self.multipliers[0, block * BLOCK], self.spread, &self.by_block[SILENCES, block, 0],
-        &self.by_class[OF_BASE, block * BLOCK], unseen, of_bins, self.is_counted,
-        &self.by_bin[OF_MEANS, 0], sums,
-    )
-
-
 cdef inline void credit_pair(
-    Finds self, Py_ssize_t k, double* of_efforts, double* rest
+    Finds self, Py_ssize_t k, const float* logs, const float* unseen, Credits* out
 ) noexcept nogil:
-    cdef const int* bins = &self.bins[0] + self.bin_offsets[k]
-    cdef const float* own = &self.by_bin[TRUE_MEANS, 0]
-    cdef const float* means = &self.by_bin[MEANS, 0]
-    cdef const float* of_logs = &self.by_bin[OF_MEANS, 0]
-    cdef const float* shares = self.shares
-    cdef float* of_means = &self.by_bin[WORK, 0]
-    cdef float of_strays = 0, of_own = 0, of_hat = 0, slope
-    cdef int j
-    for j in range(self.n_bins):
-        of_means[j] = sum_of(of_logs + j * BLOCK) / means[j]
-        of_strays += of_means[j] * shares[4 * j + 2]
-        of_own += of_means[j] * own[j]
-    for j in range(self.n_bins):
-        slope = (1 - self.strays) * of_means[j] + self.strays * of_strays
-        of_efforts[bins[j]] += slope * own[j]
-        of_hat += slope * self.efforts[bins[j]] * (shares[4 * j + 1] - shares[4 * j])
-    rest[1] += of_hat
-    rest[2] += of_strays * self.total - of_own
+    cdef const Pair* pair = &self.pair
+    cdef float* lives = &self.by_class[LIVES, 0]
+    cdef float* of_bins = &self.by_bin[OF_BINS, 0]
+    cdef int block, c, first = self.blocks[k, 0], after = self.blocks[k, 1]
+    for c in range(first * BLOCK, after * BLOCK):
+        lives[c] = self.slots.of_base[c] + unseen[c]
+    out.outside = 0
+    if self.is_counted:
+        credit_counts(
+            pair, first, after, self.slots.stride, logs, lives, self.slots.of_features, out
+        )
+    else:
+        clear(out.means, pair.n_rows)
+    for block in range(first, after):
+        if pair.n_outside:
+            credit_outside(pair, block, self.slots.of_base, out)
+        if not self.is_counted:
+            clear(of_bins, pair.n_met)
+            credit_spans(
+                pair.spans, pair.n_features, self.n_own_curved, &self.by_block[SLOPES, block, 0],
+                &self.by_block[OF_FEATURES, block, 0], pair.n_met, &self.by_bin[WORK, 0], of_bins,
+            )
+            credit_silences(pair, block, &self.by_block[SILENCES, block, 0], lives, of_bins, out)
+    credit_means(pair, out)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
+from dendropy_diversification.fbd.quadrature.lives._preservation import N_IN_BLOCK
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells
 from dendropy_diversification.fbd.quadrature.lives.classes import doubled
@@ -18,13 +19,15 @@ _AT_ONCE = 4_000_000  # elements of a table of pairs by readings or by bins
 class Locals(NamedTuple):
     """For each pair, the bins that its lives meet, and the features that its slots need.
 
-    Strays add the other bins in which a slot has finds, and last one that stands for all the bins
-    outside the life. A feature's `first` and `after` are places among the pair's bins.
+    Strays add the other bins in which a slot has finds; where finds are counted, those come last.
+    A pair's bins fill whole rows. A feature's `first` and `after` are places among them.
     """
 
-    offsets: np.ndarray
+    offsets: np.ndarray  # in rows
+    n_met: np.ndarray  # as far as the last that is met, or that a span may need
     bin: np.ndarray
-    shares: np.ndarray  # columns: flat, under the hat, of strays, and the weight in a silence
+    shares: np.ndarray  # by row: flat, what the hat adds, of strays, and whether it is met
+    outside: np.ndarray  # a share of strays, and how many bins of that stand for those not met
     feature_offsets: np.ndarray
     features: np.ndarray  # columns: the feature, first, after
 
@@ -84,11 +87,9 @@ class Mesh:
         if has_strays not in self._locals:
             n_pairs, step = len(self.birth), max(_AT_ONCE // (len(self.bins.old) + 1), 1)
             parts = [self._some_locals(k, k + step, has_strays) for k in range(0, n_pairs, step)]
-            sizes, bins, shares, n_features, features = map(
-                np.concatenate, zip(*parts, strict=True)
-            )
+            sizes, *tables, n_features, features = map(np.concatenate, zip(*parts, strict=True))
             offsets, feature_offsets = (np.r_[0, np.cumsum(n)] for n in (sizes, n_features))
-            self._locals[has_strays] = Locals(offsets, bins, shares, feature_offsets, features)
+            self._locals[has_strays] = Locals._make([offsets, *tables, feature_offsets, features])
         return self._locals[has_strays]
 
     def _some_locals(self, first: int, after: int, has_strays: bool) -> tuple[np.ndarray, ...]:
@@ -110,26 +111,33 @@ class Mesh:
         spans = self.patterns.features[:, needed.indices]
 
         is_met = (stops[birth, None] > bins.young) & (stops[death + 1, None] < bins.old)
-        is_local = np.c_[is_met, np.full(len(birth), has_strays)]
+        is_local = is_met.copy()
         if has_strays:
             is_local[user, spans[0]] = True
+        leading = is_met if bins.is_counted else is_local
+        before = np.c_[np.zeros(len(birth), np.intc), np.cumsum(leading, axis=1, dtype=np.intc)]
+        later = before[:, -1:] + np.cumsum(is_local & ~leading, axis=1, dtype=np.intc) - 1
+        places = np.where(is_local & ~leading, later, before[:, :-1])
+        sizes = np.maximum(later[:, -1], 0) // N_IN_BLOCK + 1
         pair, which = np.nonzero(is_local)
-        shares = np.zeros((len(pair), 4), np.float32)
-        met = np.flatnonzero(np.c_[is_met, np.zeros(len(birth), bool)][pair, which])
+        at = N_IN_BLOCK * (np.cumsum(sizes) - sizes)[pair] + places[pair, which]
+        local = np.zeros(N_IN_BLOCK * sizes.sum(), np.intc)
+        shares, met = np.zeros((len(local), 4), np.float32), is_met[pair, which]
         own = birth[pair[met]], death[pair[met]], bins.young[which[met]], bins.old[which[met]]
-        shares[met, :2], shares[met, 3] = _shares(self.cells, *own), 1
-        if has_strays:
-            chances = bins.n_finds / bins.n_finds.sum()
-            total, squares = (~is_met @ np.c_[chances, chances**2]).T + 1e-30
-            shares[:, 2] = np.r_[chances, 0][which]
-            # As so many bins alike that their silence is right to the second order.
-            shares[which == len(chances), 2:] = np.c_[squares / total, total**2 / squares]
-        before = np.c_[np.zeros(len(birth), np.intc), np.cumsum(is_local, axis=1, dtype=np.intc)]
-        features = np.c_[needed.indices, before[user, spans[0]], before[user, spans[1]]]
+        local[at], shares[at[met], :2], shares[at, 3] = which, _shares(self.cells, *own), met
+        shares[:, 1] -= shares[:, 0]
+        chances = has_strays * bins.n_finds / bins.n_finds.sum()
+        shares[at, 2] = chances[which]
+        # As so many bins alike that their silence is right to the second order.
+        total, squares = (~is_met @ np.c_[chances, chances**2]).T
+        outside = np.c_[squares / (total + 1e-30), total**2 / (squares + 1e-30)]
+        features = np.c_[needed.indices, places[user, spans[0]], before[user, spans[1]]]
         return (
+            sizes,
             before[:, -1],
-            (which % len(bins.old)).astype(np.intc),
-            shares,
+            local,
+            shares.reshape(-1, N_IN_BLOCK, 4).transpose(0, 2, 1).copy(),
+            outside.astype(np.float32),
             np.diff(needed.indptr),
             features.astype(np.intc),
         )

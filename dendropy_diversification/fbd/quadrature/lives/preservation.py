@@ -24,7 +24,7 @@ class Settings(NamedTuple):
     """What the kernel reads, in single precision."""
 
     efforts: np.ndarray
-    multipliers: np.ndarray  # rows of the classes' factors and of their logs
+    multipliers: np.ndarray  # rows of the classes' factors and of their inverses
     classes: np.ndarray
     spread: float
     hat: float
@@ -38,6 +38,7 @@ class Found(NamedTuple):
 
     slots: np.ndarray
     unseen: np.ndarray  # by pair and class
+    log_unseen: np.ndarray
     level: float
     classes: Table
     settings: Settings
@@ -68,7 +69,7 @@ class Preservation:
         table = self.classes.tabulate(scalars[VARIATION], values.trait_effects[self._n_traits :])
         return table, Settings(
             np.exp(values.efforts).astype(np.float32),
-            np.array([np.exp(table.logs), table.logs], np.float32),
+            np.exp([table.logs, -table.logs]).astype(np.float32),
             (table.log_weights + self._n_exact[:, None] * table.logs).astype(np.float32),
             scalars[PATCHINESS] ** 2 * (scalars[PATCHINESS] > _POISSON),
             scalars[HAT],
@@ -94,7 +95,7 @@ class Preservation:
         level = patterns.counts @ shifts.astype(float)
         level += patterns.exact_finds @ (values.efforts - self._log_lengths)
         level += patterns.repeats @ np.log1p(settings.spread * np.arange(len(patterns.repeats)))
-        return Found(slots, unseen, level, table, settings)
+        return Found(slots, unseen[0], unseen[1], level, table, settings)
 
     def by_block(self, found: Found) -> np.ndarray:
         """The slots' weights, with a column for each block of classes."""
@@ -113,7 +114,7 @@ class Preservation:
         patterns, scalars = self._patterns, values.scalars
         by_row = bool(self._n_traits or self._n_exact.any())
         efforts, logs, classes, (spread, hat, strays) = self._kernel.gradient(
-            found.settings, of_slots, unseen_lives, by_row
+            found.settings, found.log_unseen, of_slots, unseen_lives, by_row
         )
         out.efforts[:] += efforts + patterns.exact_finds
         steps = found.settings.spread * np.arange(len(patterns.repeats))
