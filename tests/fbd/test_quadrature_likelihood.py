@@ -245,7 +245,8 @@ def test_the_mean_over_multipliers_matches_a_plain_sum(sampling, counts, variati
     found, mesh = likelihood.lives.preservation.tabulate(values), likelihood.mesh
 
     stops, pair = mesh.cells.stops, mesh.support.pair
-    birth, death = ((stops[1:] + stops[:-1])[k[pair], None] / 2 for k in mesh.support[:2])
+    nodes = stops[:-1] + np.diff(stops) * (0.5 + mesh.cells.rules[0][mesh.cells.stations])
+    birth, death = (nodes[k[pair], None] for k in mesh.support[:2])
     scores = np.linspace(-9, 9, 4001)
     rate = fossil * np.exp(variation * scores - variation**2 / 2)
     first, last = rate * (np.minimum(birth, 3) - 2), rate * (2 - np.maximum(death, 1))

@@ -71,7 +71,7 @@ def moved(model, n_sweeps):
             plan = planner.advance(plan)
         plan = planner._with_guides(plan)
     assert np.abs(plan.sketch.quadratic.information).max() > 0.5
-    surface, cells = problem.surface(plan), Cells(plan.edges, plan.before, plan.after)
+    surface, cells = problem.surface(plan), Cells(plan.edges, plan.orders, plan.before, plan.after)
     rates, mover = Rates(model, cells, problem.predictors), Mover(problem, plan, surface, rng)
     point, hyper, rows = problem.start(surface, plan, 0), plan.hyper(0), []
     for _ in range(n_sweeps):

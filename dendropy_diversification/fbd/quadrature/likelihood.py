@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import scipy.special
 
 from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.quadrature.clade._filter import Filter
 from dendropy_diversification.fbd.quadrature.clade._sums import Sums
 from dendropy_diversification.fbd.quadrature.clade._unsampled import (
     find_handovers,
+    through_offspring,
     unsampled_chances,
 )
 from dendropy_diversification.fbd.quadrature.clade.saddle import (
@@ -32,6 +34,7 @@ _AFTER_LAST = -0.05  # where it may have died out
 
 _MOST_BIRTHS = 600  # on the sampled tree, along one lineage; beyond it, exponentials overflow
 _MOST_HANDOVER = 0.98  # within one cell; at 1 a chain of ancestors would never leave it
+_HALVES = np.array([[-0.5], [0.5]])
 _GAUSS = 0.5 + np.sqrt(0.15) * np.array([[-1], [0], [1]]), np.array([5, 8, 5]) / 18
 
 
@@ -54,6 +57,14 @@ class Evaluation(NamedTuple):
     root_term: float  # the part of the value that only anticipates the filter at the root
     root_slopes: tuple[float, float]  # in the root's mean p, and in log κ or the anchor's log λ
     gradient: Values | None = None  # once it is worked out
+
+
+def _heirs(births: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """The weights of budding the next ancestor in the earlier and the later half of each station.
+
+    The heir is the last sampled offspring. Others, `usual` to a station, may come before it.
+    """
+    return births / 2 * scipy.special.exprel(_HALVES * usual)
 
 
 class Likelihood:
@@ -128,7 +139,7 @@ class Likelihood:
             return None
         clock = np.exp(to_middles(usual))
         spared = clock[mesh.birth] / clock[mesh.death]
-        handovers, reaching = find_handovers(hidden_lives, clock, births)
+        handovers, reaching = find_handovers(hidden_lives, clock, _heirs(births, usual))
         if not handovers.diagonal().max() < _MOST_HANDOVER:
             return None
         stems = scipy.linalg.lapack.dtrtri(reaching.T, lower=1, overwrite_c=1)[0].T
@@ -193,14 +204,20 @@ class Likelihood:
         def time_alive(lives: np.ndarray) -> np.ndarray:
             return to_middles(self._net_births(lives))
 
-        hidden, budding = last.weighed.unsampled * last.spared, to_middles(last.births * at.worth)
-        ancestral = at.u[birth] * (budding[death] - budding[birth]) * hidden
-        alive = time_alive(sampled.sum(axis=1) + ancestral)
+        hidden, usual = last.weighed.unsampled * last.spared, last.births * (1 - last.unsampled)
+        heirs, born = _heirs(last.births * at.worth, usual), at.u[birth] * hidden
+        buds = heirs.sum(axis=0).cumsum() - heirs[1]
+        ancestral = (buds[death] - buds[birth]) * born
+        lasting = self._net_births(born).cumsum()
+        halves = _HALVES * np.maximum(usual, 1e-4)
+        heirs *= _HALVES * (-1 / np.expm1(-halves) - 1 / halves)  # now their slopes in `usual`
+        alive = time_alive(sampled.sum(axis=1) + ancestral) - heirs[1] * lasting
+        alive[1:] -= heirs[0, 1:] * lasting[:-1]
         of_unsampled = alive * last.births
         of_unsampled[self._root] += last.root_slopes[0] / max(self._anchor, 1)
-        off_tree = (of_unsampled @ at.stems)[birth] * hidden
+        off_tree = through_offspring(last.hidden_lives, last.births, of_unsampled)[birth] * hidden
         alive += time_alive(off_tree)
-        of_births = at.u * at.worth - alive * last.births * (1 - last.unsampled)
+        of_births = at.u * at.worth - alive * usual
         of_births[0] = 0
         if not self._is_windowed:
             of_births[self._anchor] += last.root_slopes[1]

@@ -137,10 +137,12 @@ cdef class Hidden:
         return target
 
     cdef int death_after(self, int born_in, int handover) noexcept nogil:
-        cdef double left = uniform(self.rng) * self.handovers[born_in, handover]
-        cdef int d, chosen = handover
-        left *= (1 + (born_in == handover)) / self.births[handover]
-        for d in range(handover + (born_in == handover), self.n):
+        cdef int d, chosen = handover, first = handover + (born_in == handover)
+        cdef double left = 0
+        for d in range(first, self.n):
+            left += self.lives[born_in, d] / (1 + (d == handover))
+        left *= uniform(self.rng)
+        for d in range(first, self.n):
             if self.lives[born_in, d] > 0:
                 chosen = d
             left -= self.lives[born_in, d] / (1 + (d == handover))

@@ -44,23 +44,43 @@ def unsampled_chances(const double[:, ::1] unseen_lives, const double[::1] birth
     return np.asarray(p)
 
 
-def find_handovers(double[:, ::1] lives, const double[::1] clock, const double[::1] births):
+def through_offspring(const double[:, ::1] lives, const double[::1] births, const double[::1] of_p):
+    """Derivatives in each p, with what it adds to the older ones that rest on it.
+
+    `lives` are as `find_handovers` leaves them.
+    """
+    cdef Py_ssize_t b, d, n = births.shape[0]
+    cdef double[::1] out = np.empty(n), dying = np.zeros(n)
+    cdef double alive = 0, lasting
+    with nogil:
+        for b in range(n):
+            lasting = 0
+            for d in range(b + 1, n):
+                lasting += lives[b, d]
+            out[b] = (of_p[b] + births[b] * (alive - dying[b] / 2)) / (1 - births[b] * lasting / 2)
+            alive += out[b] * lasting - dying[b]
+            for d in range(b + 1, n):
+                dying[d] += out[b] * lives[b, d]
+    return np.asarray(out)
+
+
+def find_handovers(double[:, ::1] lives, const double[::1] clock, const double[:, ::1] heirs):
     """The weight of an unsampled species budding the next, by the stations of their births; and
-    the identity less that.
+    the identity less that. `heirs` are the weights in the earlier and the later half of a station.
 
     First each of the unseen `lives` is multiplied by its chance of no other sampled offspring, the
     ratio of `clock` at its ends.
     """
-    cdef Py_ssize_t b, d, n = births.shape[0]
+    cdef Py_ssize_t b, d, n = clock.shape[0]
     cdef double[:, :, ::1] out = np.zeros((2, n, n))
     cdef double[::1] inverse = 1 / np.asarray(clock)
-    cdef double later
+    cdef double later, weight
     with nogil:
         for b in range(n):
             later = 0
             for d in range(n - 1, b - 1, -1):
                 lives[b, d] *= clock[b] * inverse[d]
-                out[0, b, d] = births[d] * (later / 2 if d == b else later + lives[b, d] / 2)
-                out[1, b, d] = (d == b) - out[0, b, d]
+                weight = heirs[1, d] * later + (d > b) * heirs[0, d] * (later + lives[b, d])
+                out[0, b, d], out[1, b, d] = weight, (d == b) - weight
                 later += lives[b, d]
     return np.asarray(out)
