@@ -1,7 +1,6 @@
 """The error of the chains' mesh, against finer ones that are extrapolated to no width.
 
-Nearly all of it is in the stand-in, whose gradient then says how far each parameter moves. The
-rest is in the filter's correction, which has no gradient.
+Nearly all of it is in the stand-in. The rest is in the filter's correction, which has no gradient.
 """
 
 import math
@@ -16,11 +15,12 @@ from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.particles import fitted_slope
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter, spaced
 from dendropy_diversification.fbd.quadrature.rates import Rates
-from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
+from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts, evaluation
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 
-_NOISE = 0.35  # of the tolerance: the standard error to which a shift is measured
+#: The share of an extrapolated error by which it may be out. Cells in thirds showed less.
+DOUBT = 0.25
 _N_SLOPED, _POINTS_A_COORDINATE = 120, 4  # to fit the slope of the filter's error
 _REACH = 2.5  # posterior sds either side of the mean, between which a slope is measured
 
@@ -30,84 +30,32 @@ def tolerance(run: Run) -> float:
     return max(0.1, 2 / math.sqrt(run.min_ess))
 
 
-def extrapolated(coarse: np.ndarray, fine: np.ndarray, ratio: float = 2) -> np.ndarray:
-    """Richardson's limit for an error of second order, from cells of widths in this ratio."""
-    return fine + (fine - coarse) / (ratio**2 - 1)
-
-
-def standardised(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """By column. One that is fixed becomes 0."""
-    sds = among.std(axis=0)
-    return (values - among.mean(axis=0)) / np.where(sds > 1e-9, sds, np.inf)
-
-
-def _n_finest(n_points: int) -> int:
-    """Those at which the finest mesh, which is the costly one, is evaluated too."""
-    return min(n_points, max(3, n_points // 10))
+def errors_of(wide: np.ndarray, base: np.ndarray, halves: np.ndarray) -> np.ndarray:
+    """From what `Meshes.finer` gives for 0, 1 and 2 parts: the error from the terms that are
+    thinned and from the classes; and that from the cells, taken to be of second order."""
+    return np.array([wide - base, 4 / 3 * (halves - base)])
 
 
 class GridError(NamedTuple):
-    """What finer meshes add to the log likelihood. Each row is a value, then its gradient.
+    """What a few draws show of `errors_of`."""
 
-    A small slope added to the log posterior moves the monitored variables by its product with
-    `reach`, in their standard deviations.
+    slope: np.ndarray  # the best tilt
+    spreads: np.ndarray  # the sds of the two errors under it
+    by_piece: np.ndarray  # roughly, each piece's part in that of the cells
+
+    @property
+    def spread(self) -> float:
+        return float(np.hypot(*self.spreads))
+
+
+def _best_slope(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """From rows of a value and its gradient: as much of the mean gradient as fits the values.
+
+    Where the posterior lies along a curved ridge, all of it would do more harm than none.
     """
-
-    points: np.ndarray
-    of_terms: np.ndarray  # from the terms that are thinned, and from the classes
-    of_cells: np.ndarray
-    finest: np.ndarray  # one row: the part of `of_cells` that only the finest mesh shows
-    reach: np.ndarray
-    scores: np.ndarray  # of the monitored variables, by point
-
-    @property
-    def slope(self) -> np.ndarray:
-        return (self.of_terms + self.of_cells)[:, 1:].mean(axis=0)
-
-    @property
-    def scatter(self) -> np.ndarray:
-        """By variable, the sd among the points of its shift."""
-        return ((self.of_terms + self.of_cells)[:, 1:] @ self.reach).std(axis=0, ddof=1)
-
-    @property
-    def further(self) -> np.ndarray:
-        return self.finest[1:]
-
-    @property
-    def doubts(self) -> np.ndarray:
-        """By variable, the error of its shift: half of what the finest mesh adds."""
-        return np.abs(self.further @ self.reach) / 2
-
-    @property
-    def spreads(self) -> np.ndarray:
-        """The sds of the terms' and the cells' errors, under their best tilts."""
-        parts = self.of_terms, self.of_cells
-        return np.array([np.std(e[:, 0] - self.points @ e[:, 1:].mean(axis=0)) for e in parts])
-
-    def harm(self, tilt: np.ndarray) -> np.ndarray:
-        """How far the error left by `tilt` changes each variable's mean or sd, in sds.
-
-        A shift that varies with the variable itself changes its sd by half their covariance. The
-        noise in both estimates is taken off their squares.
-        """
-        shifts = ((self.of_terms + self.of_cells)[:, 1:] - tilt) @ self.reach
-        changes = np.array([shifts, (shifts - shifts.mean(axis=0)) * self.scores / 2])
-        squares = changes.mean(axis=1) ** 2 - changes.var(axis=1, ddof=1) / len(shifts)
-        return np.hypot(np.sqrt(np.maximum(squares.max(axis=0), 0)), self.doubts)
-
-    def risks(self) -> list[np.ndarray]:
-        """The harm that the terms and the cells may each do under their best tilts."""
-        parts = (
-            self._replace(of_cells=0 * self.of_cells, finest=0 * self.finest),
-            self._replace(of_terms=0 * self.of_terms),
-        )
-        return [np.maximum(one.harm(one.slope), one.scatter / 5) for one in parts]
-
-    def level(self, tilt: np.ndarray) -> tuple[float, float]:
-        """What to add to the log evidence, and its standard error."""
-        left = (self.of_terms + self.of_cells)[:, 0] - self.points @ tilt
-        error = np.hypot(left.std() / np.sqrt(len(left) - 1), self.finest[0] / 2)
-        return float(left.mean() + left.var() / 2), float(error)
+    slope = rows[:, 1:].mean(axis=0)
+    along = (points - points.mean(axis=0)) @ slope
+    return slope * np.clip(along @ rows[:, 0] / (along @ along + 1e-12), 0, 1)
 
 
 class FilterError(NamedTuple):
@@ -159,42 +107,30 @@ class Meshes:
         rates = Rates(self._problem.model, self._survey.mesh.cells, self._problem.predictors)
         return np.array([self._problem.reporter.watched(x, rates) for x in points])
 
-    def grid_error(
-        self, draws: np.ndarray, others: np.ndarray, fewest: int = 8, most: int = 240
-    ) -> GridError | None:
-        """The stand-in's, at as many of the `draws` as it takes; None if they give too few values.
+    def grid_error(self, draws: np.ndarray, n_points: int) -> GridError | None:
+        """The stand-in's, at so many of the `draws`; None if they give too few values."""
+        points, n = spaced(draws, n_points), draws.shape[1]
+        logs = np.array([self._problem.coordinates.values(x)[:2] for x in draws])
 
-        `others` are many points, from which the covariances are taken.
-        """
-        surfaces, draws = self._run.map(self.finer, range(4)), spaced(draws, most)
-        watched = self.watched(others)
-        reach = (others - others.mean(axis=0)).T @ standardised(watched, watched) / len(others)
-        scores = standardised(self.watched(draws), watched)
-        rows = np.full((4, len(draws), 1 + draws.shape[1]), np.nan)
+        def evaluate(parts: int) -> np.ndarray:
+            surface = self.finer(parts)
+            rows = np.full((len(points), 1 + n + logs[0].size), np.nan)
+            for row, x in zip(rows, points, strict=True):
+                point = surface.with_gradient(surface(x))
+                if point.gradient is not None and (own := evaluation(point).gradient):
+                    row[:] = np.r_[point.value, point.gradient, own.speciation, own.extinction]
+            return rows
 
-        def evaluate(parts: int) -> None:
-            for k in range(*(n if parts < 3 else _n_finest(n) for n in (done, wanted))):
-                point = surfaces[parts].with_gradient(surfaces[parts](draws[k]))
-                rows[parts, k] = (
-                    np.nan if point.gradient is None else np.r_[point.value, point.gradient]
-                )
-
-        done, wanted = 0, min(fewest, len(draws))
-        while True:
-            self._run.map(evaluate, (2, 3, 0, 1))
-            wide, base, halves, thirds = rows
-            limits = extrapolated(base, halves)
-            further = extrapolated(halves, thirds, 1.5) - limits
-            has_thirds, known = np.isfinite(further[:, 0]), np.isfinite(limits[:, 0] + wide[:, 0])
-            if not has_thirds.any() or known.sum() < max(0.7 * wanted, 2):
-                return None
-            further = further[has_thirds].mean(axis=0)
-            errors = (wide - base)[known], (limits + further - base)[known]
-            error = GridError(draws[known], *errors, further, reach, scores[known])
-            needed = min((error.scatter.max() / (_NOISE * tolerance(self._run))) ** 2, len(draws))
-            if needed <= wanted:
-                return error
-            done, wanted = wanted, min(math.ceil(1.2 * needed), 3 * wanted, len(draws))
+        halves, wide, base = self._run.map(evaluate, (2, 0, 1))
+        errors = errors_of(wide, base, halves)
+        known = np.isfinite(errors).all(axis=(0, 2))
+        if known.sum() < max(0.7 * len(points), 2):
+            return None
+        points, errors = points[known], errors[:, known]
+        slopes = np.array([_best_slope(points, rows[:, : 1 + n]) for rows in errors])
+        spreads = np.std(errors[..., 0] - slopes @ points.T, axis=1, ddof=1)
+        by_rate = errors[1, :, 1 + n :].std(axis=0).reshape(2, -1) * logs.std(axis=0)
+        return GridError(slopes.sum(axis=0), spreads, np.hypot(*by_rate))
 
     def filter_error(self, draws: np.ndarray) -> FilterError:
         """That error grows as the square of the events in a cell. So it moves the posterior along

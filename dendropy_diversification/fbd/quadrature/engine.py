@@ -184,15 +184,14 @@ def _concluded(
     plan: Plan, planner: Planner, appraisal: Appraisal, run: Run, draws: Draws, info: dict[str, Any]
 ) -> list[str]:
     """The problems that are left. Raises `_Refined` if a finer mesh may mend them."""
-    if appraisal.error is None:
+    if appraisal.weighed is None:
         return ["the grid's error could not be measured"]
-    info["grid_error"] = appraisal.harm
-    if appraisal.harm <= tolerance(run):
+    harm = info["grid_error"] = appraisal.weighed.mended
+    if harm <= tolerance(run):
         return appraisal.finish(plan, draws, info)
-    finer = planner.again(plan, np.concatenate(draws["inner.x"]), appraisal.error)
-    if finer is not None:
+    if (finer := planner.again(plan, np.concatenate(draws["inner.x"]), harm)) is not None:
         raise _Refined(finer)
     return [
-        f"the grid's error may move a parameter by {appraisal.harm:.2g} posterior standard "
-        f"deviations, above {tolerance(run):.2g}"
+        f"the grid's error may move a parameter by {harm:.2g} posterior standard deviations, "
+        f"above {tolerance(run):.2g}"
     ]

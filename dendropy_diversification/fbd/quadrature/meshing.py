@@ -1,5 +1,6 @@
 """Choosing a plan's cells and classes for its draws, and making them finer where they err."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,14 +16,14 @@ from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.values import PATCHINESS, VARIATION
 
 MOST_CELLS = 600
-_EVENTS_A_CELL = 1.0  # births and deaths of a lineage
+_EVENTS_A_CELL = 1.6  # births and deaths of a lineage
 # A few lineages multiply too easily within a cell that holds more births than this, which gives a
-# false mode. That is likeliest where the record begins, as nothing older limits the rate.
-_MOST_BIRTHS, _RARE_RATES, _FIRST_FINENESS = 1.5, 0.005, 1.8
+# false mode.
+_MOST_BIRTHS, _RARE_RATES = 2.5, 0.005
 _FEWEST_CELLS = 24
 _STEADY_FINENESS = 3  # on that, if no rate is walked: such sweeps are cheap, and posteriors narrow
-_MOST_GROWTH = 1.3  # of the cells in one refinement. Work and memory grow as their cube
-_TERMS_SHARE = 0.7  # of the cells' error, below which that of the terms is left as it is
+_MOST_GROWTH = 1.4  # of the cells in one refinement. Work and memory grow as their cube
+_MOST_TERMS_GROWTH = 4  # the factor by which one refinement may cut the terms' error
 _N_SURVEYED = 16
 _RARE_SPREADS = 0.1  # the share of the draws that may ask for more classes than there are
 
@@ -36,8 +37,6 @@ def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
     fewest = _FEWEST_CELLS / (model.oldest - model.window.end)
     fewest *= 1 if problem.layout.is_varied else _STEADY_FINENESS
     density = np.maximum(rates.sum(axis=0) / _EVENTS_A_CELL, fastest / _MOST_BIRTHS).clip(fewest)
-    if len(density) > 2:
-        density[np.searchsorted(-model.pieces[-2::-1], -model.oldest, "right")] *= _FIRST_FINENESS
     # Cells before the oldest fossil widen quickly, and so are few.
     lengths = np.diff(np.minimum(model.pieces, model.oldest))[::-1]
     if density * plan.cell_fineness @ lengths > MOST_CELLS:
@@ -62,24 +61,17 @@ def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
     return replace(plan, stretches=first_stretches(problem, problem.survey(plan, pause).pulls))
 
 
-def finer(problem: Problem, plan: Plan, error: GridError, aim: float) -> Plan:
-    """For `with_mesh`: more terms, or narrower cells where the harm to a rate is above `aim`."""
-    of_terms, of_cells = error.risks()
-    n = len(plan.cell_fineness)
-    local, overall = of_cells[: 3 * n].reshape(3, n).max(axis=0), of_cells[3 * n :].max(initial=0)
-    # Harm to a scalar may come from anywhere, unless some rate is harmed as much.
-    local = np.maximum(local, overall * (overall > local.max()))
-    factors = np.where(local > aim, np.clip(np.sqrt(local / aim), 1.3, 2), 1)
+def finer(plan: Plan, error: GridError, aim: float, pieces: np.ndarray) -> Plan:
+    """For `with_mesh`: more terms or narrower cells, to bring the error's spread down to `aim`."""
+    of_terms, of_cells = np.maximum(error.spreads / min(aim, error.spreads.max() / 1.3) * 1.3, 1)
     # Some of a rate's error arises in the pieces beside it.
-    factors = np.maximum(factors, np.sqrt(scipy.ndimage.maximum_filter1d(factors, 3)))
-    n_cells = np.histogram(plan.edges, problem.model.pieces)[0][::-1]
-    growth = np.average(factors - 1, weights=n_cells)
-    factors = 1 + (factors - 1) * min((_MOST_GROWTH - 1) / (growth + 1e-9), 1)
-    spreads = error.spreads
-    more = 1 + (of_terms.max() > aim and spreads[0] > _TERMS_SHARE * spreads[1])
+    parts = np.cbrt(scipy.ndimage.gaussian_filter1d(error.by_piece, 0.7) + 1e-9)
+    parts /= np.average(parts, weights=np.histogram(plan.edges, pieces)[0][::-1])
+    growth = min(math.sqrt(of_cells), _MOST_GROWTH) - 1
+    more = min(of_terms, _MOST_TERMS_GROWTH)
     return replace(
         plan,
-        cell_fineness=plan.cell_fineness * factors,
-        class_fineness=plan.class_fineness * more**0.2,
-        lightest=plan.lightest / more**1.5,
+        cell_fineness=plan.cell_fineness * (1 + growth * parts),
+        class_fineness=plan.class_fineness * more**0.05,
+        lightest=plan.lightest / more**1.2,
     )

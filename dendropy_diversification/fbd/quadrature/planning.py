@@ -5,18 +5,12 @@ their error is measured again at the end. The rest decides how quickly the chain
 """
 
 import itertools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from dendropy_diversification.fbd.quadrature.accuracy import (
-    FilterError,
-    GridError,
-    Meshes,
-    tolerance,
-)
+from dendropy_diversification.fbd.quadrature.accuracy import FilterError, GridError, Meshes, tolerance
 from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
 from dendropy_diversification.fbd.quadrature.guessing import first_guess
 from dendropy_diversification.fbd.quadrature.guiding import with_guides
@@ -36,16 +30,15 @@ from dendropy_diversification.inference.samplers.scales import Hyper
 _LIGHTEST = 0.15  # see `Plan.lightest`
 # The sd of the error that a tilt leaves, above which a mesh is refined: after the first pilots,
 # after the second, and once the chains have begun. Resampling mends what is less.
-_ROUGH_SPREAD, _SAFE_SPREAD, _MOST_SPREAD = 2.0, 0.9, 1.4
-_AIM = 0.8  # the share of the tolerance at which a refinement aims
+_ROUGH_SPREAD, _SAFE_SPREAD, _MOST_SPREAD = 0.9, 0.7, 1.1
+_AIM = 0.55  # the sd at which a refinement aims
+_ROUGH_TOLERANCE = 0.25  # beyond it, those four grow in proportion
 _MOST_REFINEMENTS = _MOST_REPEATS = 2
 _N_DRAWS = 1000
 _PILOT_SWEEPS = 32, 120  # over all chains: the first time, and the most
 _MISSES_KEPT = 4  # for each piece, once the chains' own draws can guide them
 _WIDE_WINDOW = 0.5
-_TILT_POINTS = 0.5  # the fewest, times the square of the tolerance
-_PILOT_POINTS = 32  # the most before the chains have run: their draws will mend the tilt
-_QUICK_CHECK = 8, 12  # the fewest points and the most, after the first pilots
+_FEW_POINTS, _N_POINTS = 10, 24  # at which the error is measured: after the first pilots, and later
 
 
 class Stopped(Exception):
@@ -58,7 +51,7 @@ class Planner:
     def __init__(self, problem: Problem, run: Run) -> None:
         self._problem, self._run = problem, run
         self._model, self._coordinates = problem.model, problem.coordinates
-        self._can_stop = True
+        self._can_stop, self._leniency = True, max(tolerance(run) / _ROUGH_TOLERANCE, 1)
         self.stages: list[Callable[[Plan], Plan]] = [
             self._climb,
             self._climb_again,
@@ -181,89 +174,70 @@ class Planner:
         return self._explore(self._with_guides(plan))
 
     def _settle_roughly(self, plan: Plan) -> Plan:
-        return self._settled(plan, _ROUGH_SPREAD, *_QUICK_CHECK)
+        return self._settled(plan, _ROUGH_SPREAD, _FEW_POINTS)
 
     def _settle(self, plan: Plan) -> Plan:
-        most = _PILOT_POINTS * (1 + 3 * int(plan.n_attempts))
-        return self._settled(plan, _SAFE_SPREAD, min(self._n_tilt_points(), most), most)
+        return self._settled(plan, _SAFE_SPREAD, _N_POINTS)
 
-    def _n_tilt_points(self) -> int:
-        return max(math.ceil(_TILT_POINTS / tolerance(self._run) ** 2), _QUICK_CHECK[0])
-
-    def _settled(self, plan: Plan, spread: float, *n_points: int) -> Plan:
-        """A mesh that `_will_do`, if one can be had; its tilt; and the guides."""
+    def _settled(self, plan: Plan, spread: float, n_points: int) -> Plan:
+        """A mesh whose error has at most that spread, if one can be had; its tilt; and guides."""
         plan, slope = self._with_mesh(plan), plan.tilts[0]
         for attempt in range(_MOST_REFINEMENTS + 1):
-            others = plan.draws if plan.n_attempts else self._normal_draws(plan)
-            if (error := self._meshes(plan).grid_error(plan.draws, others, *n_points)) is None:
+            if (error := self._meshes(plan).grid_error(plan.draws, n_points)) is None:
                 break
             slope = error.slope
-            if self._will_do(error, spread) or attempt == _MOST_REFINEMENTS:
+            if error.spread < spread * self._leniency or attempt == _MOST_REFINEMENTS:
                 break
             try:
-                plan = self._with_mesh(self._finer(plan, error))
+                plan = self._refined(plan, error, _AIM * self._leniency)
             except UnsuitableError:
                 break
         return self._with_guides(_retilted(plan, 0, slope))
 
-    def _normal_draws(self, plan: Plan) -> np.ndarray:
-        """For covariances, which a pilot's draws are too few to give."""
-        rng, guide = self._rng(plan), self._problem.guide(plan)
-        normals = [guide.normal(plan.hyper(k)) for k in range(len(plan.scales))]
-        pairs, n = zip(itertools.cycle(normals), itertools.cycle(plan.draws)), guide.prior.size
-        return np.array(
-            [
-                normal.place(rng.standard_normal(n), x[n:])
-                for normal, x in itertools.islice(pairs, _N_DRAWS)
-            ]
-        )
-
     def _meshes(self, plan: Plan) -> Meshes:
         return Meshes(self._problem, plan, self._run, self.pause)
 
-    def _will_do(self, error: GridError, spread: float) -> bool:
-        """Whether its harm is slight, or else within what resampling can mend."""
-        limit = tolerance(self._run) * spread
-        if np.max(error.risks()) < limit:
-            return True
-        return bool(np.hypot(*error.spreads) < spread and error.doubts.max() < limit)
-
-    def _finer(self, plan: Plan, error: GridError) -> Plan:
-        return finer(self._problem, plan, error, _AIM * tolerance(self._run))
+    def _refined(self, plan: Plan, error: GridError, aim: float) -> Plan:
+        return self._with_mesh(finer(plan, error, aim, self._model.pieces))
 
     def revised(self, plan: Plan, inner: Draws) -> Plan:
         """With the tilts and guides fitted to the chains' draws so far. If those show that the
-        mesh will not do, the result is that of `again`."""
+        mesh will not do, the result is a plan for another run."""
         points, corrections = np.concatenate(inner["x"]), np.concatenate(inner["correction"])
         plan = replace(
             plan,
             draws=spaced(points, _N_DRAWS),
             near_misses=spaced(plan.near_misses, len(plan.origin) * _MISSES_KEPT),
         )
-        n_points = self._n_tilt_points()
-        error = self._meshes(plan).grid_error(plan.draws, plan.draws, n_points, 2 * n_points)
-        if error is not None:
-            is_coarse = not self._will_do(error, _MOST_SPREAD)
-            if is_coarse and (refined := self.again(plan, points, error)) is not None:
+        if (error := self._meshes(plan).grid_error(plan.draws, _N_POINTS)) is not None:
+            is_coarse = error.spread > _MOST_SPREAD * self._leniency
+            if is_coarse and (refined := self._restarted(plan, error, _AIM * self._leniency)):
                 return refined
             plan = _retilted(plan, 0, error.slope + FilterError.of(plan).usable_slope)
         plan = _retilted(plan, 1, fitted_slope(self._problem, plan, points, corrections))
         return self._with_guides(plan)
 
-    def again(self, plan: Plan, draws: np.ndarray, error: GridError) -> Plan | None:
-        """The plan for another run, after `draws` showed this `error`, if there is to be one."""
+    def again(self, plan: Plan, draws: np.ndarray, harm: float) -> Plan | None:
+        """The plan for another run, after the `draws` showed this harm, if there is to be one."""
+        plan = replace(plan, draws=spaced(draws, _N_DRAWS))
+        if (error := self._meshes(plan).grid_error(plan.draws, _N_POINTS)) is None:
+            return None
+        # Under a tilt, what is in doubt is the cells' error.
+        error = error._replace(spreads=np.maximum(error.spreads, [0, error.spread / 2]))
+        return self._restarted(plan, error, error.spread * tolerance(self._run) / harm * 0.7)
+
+    def _restarted(self, plan: Plan, error: GridError, aim: float) -> Plan | None:
         if plan.n_attempts == _MOST_REPEATS:
             return None
         plan = replace(
-            self._finer(plan, error),
+            plan,
             n_stages=np.array(self.stages.index(self._settle)),
             n_attempts=plan.n_attempts + 1,
             revised_at=np.array(0),
-            draws=spaced(draws, _N_DRAWS),
-            starts=spaced(draws, len(plan.starts)),
+            starts=plan.draws[: len(plan.starts)],
         )
         try:
-            return self._with_mesh(plan)
+            return self._refined(plan, error, aim)
         except UnsuitableError:
             return None
 

@@ -1,8 +1,9 @@
-"""Taking out the grid's error that a tilt leaves, by resampling the chains' draws.
+"""What the grid's error does to the chains' draws, and taking it out by resampling them.
 
 A finer mesh for the chains would cost far more than to evaluate one at each draw that they keep.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,67 +11,82 @@ import numpy as np
 import scipy.special
 
 from dendropy_diversification.fbd.quadrature.accuracy import (
-    GridError,
+    DOUBT,
+    FilterError,
     Meshes,
-    extrapolated,
-    standardised,
+    errors_of,
+    tolerance,
 )
-from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
+from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.inference.runtime.run import Run
 
 # The powers of the weights that are tried. The least that will do loses the fewest draws.
 _POWERS = np.linspace(0, 1, 11)
 _LEAST_SHARE = 0.45  # of the draws, as which the weights must count
-_MOST_NOISE = 0.7  # of the aim, in a harm that the weights show
+_NOISE, _MOST_NOISE = 0.25, 0.7  # of the tolerance, in a harm: that aimed at, and that allowed
+_FEWEST_POINTS = 24
 _MOST_UNKNOWN = 0.02  # the share of draws that may have no value on the finer meshes
 
 
-class Resampling(NamedTuple):
-    picks: np.ndarray  # by chain, the draws that are kept, in order and with repeats
-    harm: float  # that is left, as `GridError.harm` gives it
+class Weighed(NamedTuple):
+    """A *harm* is the largest change in a variable's mean or sd, in its standard deviations."""
+
+    harm: float
+    picks: np.ndarray | None  # by chain, the draws to keep, in order and with repeats
+    mended: float  # the harm that those leave
+    level: float  # to add to the log evidence
+    level_error: float
 
 
 class Weigher:
     """For one mesh. It remembers its values, since it is asked again as the chains run on."""
 
     def __init__(self, problem: Problem, plan: Plan, run: Run, pause: Callable[[], None]) -> None:
-        self._problem, self._run, self._centre = problem, run, plan.surveyed[0]
-        self._meshes = Meshes(problem, plan, run, pause)
-        self._known: dict[bytes, float] = {}
+        self._run, self._centre, self._aim = run, plan.surveyed[0], tolerance(run)
+        self._meshes, self._of_filter = Meshes(problem, plan, run, pause), FilterError.of(plan)
+        self._known: dict[bytes, np.ndarray] = {}
 
-    def resampling(
-        self, points: np.ndarray, tilts: np.ndarray, error: GridError, doubt: np.ndarray, aim: float
-    ) -> Resampling | None:
-        """One that leaves no harm above `aim`; None if the weights are too uneven for that.
-
-        `points` and the `tilts` that they were drawn under are by chain and draw. `doubt` is, by
-        variable, the harm that the finer meshes may themselves do.
-        """
-        flat = np.concatenate(points)
-        logs = self._errors(flat) + flat @ error.further
-        logs -= np.sum(np.concatenate(tilts) * (flat - flat.mean(axis=0)), axis=1)
-        if np.mean(is_unknown := ~np.isfinite(logs)) > _MOST_UNKNOWN:
-            return None
-        logs[is_unknown] = np.median(logs[~is_unknown])
-        watched, logs = self._meshes.watched(flat), logs.reshape(points.shape[:2])
-        scores = standardised(watched, watched)
-        moments = np.array([scores, (scores**2 - 1) / 2])
-        right = scipy.special.softmax(logs.ravel())
-        # Were a few draws to hold all the weight, any harm would be lost in their noise.
-        if np.linalg.norm(right - 1 / len(right)) > _MOST_NOISE * aim:
-            return None
-        for power in _POWERS:
-            weights = scipy.special.softmax(power * logs, axis=1) / len(logs)
-            if np.sum(weights**2) * weights.size > 1 / _LEAST_SHARE:
+    def weigh(self, points: np.ndarray, tilts: np.ndarray) -> Weighed | None:
+        """`points` and the `tilts` that they were drawn under are by chain and draw. The level is
+        for the last tilt. None if too many have no value."""
+        flat, tilts = np.concatenate(points), np.concatenate(tilts) - self._of_filter.slope
+        tilted, n = np.sum(tilts * (flat - flat.mean(axis=0)), axis=1), _FEWEST_POINTS
+        watched = self._meshes.watched(flat)
+        sds = watched.std(axis=0)
+        scores = (watched - watched.mean(axis=0)) / np.where(sds > 1e-9, sds, np.inf)
+        while True:
+            some = np.sort(spaced(np.arange(len(flat)), n))
+            if (errors := self._errors(flat[some])) is None:
+                return None
+            logs = errors.sum(axis=0) - tilted[some]
+            doubtful = DOUBT * (errors[1] + flat[some] @ self._of_filter.slope)
+            harm_under = _Harm(scores[some], logs, doubtful)
+            harm, needed = harm_under(np.ones(len(some))), (logs.std() / _NOISE / self._aim) ** 2
+            if len(some) == len(flat) or (needed <= n and harm <= self._aim):
                 break
-            gaps = right - weights.ravel()
-            squares = (gaps @ moments) ** 2 - gaps**2 @ moments**2  # less their noise
-            harm = np.hypot(np.sqrt(np.maximum(squares.max(axis=0), 0)), doubt).max()
-            if harm <= aim:
-                return Resampling(np.array(list(map(_picks, weights))), float(harm))
-        return None
+            n = min(math.ceil(1.2 * needed), 4 * n) if needed > n else 4 * n
+        left = errors.sum(axis=0) - flat[some] @ tilts[-1]
+        level = scipy.special.logsumexp(left, b=1 / len(left)) + self._of_filter.level
+        doubts = left.std() / len(left) ** 0.5, DOUBT * errors[1].mean(), self._of_filter.doubt
+        picks, mended = None, harm
+        if harm > self._aim:
+            picks, mended = self._resampled(logs.reshape(points.shape[:2]), harm_under, harm)
+        return Weighed(harm, picks, mended, float(level), math.hypot(*doubts))
 
-    def _errors(self, points: np.ndarray) -> np.ndarray:
+    def _resampled(
+        self, logs: np.ndarray, harm_under: "_Harm", harm: float
+    ) -> tuple[np.ndarray | None, float]:
+        # Were a few draws to hold all the weight, any harm would be lost in their noise.
+        if np.linalg.norm(harm_under.right - 1 / logs.size) <= _MOST_NOISE * self._aim:
+            for power in _POWERS:
+                weights = scipy.special.softmax(power * logs, axis=1) / len(logs)
+                if np.sum(weights**2) * weights.size > 1 / _LEAST_SHARE:
+                    break
+                if (left := harm_under(weights.ravel())) <= self._aim:
+                    return np.array(list(map(_picks, weights))), left
+        return None, harm
+
+    def _errors(self, points: np.ndarray) -> np.ndarray | None:
         new = {key: x for x in points if (key := x.tobytes()) not in self._known}
 
         def values(parts: int) -> list[float]:
@@ -84,11 +100,39 @@ class Weigher:
                 found.append(surface(x).value)
             return found
 
-        halves, wide, base = np.array(self._run.map(values, (2, 0, 1)))
-        with np.errstate(invalid="ignore"):
-            errors = (wide - base) + (extrapolated(base, halves) - base)
-        self._known.update(zip(new, errors, strict=True))
-        return np.array([self._known[x.tobytes()] for x in points])
+        if new:
+            halves, wide, base = np.array(self._run.map(values, (2, 0, 1)))
+            with np.errstate(invalid="ignore"):
+                self._known.update(zip(new, errors_of(wide, base, halves).T, strict=True))
+        errors = np.array([self._known[x.tobytes()] for x in points])
+        if np.mean(is_unknown := ~np.isfinite(errors).all(axis=1)) > _MOST_UNKNOWN:
+            return None
+        errors[is_unknown] = np.median(errors[~is_unknown], axis=0)
+        return errors.T
+
+
+class _Harm:
+    """For draws with these standard `scores`, whose right weights have these `logs`, give or take
+    the `doubtful` part."""
+
+    def __init__(self, scores: np.ndarray, logs: np.ndarray, doubtful: np.ndarray) -> None:
+        self._moments = np.array([scores, (scores**2 - 1) / 2])
+        self.right = scipy.special.softmax(logs)
+        self._doubts = self._shifts((doubtful - doubtful.mean()) / len(logs))
+        # Among very uneven weights the shifts are all noise, and the logs' slope shows more.
+        self._is_uneven = np.sum(self.right**2) * len(logs) > 1 / _LEAST_SHARE
+        self._linear = (logs - logs.mean()) / len(logs)
+
+    def _shifts(self, gaps: np.ndarray) -> np.ndarray:
+        squares = (gaps @ self._moments) ** 2 - gaps**2 @ self._moments**2  # less their noise
+        return np.sqrt(np.maximum(squares.max(axis=0), 0))
+
+    def __call__(self, weights: np.ndarray) -> float:
+        """That which is left if the draws are given these weights instead."""
+        shifts = self._shifts(self.right - weights / weights.sum())
+        if self._is_uneven and not np.ptp(weights):
+            shifts = np.maximum(shifts, self._shifts(self._linear))
+        return float(np.hypot(shifts, self._doubts).max())
 
 
 def _picks(weights: np.ndarray) -> np.ndarray:

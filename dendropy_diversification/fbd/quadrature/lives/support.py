@@ -22,7 +22,7 @@ _CAUTION = 0.7  # below 1, light terms are kept more often than their weight ask
 _FAINT_BLOCK, _FAINT_TERM = 3e-3, 1e-5  # of the lightest weight that is always kept
 # A term that stood for more than its neighbours would make a false peak where it grows heavy. An
 # end at the entry, a pulse or survival has no neighbours. These go by the number of such ends.
-_MOST_MULTIPLES, _FAVOURS = np.array([25, 8, 2]), np.array([1, 2, 10])
+_MOST_MULTIPLES, _FAVOURS = np.array([60, 16, 4]), np.array([1, 2, 10])
 _UNSEEN_WEIGHT = 0.0015  # unseen lives that count as much as the heaviest slot of a lone taxon
 _PAIR_FAVOUR = 10  # a pair's error is shared by all its slots
 # Steps of a lattice by cell of birth, cell of death and reading, at which no rows line up.
