@@ -79,6 +79,9 @@ def fit_sketch(layout: Layout, points: np.ndarray, rows: np.ndarray, n_steps: in
         gradients = np.c_[(ups / steepness).reshape(len(z), -1), rows[:, 1:][:, layout.rest]]
         found = fit_quadratic(z, gradients, n_steps, weights)
         misses = rows[drawn, 0] - [found.at(one)[0] for one in z[drawn]]
+        # About the draws' middle: the centre lies off their ridge, where slopes are steep.
+        middle = z[drawn].mean(axis=0)
+        found = Quadratic(middle, found.at(middle)[1], found.information)
         found.information[rates, rates] += _GUARD * powers * np.maximum(found.slope[rates], 0)
         return np.abs(misses - np.median(misses)).mean(), Sketch(powers, own[0], found)
 
