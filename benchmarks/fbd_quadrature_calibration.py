@@ -15,10 +15,11 @@ import pandas as pd
 
 from benchmarks.fbd_calibration import STUDIES, replicate
 from benchmarks.ranks import is_calibrated, rank_table
-from dendropy_diversification.fbd.quadrature.engine import start_chain
+from dendropy_diversification.fbd.quadrature.chain import QuadratureChain
 from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
 from dendropy_diversification.fbd.quadrature.plan import Problem
 from dendropy_diversification.fbd.quadrature.planning import Planner
+from dendropy_diversification.fbd.quadrature.sharpening import Sharpener
 from dendropy_diversification.inference.runtime.run import Run
 
 
@@ -29,7 +30,7 @@ def quadrature_chain(model, seed):
         plan = planner.first_plan()
         while plan.n_stages < len(planner.stages):
             plan = planner.advance(plan)
-    return start_chain(problem, plan, seed, 0)
+    return QuadratureChain(problem, plan, Sharpener(problem, plan, run).sharpening, seed, 0)
 
 
 def main():

@@ -40,7 +40,9 @@ class GridError(NamedTuple):
     """What a few draws show of `errors_of`."""
 
     slope: np.ndarray  # the best tilt
-    spreads: np.ndarray  # the sds of the two errors under it
+    # The sds of the two errors under it. That of the cells is at least the shift that is in doubt,
+    # over the tolerance.
+    spreads: np.ndarray
     by_piece: np.ndarray  # roughly, each piece's part in that of the cells
 
     @property
@@ -97,15 +99,18 @@ class Meshes:
         """The plain stand-in on that mesh."""
         return self._surface(self.refined(parts), True)
 
-    def filtered(self, mesh: Mesh, parts: int, more: int = 1) -> tuple[Surface, Filter]:
-        """The chains' stand-in and filter on a `refined` mesh, with `more` times the particles."""
-        surface, (ends, sizes) = self._surface(mesh, False), self._plan.stretches
+    def _filtered(self, parts: int) -> tuple[Surface, Filter]:
+        """The chains' stand-in and filter on a `refined` mesh."""
+        surface, (ends, sizes) = self._surface(self.refined(parts), False), self._plan.stretches
         ends = np.cumsum(np.where(self._survey.mesh.widths > 0, parts, 1))[ends - 1]
-        return surface, particle_filter(surface.likelihood, np.array([ends, more * sizes]))
+        return surface, particle_filter(surface.likelihood, np.array([ends, sizes]))
 
-    def watched(self, points: np.ndarray) -> np.ndarray:
+    def scores(self, points: np.ndarray) -> np.ndarray:
+        """The monitored variables, standardised. One that is fixed becomes 0."""
         rates = Rates(self._problem.model, self._survey.mesh.cells, self._problem.predictors)
-        return np.array([self._problem.reporter.watched(x, rates) for x in points])
+        watched = np.array([self._problem.reporter.watched(x, rates) for x in points])
+        sds = watched.std(axis=0)
+        return (watched - watched.mean(axis=0)) / np.where(sds > 1e-9, sds, np.inf)
 
     def grid_error(self, draws: np.ndarray, n_points: int) -> GridError | None:
         """The stand-in's, at so many of the `draws`; None if they give too few values."""
@@ -129,6 +134,9 @@ class Meshes:
         points, errors = points[known], errors[:, known]
         slopes = np.array([_best_slope(points, rows[:, : 1 + n]) for rows in errors])
         spreads = np.std(errors[..., 0] - slopes @ points.T, axis=1, ddof=1)
+        along = (draws - draws.mean(axis=0)) @ slopes[1] / len(draws)
+        doubt = DOUBT * np.abs(along @ self.scores(draws)).max()
+        spreads[1] = max(spreads[1], doubt / tolerance(self._run))
         by_rate = errors[1, :, 1 + n :].std(axis=0).reshape(2, -1) * logs.std(axis=0)
         return GridError(slopes.sum(axis=0), spreads, np.hypot(*by_rate))
 
@@ -162,7 +170,7 @@ class Meshes:
         """The correction's error at each point, from the mesh of halves, and its noise."""
 
         def corrections(parts: int) -> np.ndarray:
-            surface, particles = self.filtered(self.refined(parts), parts)
+            surface, particles = self._filtered(parts)
             plain = self._surface(surface.likelihood.mesh, True)
             rng = stream(self._run.seed, Stream.FILTER_CHECK, int(self._plan.n_attempts), parts)
             rows = np.full((len(points), n_repeats), np.nan)

@@ -9,7 +9,6 @@ import numpy as np
 from dendropy_diversification.fbd.quadrature.accuracy import FilterError
 from dendropy_diversification.fbd.quadrature.evidence import log_evidence
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
-from dendropy_diversification.fbd.quadrature.redrawing import refine_histories
 from dendropy_diversification.fbd.quadrature.reweighing import Weighed, Weigher
 from dendropy_diversification.inference.diagnostics import worst_mixing
 from dendropy_diversification.inference.runtime.checkpoints import unnest
@@ -53,22 +52,18 @@ class Appraisal:
             return []
         return short
 
-    def finish(self, plan: Plan, draws: Draws, info: dict[str, Any]) -> list[str]:
-        """Mend the `draws`, and put the evidence into `info`. Returns any problem that is left."""
+    def finish(self, plan: Plan, draws: Draws, info: dict[str, Any]) -> None:
+        """Mend the `draws`, and put the evidence into `info`."""
         problem, run, found = self._problem, self._run, self.weighed
         assert found is not None
-        run.report(0, "drawing histories and finding the evidence")
+        run.report(0, "finding the evidence")
         inner = unnest("inner", draws)
         if found.picks is not None:
             draws |= {name: _picked(values, found.picks) for name, values in draws.items()}
-        info["history_parts"], left = refine_histories(problem, plan, draws, run, self._pause)
-        if left:
-            return left
         evidence, noise = log_evidence(problem, plan, inner, run, self._pause)
         if math.isfinite(evidence):
             info["log_evidence"] = evidence + found.level
             info["log_evidence_error"] = math.hypot(noise, found.level_error)
-        return []
 
 
 def _picked(values: np.ndarray, picks: np.ndarray) -> np.ndarray:

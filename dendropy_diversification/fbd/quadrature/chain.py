@@ -8,12 +8,13 @@ unbiased, the parameters and the filter's chosen history are then joint draws fr
 import numpy as np
 
 from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
+from dendropy_diversification.fbd.quadrature.histories import Sharpening
 from dendropy_diversification.fbd.quadrature.likelihood import Likelihood
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts, evaluation
 from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.inference.runtime.checkpoints import State, nest, unnest
-from dendropy_diversification.inference.runtime.streams import generator_state, restore_generator
+from dendropy_diversification.inference.runtime.streams import generator_state, restore_generator, stream
 from dendropy_diversification.inference.samplers.chains import Draws
 from dendropy_diversification.inference.samplers.quadratics import Point
 from dendropy_diversification.inference.samplers.scales import Hyper
@@ -24,8 +25,11 @@ _MOST_FIRST_TRIES = 100
 class QuadratureChain:
     """See the module's docstring. It starts where the plan's pilot of the same `index` ended."""
 
-    def __init__(self, problem: Problem, plan: Plan, index: int, rng: np.random.Generator) -> None:
-        self._problem, self._rng = problem, rng
+    def __init__(
+        self, problem: Problem, plan: Plan, sharpening: Sharpening, seed: int, index: int
+    ) -> None:
+        self._problem, self._sharpening = problem, sharpening
+        self._rng = stream(seed, index, int(plan.n_attempts))
         self._steer_by(plan, problem.surface(plan).likelihood, plan.tunings[index])
         self._particles = particle_filter(self._surface.likelihood, plan.stretches)
         self._point, self._hyper = problem.start(self._surface, plan, index), plan.hyper(index)
@@ -71,7 +75,7 @@ class QuadratureChain:
                 self._point, self._hyper, self._exact = point, hyper, exact
                 cells, stations = surface.likelihood.mesh.cells, self._particles.chosen()
                 self._history = self._problem.histories.draw(
-                    evaluation(point), cells, stations, rng
+                    evaluation(point), cells, self._sharpening, stations, rng
                 )
         self._hyper = self._mover.redrawn(self._point, self._hyper)
         self._counts += 1, is_accepted, surface.n_failures > failures

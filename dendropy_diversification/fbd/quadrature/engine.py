@@ -13,14 +13,15 @@ from dendropy_diversification.fbd.outputs.posterior import as_posterior
 from dendropy_diversification.fbd.quadrature.accuracy import tolerance
 from dendropy_diversification.fbd.quadrature.appraising import Appraisal
 from dendropy_diversification.fbd.quadrature.chain import QuadratureChain
+from dendropy_diversification.fbd.quadrature.histories import Sharpening
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
 from dendropy_diversification.fbd.quadrature.planning import Planner, Stopped
+from dendropy_diversification.fbd.quadrature.sharpening import Sharpener
 from dendropy_diversification.fbd.quadrature.strays import stray_chances
 from dendropy_diversification.inference.diagnostics import Mixing
 from dendropy_diversification.inference.estimator import Fitted
 from dendropy_diversification.inference.runtime.checkpoints import State, nest, unnest
 from dendropy_diversification.inference.runtime.run import Run
-from dendropy_diversification.inference.runtime.streams import stream
 from dendropy_diversification.inference.samplers.chains import Draws, Ensemble, Sample
 
 _MOST_FAILURES = 0.05  # the share of sweeps that may meet rates at which there is no value
@@ -59,11 +60,13 @@ def sample(model: RangeModel, run: Run) -> Fitted | None:
     saved = unnest("chains", saved)
     while True:
         plan = _completed(plan, planner, run, pack)
-        info: dict[str, Any] = {"method": "quadrature", "n_cells": len(plan.edges) - 1}
         if run.interrupted:
             return None
+        sharpener = Sharpener(problem, plan, run, hasty=plan.n_stages < len(planner.stages))
+        info: dict[str, Any] = {"method": "quadrature", "n_cells": len(plan.edges) - 1}
+        info["history_parts"] = sharpener.parts
         try:
-            found = _run(problem, plan, planner, run, saved, pack, info)
+            found = _run(problem, plan, planner, sharpener.sharpening, run, saved, pack, info)
             break
         except _Refined as refined:
             plan, saved = refined.plan, {}
@@ -75,9 +78,8 @@ def sample(model: RangeModel, run: Run) -> Fitted | None:
         if "stray_share" in draws
         else {}
     )
-    return Fitted(
-        as_posterior(model, draws, means, problem.reporter.labels()), found.problems, [], info
-    )
+    posterior = as_posterior(model, draws, means, problem.reporter.labels())
+    return Fitted(posterior, found.problems or sharpener.problems(draws), sharpener.notes(), info)
 
 
 def _own_diversity(model: RangeModel, run: Run) -> np.ndarray:
@@ -87,9 +89,10 @@ def _own_diversity(model: RangeModel, run: Run) -> np.ndarray:
     )
     planner = Planner(problem, run)
     plan = _completed(planner.first_plan(), planner, run, None)
+    sharpening = Sharpener(problem, plan, run, hasty=True).sharpening
 
     def work(index: int) -> list[np.ndarray]:
-        chain = start_chain(problem, plan, run.seed, index)
+        chain = QuadratureChain(problem, plan, sharpening, run.seed, index)
         curves: list[np.ndarray] = []
         while len(curves) < (2 if run.must_stop else _N_CURVES / run.n_chains):
             chain.sweep(1)
@@ -97,10 +100,6 @@ def _own_diversity(model: RangeModel, run: Run) -> np.ndarray:
         return curves
 
     return np.log1p(np.vstack(run.map(work, range(run.n_chains))))
-
-
-def start_chain(problem: Problem, plan: Plan, seed: int, index: int) -> QuadratureChain:
-    return QuadratureChain(problem, plan, index, stream(seed, index, int(plan.n_attempts)))
 
 
 def _completed(plan: Plan, planner: Planner, run: Run, pack: Packer | None) -> Plan:
@@ -118,6 +117,7 @@ def _run(
     problem: Problem,
     plan: Plan,
     planner: Planner,
+    sharpening: Sharpening,
     run: Run,
     saved: State,
     pack: Packer,
@@ -125,7 +125,7 @@ def _run(
 ) -> Sample | None:
     """The chains on one mesh, and their appraisal. Raises `_Refined` if the mesh will not do."""
     is_whole = plan.n_stages == len(planner.stages)
-    chains = [start_chain(problem, plan, run.seed, index) for index in range(run.n_chains)]
+    chains = [QuadratureChain(problem, plan, sharpening, run.seed, k) for k in range(run.n_chains)]
     monitored = problem.reporter.monitored + ["origin"] * (problem.model.window.start is None)
     appraisal = Appraisal(problem, plan, run, monitored, planner.pause)
 
@@ -188,7 +188,8 @@ def _concluded(
         return ["the grid's error could not be measured"]
     harm = info["grid_error"] = appraisal.weighed.mended
     if harm <= tolerance(run):
-        return appraisal.finish(plan, draws, info)
+        appraisal.finish(plan, draws, info)
+        return []
     if (finer := planner.again(plan, np.concatenate(draws["inner.x"]), harm)) is not None:
         raise _Refined(finer)
     return [

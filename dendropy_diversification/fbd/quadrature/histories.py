@@ -1,5 +1,7 @@
 """From the stations of the filter's chosen particle to ages, and to the unsampled species."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -12,11 +14,38 @@ from dendropy_diversification.fbd.quadrature.lives.patterns import Patterns
 from dendropy_diversification.inference.samplers.chains import Draws
 
 
+class Sharpening(NamedTuple):
+    """From the chains' stations to those of finer `cells`. See `sharpening`.
+
+    Quantiles are by end of life, pattern and station, at its young edge. Each row is 1 higher than
+    the last, so that one search serves them all.
+    """
+
+    cells: Cells
+    coarse: np.ndarray
+    fine: np.ndarray
+    same: np.ndarray  # by coarse station, the fine one if it has no width, or else -1
+    unseen: np.ndarray  # by age, the factor on the number of unsampled species
+
+    def moved(
+        self, patterns: np.ndarray, stations: np.ndarray, shares: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rows of births and deaths, as fine stations and shares of them from their old edges."""
+        ends, n_fine = np.arange(2)[:, None], self.fine.shape[2]
+        low, high = (self.coarse[ends, patterns, at] for at in (stations - 1, stations))
+        wanted, fine = low + shares * (high - low), self.fine.ravel()
+        first = (ends * self.fine.shape[1] + patterns) * n_fine
+        found = np.clip(np.searchsorted(fine, wanted), first + 1, first + n_fine - 2)
+        within = (wanted - fine[found - 1]) / np.maximum(fine[found] - fine[found - 1], 1e-300)
+        return np.where(self.same[stations] < 0, found - first, self.same[stations]), np.clip(within, 0, 1)
+
+
 class Histories:
     """It does not change, so threads share it. Species are listed pattern by pattern."""
 
     def __init__(self, model: RangeModel, bins: Bins, patterns: Patterns) -> None:
         self._model, self._bins, self._place = model, bins, patterns.place
+        self._patterns = patterns.of_species
         own, end = model.rows, model.window.end
         species = patterns.place[pd.factorize(own["taxon"])[0]]
         columns = {"young": bins.rows["min_age"], "old": bins.rows["max_age"]}
@@ -37,29 +66,27 @@ class Histories:
         self._is_pooled = not model.has_plain_finds and not own.equals(bins.rows)
 
     def draw(
-        self, last: Evaluation, cells: Cells, stations: np.ndarray, rng: np.random.Generator
+        self,
+        last: Evaluation,
+        cells: Cells,
+        sharpening: Sharpening,
+        stations: np.ndarray,
+        rng: np.random.Generator,
     ) -> Draws:
         """`stations` has rows of attachment, birth and death."""
-        model, tops = self._model, np.r_[cells.edges[0], cells.edges]
-        bottoms = np.r_[cells.edges, cells.edges[-1]]
-        _, born, died = stations
+        model, edges, is_fixed = self._model, sharpening.cells.edges, cells.widths[stations[1:]] == 0
+        shares = _shares(stations[1:], last.rates[1] * cells.widths, rng)
+        (born, died), shares = sharpening.moved(self._patterns, stations[1:], shares)
+        tops, bottoms = np.r_[edges[0], edges], np.r_[edges, edges[-1]]
         is_true = np.ones(len(self._species), bool)
         if model.prior.stray_share != 0:
             is_true = (self._young < tops[born][self._species]) | (self._old == 0)
             is_true &= (self._old > bottoms[died][self._species]) | (self._old == 0)
         born_by, alive_until = self._limits(self._young, self._old, is_true)
-        lowest = np.clip(born_by, bottoms[born], tops[born])
-        highest = np.clip(alive_until, bottoms[died], tops[died])
-        # Lives within one cell crowd its middle. The others begin late and end early.
-        is_brief, n = born == died, len(tops)
-        crowding = (
-            4 * np.bincount(born, is_brief, n) / (np.bincount(stations[1:].ravel(), None, n) + 1)
-        )
-        leaning = np.minimum(crowding, np.minimum(last.rates[1] * cells.widths, 2))[stations[1:]]
-        shares = rng.random((2, len(born)))
-        shares += ~is_brief * leaning * shares * (1 - shares) / 2
-        ends = tops[born] - shares[0] * (tops[born] - lowest)
-        ends = np.array([ends, bottoms[died] + shares[1] * (highest - bottoms[died])])
+        tops, bottoms = tops[[born, died]], bottoms[[born, died]]
+        bottoms[0] = np.clip(born_by, bottoms[0], tops[0])
+        tops[1] = np.clip(alive_until, bottoms[1], tops[1])
+        ends = tops - shares * (tops - bottoms)
         birth, death = ends.max(axis=0), ends.min(axis=0)
 
         ages = np.ascontiguousarray(model.ages)
@@ -67,7 +94,6 @@ class Histories:
         attachment = hidden.attach(stations, birth)
         if self._is_pooled:
             is_own = attachment == birth
-            is_fixed = cells.widths[stations[1:]] == 0
             birth, death = self._on_own_ages(birth, death, is_fixed, is_true, last, rng)
             attachment = np.where(is_own, birth, np.maximum(attachment, birth))
         close_gaps(attachment, death, np.argsort(-attachment, kind="stable"), model.window.end)
@@ -78,7 +104,8 @@ class Histories:
         if model.window.start is None:
             draws["origin"] = attachments[-1]
         before = _time_before(attachments, model.bounds) - _time_before(deaths, model.bounds)
-        return draws | {"n_lineages": alive + hidden.count(), "lineage_time": np.diff(before)[::-1]}
+        alive = alive + np.floor(hidden.count() * sharpening.unseen + rng.random())
+        return draws | {"n_lineages": alive, "lineage_time": np.diff(before)[::-1]}
 
     def _limits(self, young: np.ndarray, old: np.ndarray, is_true: np.ndarray) -> np.ndarray:
         """By species, the youngest birth and the oldest death that its true finds allow."""
@@ -119,6 +146,16 @@ class Histories:
             is_moved = np.isfinite(limits) & (is_exact | (beyond < 0))
             ages = np.where(is_moved, limits + ways * gaps, ages)
         return ages.max(axis=0), ages.min(axis=0)
+
+
+def _shares(stations: np.ndarray, hazards: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For rows of births and deaths, how far through its station each lies. Over all it is even."""
+    is_brief, n = stations[0] == stations[1], len(hazards)
+    # Lives within one cell crowd its middle. The others begin late and end early.
+    crowding = 4 * np.bincount(stations[0], is_brief, n) / (np.bincount(stations.ravel(), None, n) + 1)
+    leaning = np.minimum(crowding, np.minimum(hazards, 2))[stations] * [[1], [-1]]
+    shares = rng.random(stations.shape)
+    return np.where(is_brief, np.sort(shares, axis=0), shares + leaning * shares * (1 - shares) / 2)
 
 
 def _time_before(ordered: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -244,6 +244,12 @@ class Likelihood:
         changes = [self._net_births(lives) for lives in (sampled, sampled + slopes.unsampled)]
         return np.cumsum(changes, axis=1)[:, :-1]
 
+    def ends(self, last: Evaluation) -> np.ndarray:
+        """The chance of each station, by end of life (birth, then death) and pattern."""
+        self._sums.use(last.weights)
+        chances = self._sums.moments(last.saddle.u, last.saddle.v)[1]
+        return chances.reshape(2, len(last.births), -1).transpose(0, 2, 1)
+
     def correction(self, last: Evaluation, particles: Filter, rng: np.random.Generator) -> float:
         """What to add to the stand-in. Its exponential is an unbiased estimate on this mesh."""
         weight = particles.run(last.saddle, last.weights, last.founding, rng)

@@ -222,8 +222,6 @@ class Planner:
         plan = replace(plan, draws=spaced(draws, _N_DRAWS))
         if (error := self._meshes(plan).grid_error(plan.draws, _N_POINTS)) is None:
             return None
-        # Under a tilt, what is in doubt is the cells' error.
-        error = error._replace(spreads=np.maximum(error.spreads, [0, error.spread / 2]))
         return self._restarted(plan, error, error.spread * tolerance(self._run) / harm * 0.7)
 
     def _restarted(self, plan: Plan, error: GridError, aim: float) -> Plan | None:

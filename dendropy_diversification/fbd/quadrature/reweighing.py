@@ -51,9 +51,7 @@ class Weigher:
         for the last tilt. None if too many have no value."""
         flat, tilts = np.concatenate(points), np.concatenate(tilts) - self._of_filter.slope
         tilted, n = np.sum(tilts * (flat - flat.mean(axis=0)), axis=1), _FEWEST_POINTS
-        watched = self._meshes.watched(flat)
-        sds = watched.std(axis=0)
-        scores = (watched - watched.mean(axis=0)) / np.where(sds > 1e-9, sds, np.inf)
+        scores = self._meshes.scores(flat)
         while True:
             some = np.sort(spaced(np.arange(len(flat)), n))
             if (errors := self._errors(flat[some])) is None:

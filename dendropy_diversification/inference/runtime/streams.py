@@ -26,7 +26,6 @@ class Stream(IntEnum):
     PLANNING = 1010
     EVIDENCE = 1011
     FILTER_CHECK = 1012
-    HISTORIES = 1013
     CHECKS = 2**20
     RANGE_TREE = 2**21
     PRIOR = 2**21 + 1

@@ -152,7 +152,8 @@ cdef class Hidden:
 
     cdef double age_in(self, int station, double oldest, double youngest) noexcept nogil:
         cdef double young = max(self.edges[station], youngest)
-        return young + uniform(self.rng) * (min(self.edges[max(station - 1, 0)], oldest) - young)
+        cdef double old = max(min(self.edges[max(station - 1, 0)], oldest), young)
+        return young + uniform(self.rng) * (old - young)
 
     cdef Py_ssize_t n_older(self, double age) noexcept nogil:
         cdef Py_ssize_t low = 0, high = self.ages.shape[0], middle

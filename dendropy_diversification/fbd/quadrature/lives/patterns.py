@@ -44,6 +44,11 @@ class Patterns(NamedTuple):
     repeats: np.ndarray  # how many counts, over all taxa and bins, are above 0, 1, 2, ...
     place: np.ndarray  # of each taxon, when the species are listed pattern by pattern
 
+    @property
+    def of_species(self) -> np.ndarray:
+        """Each one's pattern, in that list."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
 
 def find_patterns(model: RangeModel, bins: Bins) -> Patterns:
     """Group the taxa whose terms, status and traits are the same."""

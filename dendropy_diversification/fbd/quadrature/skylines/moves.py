@@ -18,7 +18,7 @@ from dendropy_diversification.inference.samplers.quadratics import Likelihood, P
 from dendropy_diversification.inference.samplers.scales import Hyper
 
 FIRST_TUNING = 0.5, 0.0
-_ACCEPTANCE = 0.3
+_ACCEPTANCE = 0.25
 _NEAR_MISS = 12.0
 # The trust in the sketch, and the share of a full walk's moves. Far out the sketch can be much too
 # steep, and only loose, short walks get there and back.
