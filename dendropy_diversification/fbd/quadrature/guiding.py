@@ -4,13 +4,17 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import scipy.ndimage
 
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
-from dendropy_diversification.fbd.quadrature.skylines.sketch import fit_sketch, measure
+from dendropy_diversification.fbd.quadrature.skylines.layout import LEVEL
+from dendropy_diversification.fbd.quadrature.skylines.sketch import fit_sketch, logs, measure
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.samplers.quadratics import fit_quadratic, steps_around
 
 _SLOPES_A_STEP = 3  # draws to which the guides are fitted
+_MOST_LAG = 8  # sweeps over which a rate's memory is summed
+_FOCUS = 0.4, 8
 
 
 def with_guides(
@@ -39,3 +43,17 @@ def with_guides(
     return replace(
         plan, quadratic=np.vstack(found), sketched=np.vstack(sketched), origin=origin, powers=powers
     )
+
+
+def refocused(problem: Problem, plan: Plan, chains: np.ndarray) -> Plan:
+    """With more walks where these points, by chain and sweep, moved slowly, and fewer elsewhere."""
+    layout = problem.layout
+    rates = np.array([[logs(layout, x)[:, :LEVEL] for x in chain] for chain in chains])
+    variances, times = rates.var(axis=(0, 1)) + 1e-12, np.ones(rates.shape[2:])
+    for lag in range(1, min(_MOST_LAG, rates.shape[1] // 3) + 1):
+        times += 2 - np.mean((rates[:, lag:] - rates[:, :-lag]) ** 2, axis=(0, 1)) / variances
+    times = np.where(variances > 1e-9, times, 0).max(axis=1).clip(1)
+    times = np.maximum.reduceat(times, layout.prior.nodes[:-1])
+    times = scipy.ndimage.gaussian_filter1d(times, 0.7)
+    focus = plan.focus * times / np.median(times)
+    return replace(plan, focus=np.clip(focus / np.median(focus), *_FOCUS))

@@ -64,6 +64,7 @@ class Plan:
     sketched: np.ndarray  # the sketch's quadratic, in the same form
     origin: np.ndarray
     powers: np.ndarray
+    focus: np.ndarray  # as for `moves.SkylineMoves`
     draws: np.ndarray  # points, roughly from the posterior
     near_misses: np.ndarray  # points that the pilots nearly went to
     starts: np.ndarray  # by chain, as are the next three

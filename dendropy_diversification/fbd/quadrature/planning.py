@@ -13,7 +13,7 @@ import numpy as np
 from dendropy_diversification.fbd.quadrature.accuracy import FilterError, GridError, Meshes, tolerance
 from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
 from dendropy_diversification.fbd.quadrature.guessing import first_guess
-from dendropy_diversification.fbd.quadrature.guiding import with_guides
+from dendropy_diversification.fbd.quadrature.guiding import refocused, with_guides
 from dendropy_diversification.fbd.quadrature.meshing import finer, with_mesh
 from dendropy_diversification.fbd.quadrature.particles import fitted_slope, settle_filter
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
@@ -87,6 +87,7 @@ class Planner:
             sketched=np.zeros((2 + len(blank), len(blank))),
             origin=origin,
             powers=np.ones((len(origin), 2)),
+            focus=np.ones(len(self._problem.layout.prior.nodes) - 1),
             tilts=np.zeros((2, len(x))),
             filter_error=np.zeros(2 + len(x)),
         )
@@ -159,6 +160,7 @@ class Planner:
         hypers, tunings, visited, tried = zip(*self._run.map(work, range(n_chains)), strict=True)
         scales, jumps = map(np.array, zip(*hypers, strict=True))
         draws, starts = np.vstack(visited), np.array([one[-1] for one in visited])
+        plan = plan if is_first else refocused(self._problem, plan, np.array(visited))
         plan = replace(
             plan, near_misses=np.reshape([*itertools.chain(*tried)], (-1, draws.shape[1]))
         )
@@ -205,7 +207,7 @@ class Planner:
         mesh will not do, the result is a plan for another run."""
         points, corrections = np.concatenate(inner["x"]), np.concatenate(inner["correction"])
         plan = replace(
-            plan,
+            refocused(self._problem, plan, inner["x"]),
             draws=spaced(points, _N_DRAWS),
             near_misses=spaced(plan.near_misses, len(plan.origin) * _MISSES_KEPT),
         )

@@ -18,7 +18,7 @@ from dendropy_diversification.inference.samplers.quadratics import Likelihood, P
 from dendropy_diversification.inference.samplers.scales import Hyper
 
 FIRST_TUNING = 0.5, 0.0
-_ACCEPTANCE = 0.25
+_ACCEPTANCE = 0.28
 _NEAR_MISS = 12.0
 # The trust in the sketch, and the share of a full walk's moves. Far out the sketch can be much too
 # steep, and only loose, short walks get there and back.
@@ -27,7 +27,7 @@ _KINDS = (1.0, 1.0), (1.0, 1.0), (0.8, 1.0), (0.8, 1.0), (0.55, 0.3), (0.12, 0.0
 _SLOTS_A_MOVE, _MOVES = 300, (60, 400)
 _NARROWEST = 3  # nodes
 # Walks in a sweep: with the widest window, and the most. Narrow ones need more than to cover time.
-_N_WALKS = 1.5, 10
+_N_WALKS = 1.5, 8
 
 
 class _Rest(NamedTuple):
@@ -41,8 +41,8 @@ class _Rest(NamedTuple):
 class SkylineMoves:
     """`tuning` holds a window's share of the nodes, which adapts less and less, and its count.
 
-    `tilt` is what the likelihood adds to the sketched one, as a slope in the point. `n_slots` are
-    those of its mesh.
+    `tilt` is what the likelihood adds to the sketched one, as a slope in the point. `focus` is
+    how often each node is walked, in times the usual. `n_slots` are those of the mesh.
     """
 
     def __init__(
@@ -51,6 +51,7 @@ class SkylineMoves:
         layout: Layout,
         sketch: Sketch,
         tilt: np.ndarray,
+        focus: np.ndarray,
         n_slots: int,
         rng: np.random.Generator,
     ) -> None:
@@ -59,6 +60,7 @@ class SkylineMoves:
         self._tilt = np.r_[layout.by_piece(tilt).ravel(), tilt[layout.rest]]
         self._n_nodes, self._others = len(layout.prior.nodes) - 1, slice(sketch.origin.size, None)
         self._n_moves = np.clip(n_slots / _SLOTS_A_MOVE, *_MOVES)
+        self._focus = focus
         self.tuning = np.array(FIRST_TUNING)
         self.near_misses: list[np.ndarray] | None = None
 
@@ -96,11 +98,14 @@ class SkylineMoves:
     def _windows(self) -> Iterator[tuple[int, int]]:
         n = self._n_nodes
         width = min(max(math.ceil(self.tuning[0] * n), _NARROWEST), n)
-        for _ in range(min(round(_N_WALKS[0] * (n / width) ** 1.5), _N_WALKS[1])):
-            # A window may overhang, or the ends of time would seldom be in one.
-            drawn = self._rng.integers(-(width // 2), n - width + width // 2 + 1)
-            first = min(max(int(drawn), 0), n - width)
-            yield first, first + width
+        n_walks = min(_N_WALKS[0] * (n / width) ** 1.5, _N_WALKS[1]) * self._focus.mean()
+        totals = np.cumsum(self._focus)
+        for _ in range(round(n_walks)):
+            # Narrow windows free the states in which wide ones fail.
+            own = width if width == n or self._rng.random() < 0.6 else max(width // 2, 2)
+            centre = int(np.searchsorted(totals, self._rng.random() * totals[-1]))
+            first = min(max(centre - int(self._rng.integers(own - 1, own + 1)) // 2, 0), n - own)
+            yield first, first + own
 
     def _propose(
         self, x: np.ndarray, scales: np.ndarray, window: tuple[int, int], rest: _Rest

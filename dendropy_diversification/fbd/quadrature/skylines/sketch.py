@@ -12,7 +12,7 @@ from dendropy_diversification.fbd.quadrature.skylines.layout import FOSSIL, LEVE
 from dendropy_diversification.fbd.quadrature.surface import Surface, evaluation
 from dendropy_diversification.inference.samplers.quadratics import Quadratic, fit_quadratic
 
-_POWERS = 0.6, 0.35, 0.85  # the first serves until there are draws to choose by
+_POWERS = 0.6, 0.35, 0.8, 0.95  # the first serves until there are draws to choose by
 _FEW_EVENTS = 4.0
 _GUARD = 0.3  # the share of a Poisson count's curvature that any rising slope is given
 
