@@ -21,6 +21,7 @@ from dendropy_diversification.inference.runtime.streams import Stream, stream
 
 #: The share of an extrapolated error by which it may be out. Cells in thirds showed less.
 DOUBT = 0.25
+_NOISE = 5  # standard errors, were the draws independent
 _N_SLOPED, _POINTS_A_COORDINATE = 120, 4  # to fit the slope of the filter's error
 _REACH = 2.5  # posterior sds either side of the mean, between which a slope is measured
 
@@ -134,9 +135,11 @@ class Meshes:
         points, errors = points[known], errors[:, known]
         slopes = np.array([_best_slope(points, rows[:, : 1 + n]) for rows in errors])
         spreads = np.std(errors[..., 0] - slopes @ points.T, axis=1, ddof=1)
-        along = (draws - draws.mean(axis=0)) @ slopes[1] / len(draws)
-        doubt = DOUBT * np.abs(along @ self.scores(draws)).max()
-        spreads[1] = max(spreads[1], doubt / tolerance(self._run))
+        along = (draws - draws.mean(axis=0)) @ slopes[1]
+        # Among few draws, the largest of many shifts is mostly noise.
+        shift = np.abs(along @ self.scores(draws)).max() / len(draws)
+        shift -= _NOISE * along.std() / math.sqrt(len(draws))
+        spreads[1] = max(spreads[1], DOUBT * shift / tolerance(self._run))
         by_rate = errors[1, :, 1 + n :].std(axis=0).reshape(2, -1) * logs.std(axis=0)
         return GridError(slopes.sum(axis=0), spreads, np.hypot(*by_rate))
 

@@ -16,7 +16,7 @@ from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.values import PATCHINESS, VARIATION
 
 MOST_CELLS = 600
-_EVENTS_A_CELL = 1.6  # births and deaths of a lineage
+_EVENTS_A_CELL = 1.15  # births and deaths of a lineage
 # A few lineages multiply too easily within a cell that holds more births than this, which gives a
 # false mode.
 _MOST_BIRTHS, _RARE_RATES = 2.5, 0.005

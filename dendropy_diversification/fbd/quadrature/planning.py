@@ -27,10 +27,10 @@ from dendropy_diversification.inference.samplers.chains import Draws
 from dendropy_diversification.inference.samplers.quadratics import find_peak
 from dendropy_diversification.inference.samplers.scales import Hyper
 
-_LIGHTEST = 0.15  # see `Plan.lightest`
+_LIGHTEST = 0.1  # see `Plan.lightest`
 # The sd of the error that a tilt leaves, above which a mesh is refined: after the first pilots,
 # after the second, and once the chains have begun. Resampling mends what is less.
-_ROUGH_SPREAD, _SAFE_SPREAD, _MOST_SPREAD = 0.9, 0.7, 1.1
+_ROUGH_SPREAD, _SAFE_SPREAD, _MOST_SPREAD = 2.0, 0.8, 1.2
 _AIM = 0.55  # the sd at which a refinement aims
 _ROUGH_TOLERANCE = 0.25  # beyond it, those four grow in proportion
 _MOST_REFINEMENTS = _MOST_REPEATS = 2
@@ -75,7 +75,7 @@ class Planner:
             revised_at=np.array(0),
             cell_fineness=np.ones(len(self._model.pieces) - 1),
             class_fineness=np.array(1.0),
-            lightest=np.array(_LIGHTEST / 3),
+            lightest=np.array(_LIGHTEST / 2),
             **dict.fromkeys(("edges", "orders", "before", "after", "scores", "surveyed", "stretches"), empty),
             quadratic=np.vstack(guess),
             draws=x[None],

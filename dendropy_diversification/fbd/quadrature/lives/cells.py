@@ -18,11 +18,11 @@ from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins
 from dendropy_diversification.fbd.terms import appearances
 
-_LONE = 0.55
+_LONE = 0.6  # of the cells that a span asks for: below it, the span gets only one
 _HIGHEST_ORDER = 4
 _WIDENING = 1.12  # of the cells that are older than every fossil
 _OUTSIDE = np.array([0, 0.15, 0.45, 1.0, 2.0, 4.0])  # cuts of the time outside, in mean lives
-_CLOSEST = 0.6  # cells between a bin's edge and one that has more finds
+_CLOSEST = 0.9  # cells between a bin's edge and one that has more finds
 _CROWDING = 0.7
 _SLIGHT = 0.02  # the share of all finds beyond which an edge may lie closer, in proportion
 
