@@ -13,6 +13,7 @@ from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.histories._lineages import Fate
 from dendropy_diversification.clads.histories.draws import rounded
 from dendropy_diversification.clads.parameters import Parameters
+from dendropy_diversification.clads.priors import prepare_prior
 from dendropy_diversification.clads.quadrature.grids import Accuracy
 from dendropy_diversification.clads.quadrature.likelihood import Likelihood
 from tests.clads.helpers import (
@@ -115,6 +116,30 @@ def test_cascades_from_a_very_fast_root_have_the_length_that_the_likelihood_impl
     drawn = [fixed.drawn(sampler).lineages() for _ in range(1500)]
     assert np.mean([lineages["observed"].sum() for lineages in drawn]) > 100
     assert_agree(independent_mean([scores(lineages, model) for lineages in drawn]), (expected, 0))
+
+
+@pytest.mark.parametrize("epsilon", [0.5, 1.8])
+def test_no_path_is_lured_to_the_fastest_rates_within_a_long_step(epsilon, monkeypatch):
+    """Below splits so near the crown, D rises with the rate, but only for an instant."""
+    text = "(A:4,((B:3.39,C:3.39):0.601,(D:3.975,(E:3.83,(F:3.8,(G:3.7,H:3.7):0.1):0.03):0.145)"
+    data = TreeData.checked(newick(text + ":0.016):0.009);"), 0.6)
+    prior = dd.ClaDSPrior(lambda0=stats.lognorm(0.5))
+    root = prepare_prior(prior, "clads2", "survival", data, False).marginals["lambda0"].table
+
+    def paths(way, accuracy):
+        with monkeypatch.context() as patch:
+            force_crossing(patch, way)
+            likelihood = Likelihood(data.resolved(0), True, root, (-1.75, 1.75))
+            model = Parameters(2.4, -1.5, epsilon, None)
+            sampler = likelihood.evaluate(model, accuracy, np.random.default_rng(1))[1]
+        for _ in range(600):
+            assert sampler.draw()
+            lineages = sampler.lineages()
+            log_rates = lineages["log_rate"][lineages["observed"] > 0]
+            yield len(log_rates), log_rates.max()
+
+    ours = independent_mean(list(paths("stiff steps", Accuracy(0, 2))))
+    assert_agree(ours, independent_mean(list(paths("implicit steps", Accuracy(1, 1)))))
 
 
 @pytest.mark.parametrize("way", ["steps", "propagators", "constant rates"])

@@ -279,6 +279,12 @@ def test_a_branch_may_hide_hundreds_of_lineages(monkeypatch):
         fit("(A:1,B:1);", f, method="augmentation", **settings | QUICK)
 
 
+def test_a_fit_whose_draws_pass_the_cap_on_hidden_lineages_is_refused_at_once():
+    prior = dd.ClaDSPrior(lambda0=1e7, epsilon=1.0)
+    with pytest.raises(dd.InputError, match="too many hidden lineages"):
+        fit("(A:1,B:1);", model="birth_death", prior=prior, condition="none")
+
+
 def test_a_long_ladder_is_refused_rather_than_fitted_at_its_lesser_peak():
     tree = build_tree(ladder(1000))
     at = partial(tree.diversification.log_likelihood, epsilon=0, tolerance=5)

@@ -38,6 +38,7 @@ from dendropy_diversification.inference.samplers.surrogate import Learner, find_
 from dendropy_diversification.inference.samplers.targets import Target
 
 _N_PILOT_CHECKS = 10
+_MOST_CAPPED = 16  # draws that pass the cap on hidden lineages, before their share can end a fit
 _DEAR_TIPS = 1000  # from here on, a finer proposal costs less than the passes that it saves
 _TELLING_CHANGE = 0.4  # in the log likelihood; after a larger one the proposal is learnt anew
 _RIDGE = (0.5, 0.7, 0.83, 0.93)  # posteriors often have a ridge toward high epsilon and sigma
@@ -222,6 +223,12 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
             self._gather_resolution(proposal)
         else:
             super()._gather_batch(proposal)
+        # Such draws are the slowest, and those that are left would not be a fair sample.
+        if self._harvest.n_given_up > max(_MOST_CAPPED, self._harvest.n_draws / 4):
+            raise InputError(
+                "The tree has too many hidden lineages to draw: its complete trees pass 150 "
+                "million. Check the sampling fraction, and any prior that forces fast rates."
+            )
 
     def _gather(
         self,

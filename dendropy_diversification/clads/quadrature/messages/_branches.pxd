@@ -73,6 +73,10 @@ cdef class Branches:
     cdef int cross_explicitly(self, int node, bint record) except -1 nogil
     cdef void find_source(self, int node, double age, const double* now, double* out) noexcept nogil
     cdef int cross_implicitly(self, int node, bint record) except -1 nogil
+    cdef const double* graded_steps(self, int node, double length, int* n_steps) except NULL nogil
+    cdef int climb_implicitly(
+        self, int node, double duration, double fastest, double* out, bint record
+    ) except -1 nogil
     cdef int cross_stiffly(self, int node, bint record) except -1 nogil
 
 

@@ -285,20 +285,35 @@ cdef class Branches:
         fit_padding(self, size)
         memcpy(self.padded, now, size * sizeof(double))
         apply_stencil(out, &self.kernel, size)
-        find_hiding(self, node, log(age), self.rows)
+        find_hiding(self, node, log(max(age, 1e-300)), self.rows)
         for j in range(size):
             out[j] *= self.rows[j]
 
     cdef int cross_implicitly(self, int node, bint record) except -1 nogil:
+        cdef double duration = self.age[self.parent[node]] - self.age[node]
+        return self.climb_implicitly(
+            node, duration, self.usual_high(node), top_of(self, node), record
+        )
+
+    cdef const double* graded_steps(self, int node, double length, int* n_steps) except NULL nogil:
+        """`steps_of` for the lowest `length` of a branch, in steps that follow its fastest rate."""
+        cdef const Window* window = self.windows + node
+        cdef double fastest = self.grid.low + window.shift + window.size * self.grid.spacing
+        n_steps[0] = self.climb_implicitly(node, length, fastest, self.rows, True)
+        return self.steps
+
+    cdef int climb_implicitly(
+        self, int node, double duration, double fastest, double* out, bint record
+    ) except -1 nogil:
         """Steps grow in proportion to the time gone, faster while later ones will damp their error.
 
-        Each recorded step is two of them, for the source at its middle.
+        The first resolves the log rate `fastest`. Each recorded step is two of them, for the source
+        at its middle.
         """
         cdef int size = self.windows[node].size
         cdef Py_ssize_t record_size = STEP_ROWS * size + STEP_EXTRAS
-        cdef double duration = self.age[self.parent[node]] - self.age[node]
         cdef double elapsed = 0
-        cdef double reached = min(0.3 * exp(-self.usual_high(node)), 0.01 * duration)
+        cdef double reached = min(0.3 * exp(-fastest), 0.01 * duration)
         cdef double age, length, growth
         cdef double* kept = NULL
         cdef double* source
@@ -329,7 +344,7 @@ cdef class Branches:
                     self.find_source(node, age, system.solution, source)
             growth = 2 * self.grid.propagator_step * min(1 + 0.25 * log(duration / reached), 3.0)
             elapsed, reached = reached, min(reached * exp(growth), duration)
-        memcpy(top_of(self, node), system.solution, size * sizeof(double))
+        memcpy(out, system.solution, size * sizeof(double))
         return n_kept
 
     cdef int cross_stiffly(self, int node, bint record) except -1 nogil:

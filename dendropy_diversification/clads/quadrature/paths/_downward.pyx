@@ -49,6 +49,7 @@ from dendropy_diversification.clads.quadrature.paths._hidden_splits cimport Walk
 
 # The mean of a branch's last rate is taken over the cells that hold all but this much of its law.
 cdef double UNSEEN_SHARE = 0.01
+cdef int LONG_RUN = 2000  # of hidden splits on one branch, which cost more than crossing it anew
 
 # The source term across one recorded step, as a quadratic in the share of the step.
 cdef struct Quadratic:
@@ -62,6 +63,14 @@ cdef inline Quadratic source_of(const double* step, int size, int cell) noexcept
     cdef double middle = step[(STEP_SOURCES + 1) * size + cell]
     cdef double last = step[(STEP_SOURCES + 2) * size + cell]
     return Quadratic(first, 4 * middle - 3 * first - last, 2 * (first - 2 * middle + last))
+
+
+cdef inline bint collapses(const double* step, int size, int cell) noexcept nogil:
+    """Whether the source falls so early in the step that a quadratic far overstates it."""
+    cdef double first = step[STEP_SOURCES * size + cell]
+    cdef double middle = step[(STEP_SOURCES + 1) * size + cell]
+    cdef double last = step[(STEP_SOURCES + 2) * size + cell]
+    return first > 2 * middle and first - middle > 6 * (middle - last)
 
 
 @cython.final
@@ -197,7 +206,9 @@ cdef class DownwardPaths(Paths):
     cdef int draw_splits(self, Trail trail, int branch, int cell) except -1 nogil:
         """Walk down the branch's steps, and return the cell at its end.
 
-        A split comes when the chance of none falls below a random level.
+        A split comes when the chance of none falls below a random level. The steps up the branch
+        skip what D does at fast rates, which hardly counts at their ends. Within them it can lure a
+        walk to the fastest cells and hold it there, so such a walk goes on along finer steps.
         """
         cdef int size = self.branches.windows[branch].size
         cdef double low = self.grid.low + self.branches.windows[branch].shift
@@ -209,12 +220,13 @@ cdef class DownwardPaths(Paths):
         cdef double share = 1  # of the current step that is still below the walk
         cdef double level = uniform(self.rng)
         cdef double value = top_of(self.branches, branch)[cell]
-        cdef double end, exposure
+        cdef double end, exposure, left
         cdef double unsplit = exp(-events * rate * (start - self.branches.age[branch]))
         cdef double* taps = self.branches.taps
         cdef const double* steps = NULL
         cdef const double* step
-        cdef int k, index = -1
+        cdef int k, index = -1, n_splits = 0
+        cdef bint is_graded = False
         start_path(trail, branch, rate)
         unsplit *= bottom_of(self.branches, branch)[cell]
         if level * value > unsplit:
@@ -232,9 +244,18 @@ cdef class DownwardPaths(Paths):
                 level *= value / unsplit if value > 0 else 0
                 index, share, value = index - 1, 1, step[STEP_START * size + cell]
                 continue
+            left = step[STEP_ROWS * size] - self.branches.age[branch]
+            left += share * step[STEP_ROWS * size + 1]
+            if not is_graded and left > 0 and (n_splits > LONG_RUN or collapses(step, size, cell)):
+                steps, is_graded = self.branches.graded_steps(branch, left, &index), True
+                index, share = index - 1, 1
+                step = steps + <Py_ssize_t> index * (STEP_ROWS * size + STEP_EXTRAS)
+                value = self.within(step, size, scale, cell, share)
+                continue
             share = self.time_split(source_of(step, size, cell), exposure, share)
             end = min(step[STEP_ROWS * size] + share * step[STEP_ROWS * size + 1], start)
             add_to_path(trail, branch, x, rate, start, end, False)
+            n_splits += 1
             cell += <int> self.kernel.shifts[0]
             for k in range(self.kernel.n_terms):
                 taps[k] = self.within(step, size, scale, cell + k, share)
