@@ -25,6 +25,7 @@ from benchmarks.clads_calibration import PARAMETERS, quick_fit, resume, tree_and
 from benchmarks.ranks import FAMILY_LEVEL, fractional_rank
 from dendropy_diversification.clads.histories._lineages import Fate
 from dendropy_diversification.clads.parameters import Parameters
+from dendropy_diversification.clads.simulation._sampling import Sampling
 from dendropy_diversification.clads.simulation._simulate import Simulator
 from dendropy_diversification.clads.simulation.forward import most_alive_for, sampled_at
 from dendropy_diversification.errors import InputError
@@ -73,9 +74,9 @@ def first_run_to_reach(size, parameters, rng):
     It comes with the run's whole time at that size, by which `simulate_clads` weighs many runs.
     """
     simulator = Simulator(parameters.log_lambda0, parameters.process, rng)
-    most_alive = most_alive_for(size, 1, parameters.epsilon)
+    sampling, most_alive = Sampling(size, 1), most_alive_for(size, 1, parameters.epsilon)
     while simulator.n_simulated < MOST_LINEAGES:
-        time_at_size, moment = simulator.run_past_size(size, 1, most_alive, MOST_LINEAGES, 0)
+        time_at_size, moment = simulator.run_past_size(sampling, most_alive, MOST_LINEAGES, 0)
         if moment < math.inf:
             return sampled_at(simulator.held_lineages(), moment, size, rng), time_at_size
     return None

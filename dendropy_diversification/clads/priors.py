@@ -239,8 +239,8 @@ class Prior(NamedTuple):
     def sample(self, n_draws: int, rng: np.random.Generator, at_crown: np.ndarray) -> pd.DataFrame:
         """Draws of the parameters, given the predictors `at_crown`; NaN where the prior is flat."""
         values = self._values(
-            {
-                label: marginal.from_score(rng.standard_normal(n_draws))
+            {  # Scores in order are looked up several times as quickly.
+                label: rng.permutation(marginal.from_score(np.sort(rng.standard_normal(n_draws))))
                 + (0 if marginal.is_proper else np.nan)
                 for label, marginal in self.marginals.items()
             }

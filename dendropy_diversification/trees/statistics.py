@@ -30,14 +30,14 @@ def dr(flat: FlatTree) -> NDArray[np.float64]:
 
 def colless(binary: BinaryTree) -> float:
     """Return Colless's imbalance: the difference in tips between sisters, summed over splits."""
-    splits = binary.left >= 0
-    n_tips = _walks.sum_over_clade(binary.parent, ~splits)
-    return float(np.abs(n_tips[binary.left[splits]] - n_tips[binary.right[splits]]).sum())
+    n_tips = _walks.sum_over_clade(binary.parent, binary.left < 0)
+    # A tip's daughters are both -1, so it adds nothing.
+    return float(np.abs(n_tips.take(binary.left) - n_tips.take(binary.right)).sum())
 
 
 def gamma(binary: BinaryTree) -> float:
     """Return Pybus and Harvey's γ, which is standard normal under pure birth; NaN for two tips."""
-    return gamma_of(binary.age[binary.left >= 0])
+    return gamma_of(binary.age.compress(binary.left >= 0))
 
 
 def gamma_of(split_ages: NDArray[np.float64]) -> float:

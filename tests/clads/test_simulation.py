@@ -11,6 +11,7 @@ from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.histories._lineages import Fate
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.simulation import forward as simulation
+from dendropy_diversification.clads.simulation._sampling import Sampling
 from dendropy_diversification.clads.simulation._simulate import Simulator
 from dendropy_diversification.clads.simulation.checks import check_tree_shape
 from dendropy_diversification.trees.statistics import colless, gamma
@@ -95,7 +96,7 @@ def test_no_lineage_is_lost_when_exploding_rates_leave_no_time_between_events():
     rng, n_crowded = np.random.default_rng(1), 0
     simulator = Simulator(0, Parameters.checked(1, 0.6, 1, 0).process, rng)
     for _ in range(400):
-        weight, moment = simulator.run_past_size(300, 1, 300, 10_000, 0)
+        weight, moment = simulator.run_past_size(Sampling(300, 1), 300, 10_000, 0)
         if weight > 0:
             n_crowded += weight < 4 * math.ulp(moment)
             lineages = simulation.sampled_at(simulator.held_lineages(), moment, 300, rng)

@@ -3,6 +3,7 @@ from typing import Literal
 import numpy as np
 
 from dendropy_diversification.clads.process._clock import Clock
+from dendropy_diversification.clads.simulation._sampling import Sampling
 
 class Simulator:
     n_simulated: int
@@ -17,11 +18,6 @@ class Simulator:
         self, age: float, most_lineages: int, needs_living: bool = True
     ) -> dict[str, np.ndarray] | Literal[False] | None: ...
     def run_past_size(
-        self, n_tips: int, f: float, most_alive: int, most_lineages: int, weight_so_far: float
+        self, sampling: Sampling, most_alive: int, most_lineages: int, weight_so_far: float
     ) -> tuple[float, float]: ...
-    def pass_size(
-        self, n_tips: int, f: float, most_alive: int, most_lineages: int, weight_so_far: float
-    ) -> tuple[float, float]: ...
-    def grow_to(self, n_alive: int, most_lineages: int) -> float: ...
-    def become(self, other: Simulator) -> None: ...
     def held_lineages(self) -> dict[str, np.ndarray]: ...

@@ -1,6 +1,6 @@
 """Forward simulation of the process from the crown, one event at a time."""
 
-from libc.math cimport INFINITY, exp, lgamma, log, log1p, nextafter
+from libc.math cimport INFINITY, exp, nextafter
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
@@ -19,6 +19,7 @@ from dendropy_diversification._native._memory cimport grown
 from dendropy_diversification._native._random cimport bit_generator_of, exponential, uniform
 from dendropy_diversification.clads.process._clock cimport Clock
 from dendropy_diversification.clads.process._inheritance cimport Process, draw_daughter
+from dendropy_diversification.clads.simulation._sampling cimport Sampling
 
 # The time of a living lineage's next event.
 cdef struct Event:
@@ -136,48 +137,13 @@ cdef class Simulator:
             return None
         return export_lineages(self.tree.at, self.tree.size)
 
-    def grow_to(self, Py_ssize_t n_alive, Py_ssize_t most_lineages):
-        """Begin or go on with a run until so many live, and return a guess at its final weight.
-
-        That is the time between events, over the time gone. The rate is averaged over events
-        rather than over lineages, since that shows an explosion sooner.
-        """
-        cdef double total = 0, squares = 0, rate
-        cdef Py_ssize_t place
-        with nogil:
-            if self.tree.size == 0:
-                self.start()
-            while (
-                self.crown_lives() and self.heap.size < n_alive and self.tree.size <= most_lineages
-                and self.now < INFINITY
-            ):
-                self.next_event()
-            for place in range(self.heap.size):
-                rate = self.tree.at[self.heap.at[place].lineage].rate
-                total, squares = total + rate, squares + rate * rate
-        rate = 1 / (1 + self.now * squares / total)
-        return rate if self.crown_lives() and self.heap.size >= n_alive and rate > 0 else 0.0
-
-    def become(self, Simulator other):
-        """Take over another run's past, with a future of its own."""
-        cdef Py_ssize_t place
-        copy_lineages(&self.tree, &other.tree)
-        self.now, self.n_alive, self.heap.size = other.now, other.n_alive, 0
-        for place in range(other.heap.size):
-            self.schedule(other.heap.at[place].lineage)
-
-    def run_past_size(self, *arguments):
-        """`pass_size` for a fresh run."""
-        self.start()
-        return self.pass_size(*arguments)
-
-    def pass_size(
-        self, Py_ssize_t n_tips, double f, Py_ssize_t most_alive, Py_ssize_t most_lineages,
+    def run_past_size(
+        self, Sampling sampling, Py_ssize_t most_alive, Py_ssize_t most_lineages,
         double weight_so_far,
     ):
-        """Go on until a crown lineage dies or more than `most_alive` live.
+        """One run, until a crown lineage dies or more than `most_alive` live.
 
-        Each moment weighs the chance that sampling then would give `n_tips` tips that span the
+        Each moment weighs the chance that `sampling` then would give its tips, spanning the
         crown. Together with earlier runs of total `weight_so_far`, one moment is held in
         proportion to its weight. Return this run's weight and the held moment if it is in this
         run, else infinity. A run is cut short at `most_lineages`.
@@ -185,13 +151,14 @@ cdef class Simulator:
         cdef double total = 0, moment = INFINITY
         cdef double weight, lasting
         with nogil:
+            self.start()
             while (
                 self.crown_lives() and self.heap.size <= most_alive
                 and self.tree.size <= most_lineages
             ):
                 lasting = self.heap.at[0].time - self.now
-                if self.heap.size >= n_tips and lasting < INFINITY:
-                    weight = lasting * self.sampling_chance(n_tips, f)
+                if self.heap.size >= sampling.n_tips and lasting < INFINITY:
+                    weight = lasting * sampling.chance(self.n_alive)
                     total += weight
                     if (weight_so_far + total) * uniform(self.rng) < weight:
                         # Exploding rates leave no room between events, and rounding must not
@@ -205,20 +172,8 @@ cdef class Simulator:
                 copy_lineages(&self.chosen, &self.tree)
         return total, moment
 
-    cdef double sampling_chance(self, Py_ssize_t n_tips, double f) noexcept nogil:
-        cdef Py_ssize_t n_alive = self.heap.size
-        cdef double log_ways, chance = 1
-        cdef int side
-        if f == 1:
-            return n_alive == n_tips
-        log_ways = log_choose(n_alive, n_tips)
-        for side in range(2):
-            if self.n_alive[side] >= n_tips:
-                chance -= exp(log_choose(self.n_alive[side], n_tips) - log_ways)
-        return chance * exp(log_ways + n_tips * log(f) + (n_alive - n_tips) * log1p(-f))
-
     def held_lineages(self):
-        """The whole run in which `pass_size` last held a moment."""
+        """The whole run in which `run_past_size` last held a moment."""
         return export_lineages(self.chosen.at, self.chosen.size)
 
 
@@ -248,7 +203,3 @@ cdef int copy_lineages(Buffer* copy, const Buffer* original) except -1 nogil:
     memcpy(copy.at, original.at, original.size * sizeof(Lineage))
     copy.size = original.size
     return 0
-
-
-cdef inline double log_choose(double n, double k) noexcept nogil:
-    return lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)

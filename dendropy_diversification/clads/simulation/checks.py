@@ -9,7 +9,7 @@ import numpy as np
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.histories.complete_trees import daughters
 from dendropy_diversification.clads.parameters import Parameters
-from dendropy_diversification.clads.simulation.replicates import replicates
+from dendropy_diversification.clads.simulation.replicates import Population
 from dendropy_diversification.clads.simulation.timed_checks import check_timed
 from dendropy_diversification.clads.timeline import Timeline
 from dendropy_diversification.inference.estimator import PredictiveCheck
@@ -22,7 +22,7 @@ _N_RESOLUTIONS = 5  # of a tree with polytomies, whose statistics are averaged
 _N_DRAWS, _TREES_PER_DRAW = 40, 5
 _FEWEST_RUNS, _MOST_RUNS = 16, 64  # under one draw of the parameters
 _LINEAGES_PER_DRAW = 300_000  # which sets the number of runs
-_LARGEST_RUN = 150_000  # lineages. The checks then take about half a minute
+_LARGEST_RUN = 150_000  # lineages. The checks then take a few seconds
 _LONGEST_RUN = 20  # times the lineages expected
 _MOST_TIMED_SPECIES = 1500  # larger clades of a given age vary too widely in size to be matched
 
@@ -98,15 +98,16 @@ def _check(
     if draws[0].has_background:
         return check_timed(observed, draws, fraction, timeline, rng)
     size = _run_size(n_tips / fraction, epsilon)
-    effort = {
-        "n_runs": int(np.clip(_LINEAGES_PER_DRAW / size, _FEWEST_RUNS, _MOST_RUNS)),
-        "n_trees": _TREES_PER_DRAW,
-        "most_lineages": int(max(_LONGEST_RUN * size, _LARGEST_RUN)),
-    }
+    population = Population(
+        n_tips,
+        fraction,
+        n_runs=int(np.clip(_LINEAGES_PER_DRAW / size, _FEWEST_RUNS, _MOST_RUNS)),
+        most_lineages=int(max(_LONGEST_RUN * size, _LARGEST_RUN)),
+    )
     statistics: list[tuple[float, float]] = []
     n_failed = 0
     for n_tried, index in enumerate(rng.integers(len(draws), size=_N_DRAWS), 1):
-        trees = replicates(draws[index], n_tips, fraction, **effort, rng=rng)
+        trees = population.replicates(draws[index], _TREES_PER_DRAW, rng)
         if draws[index].effects:  # plain ClaDS in warped time
             clock = timeline.clock_for(draws[index])
             crown = clock.warped(observed[0].age[:1])

@@ -15,6 +15,7 @@ from dendropy_diversification.clads.histories.complete_trees import (
 from dendropy_diversification.clads.histories.real_time import Lineages, rates_at, with_fossils
 from dendropy_diversification.clads.known import check_pace, known_model
 from dendropy_diversification.clads.parameters import Parameters
+from dendropy_diversification.clads.simulation._sampling import Sampling
 from dendropy_diversification.clads.simulation._simulate import Simulator
 from dendropy_diversification.clads.simulation.runs import cut_at, spans_crown
 from dendropy_diversification.clads.simulation.timed import TimedRuns
@@ -209,10 +210,10 @@ def simulate_to_size(
         return None
     simulator = Simulator(parameters.log_lambda0, parameters.process, rng)
     most_alive = most_alive_for(n_tips, fraction, parameters.epsilon)
-    weights, moment = RunWeights(), math.inf
+    sampling, weights, moment = Sampling(n_tips, fraction), RunWeights(), math.inf
     for _ in range(_MOST_RUNS):
         weight, held = simulator.run_past_size(
-            n_tips, fraction, most_alive, min(MOST_LINEAGES, budget), weights.total
+            sampling, most_alive, min(MOST_LINEAGES, budget), weights.total
         )
         weights.add(weight)
         moment = held if held < math.inf else moment
@@ -282,23 +283,17 @@ def _sample(lineages: Lineages, tips: np.ndarray) -> Lineages:
     return with_observed(lineages)
 
 
-def observed_nodes(lineages: Lineages) -> tuple[np.ndarray, np.ndarray]:
-    """The lineages that end at a node of the reconstructed tree, and each such node's parent."""
+def reconstruct(
+    lineages: Lineages, labels: np.ndarray | None = None
+) -> tuple[FlatTree, np.ndarray, np.ndarray]:
+    """From lineages in preorder: the tree of the sampled tips, and its branches' end lineages."""
     parent, observed = lineages["parent"].astype(np.int32), lineages["observed"] > 0
     n_daughters = np.bincount(parent[1:][observed[1:]], minlength=len(parent))
     is_node = observed & (n_daughters != 1)
     last = np.flatnonzero(is_node)
     above = (np.cumsum(is_node) - 1)[nearest_marked(parent, is_node)[parent[last[1:]]]]
-    return last, np.r_[-1, above].astype(np.int32)
-
-
-def reconstruct(
-    lineages: Lineages, labels: np.ndarray | None = None
-) -> tuple[FlatTree, np.ndarray, np.ndarray]:
-    """From lineages in preorder: the tree of the sampled tips, and its branches' end lineages."""
-    last, parent = observed_nodes(lineages)
     # Preorder lists the branches in the same order by their first lineages as by their last.
     first = np.flatnonzero(lineages["observed"] & np.isin(lineages["parent"], [-1, *last]))
     length = np.r_[np.nan, (lineages["start"][first] - lineages["end"][last])[1:]]
     names = last.astype(str) if labels is None else labels[last]
-    return FlatTree(parent, length, names.tolist()), first, last
+    return FlatTree(np.r_[-1, above].astype(np.int32), length, names.tolist()), first, last

@@ -8,16 +8,10 @@ weights undo that guidance, so it affects the variance and not the target.
 
 import numpy as np
 
-from dendropy_diversification.clads.histories.complete_trees import daughters
-from dendropy_diversification.clads.histories.real_time import Lineages
 from dendropy_diversification.clads.parameters import Parameters
-from dendropy_diversification.clads.simulation._simulate import Simulator
-from dendropy_diversification.clads.simulation.forward import (
-    fewest_alive_for,
-    most_alive_for,
-    observed_nodes,
-    sampled_at,
-)
+from dendropy_diversification.clads.simulation._sampling import Sampling
+from dendropy_diversification.clads.simulation._shapes import Chances, ShapeRun
+from dendropy_diversification.clads.simulation.forward import fewest_alive_for, most_alive_for
 from dendropy_diversification.trees.binary import BinaryTree
 
 _GROWTH = 1.4  # in the number alive, from one stage to the next
@@ -31,58 +25,55 @@ def _systematic(weights: np.ndarray, n_chosen: int, rng: np.random.Generator) ->
     return np.searchsorted(total, total[-1] * (np.arange(n_chosen) + 1 - rng.random()) / n_chosen)
 
 
-def _reconstructed(lineages: Lineages, fraction: float) -> BinaryTree:
-    last, parent = observed_nodes(lineages)
-    fractions = np.full(len(last), fraction)
-    return BinaryTree(*daughters(parent), parent, lineages["end"][last], fractions, last)
+class Population:
+    """`n_runs` runs toward trees of `n_tips`, whose memory serves one model after another."""
 
+    def __init__(self, n_tips: int, fraction: float, n_runs: int, most_lineages: int) -> None:
+        self._n_tips, self._fraction = n_tips, fraction
+        sampling = Sampling(n_tips, fraction)
+        self._runs = [ShapeRun(sampling, most_lineages) for _ in range(n_runs)]
 
-def replicates(
-    parameters: Parameters,
-    n_tips: int,
-    fraction: float,
-    *,
-    n_runs: int,
-    n_trees: int,
-    most_lineages: int,
-    rng: np.random.Generator,
-) -> list[BinaryTree]:
-    """`n_trees` trees from a population of `n_runs`, or none if all die or pass `most_lineages`.
+    def replicates(
+        self, parameters: Parameters, n_trees: int, rng: np.random.Generator
+    ) -> list[BinaryTree]:
+        """None if all runs die or pass `most_lineages`.
 
-    The crown age has a prior flat in its logarithm, so lambda0 plays no part.
-    """
-    runs = [Simulator(0.0, parameters.process, rng) for _ in range(n_runs)]
-    weights, promise = np.ones((2, n_runs))
-    last_stage = fewest_alive_for(n_tips, fraction)
-    n_stages = max(int(np.log(last_stage / _FIRST_STAGE) / np.log(_GROWTH)), 0)
-    for stage in range(n_stages, -1, -1):
-        size = max(int(last_stage / _GROWTH**stage), 2)
+        The crown age has a prior flat in its logarithm, so lambda0 plays no part.
+        """
+        runs, chances = self._runs, Chances(parameters.process, rng)
+        for run in runs:
+            run.start(chances)
+        weights = self._grow(rng)
+        most_alive = most_alive_for(self._n_tips, self._fraction, parameters.epsilon)
         for index in np.flatnonzero(weights).tolist():
-            now = runs[index].grow_to(size, most_lineages) ** (1 + _WARINESS * stage)
-            weights[index], promise[index] = weights[index] * now / promise[index], now
+            weights[index] *= runs[index].pass_size(most_alive)
         if not weights.any():
             return []
-        weights /= weights.max()
-        if weights.sum() ** 2 < _EVEN_ENOUGH * n_runs * (weights @ weights):
-            counts = np.bincount(_systematic(weights, n_runs, rng), minlength=n_runs)
-            originals = np.repeat(np.arange(n_runs), np.maximum(counts - 1, 0))
-            for index, original in zip(
-                np.flatnonzero(counts == 0).tolist(), originals, strict=True
-            ):
-                runs[index].become(runs[original])
-                promise[index] = promise[original]
-            weights[:] = 1
+        nodes = np.arange(2 * self._n_tips - 1, dtype=np.int32)
+        fractions = np.full(len(nodes), self._fraction)
+        chosen = _systematic(weights, n_trees, rng).tolist()
+        return [BinaryTree(*runs[index].held_tree(), fractions, nodes) for index in chosen]
 
-    most_alive = most_alive_for(n_tips, fraction, parameters.epsilon)
-    moments = np.empty(n_runs)
-    for index in np.flatnonzero(weights).tolist():
-        duration, moments[index] = runs[index].pass_size(
-            n_tips, fraction, most_alive, most_lineages, 0
-        )
-        weights[index] *= duration / moments[index] / promise[index]
-    if not weights.any():
-        return []
-    return [
-        _reconstructed(sampled_at(runs[at].held_lineages(), moments[at], n_tips, rng), fraction)
-        for at in _systematic(weights, n_trees, rng).tolist()
-    ]
+    def _grow(self, rng: np.random.Generator) -> np.ndarray:
+        """Up to the least size that counts. Return the runs' weights, with the guidance undone."""
+        runs, n_runs = self._runs, len(self._runs)
+        weights, promise = np.ones((2, n_runs))
+        last_stage = fewest_alive_for(self._n_tips, self._fraction)
+        n_stages = max(int(np.log(last_stage / _FIRST_STAGE) / np.log(_GROWTH)), 0)
+        for stage in range(n_stages, -1, -1):
+            size, live = max(int(last_stage / _GROWTH**stage), 2), np.flatnonzero(weights)
+            now = np.array([runs[index].grow_to(size) for index in live.tolist()])
+            now **= 1 + _WARINESS * stage
+            weights[live] *= now / promise[live]
+            promise[live] = np.where(now > 0, now, 1)
+            if not weights.any():
+                return weights
+            weights /= weights.max()
+            if weights.sum() ** 2 < _EVEN_ENOUGH * n_runs * (weights @ weights):
+                counts = np.bincount(_systematic(weights, n_runs, rng), minlength=n_runs)
+                copies = np.flatnonzero(counts == 0)
+                originals = np.repeat(np.arange(n_runs), np.maximum(counts - 1, 0))
+                for copy, original in zip(copies.tolist(), originals.tolist(), strict=True):
+                    runs[copy].become(runs[original])
+                promise[copies], weights[:] = promise[originals], 1
+        return weights / promise

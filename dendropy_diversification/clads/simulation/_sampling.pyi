@@ -1,0 +1,3 @@
+class Sampling:
+    n_tips: int
+    def __init__(self, n_tips: int, fraction: float) -> None: ...
