@@ -15,13 +15,14 @@
 
 #if DD_LANES == 4 && defined(__x86_64__)
 
-/* Set as each kernel is loaded. It is exported so that tests can reach the portable loops. */
-__attribute__((visibility("default"))) int dd_use_avx2;
+/* Set as each kernel is loaded. They are exported so that tests can reach the other loops. */
+__attribute__((visibility("default"))) int dd_use_avx2, dd_use_avx512;
 
 __attribute__((constructor)) static void choose_instructions(void)
 {
     __builtin_cpu_init();
     dd_use_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    dd_use_avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
 }
 
 /* Defines `name` from `name_body`. Its AVX2 copy fuses multiplications with additions. */
@@ -37,9 +38,26 @@ __attribute__((constructor)) static void choose_instructions(void)
         else                                                                      \
             name##_body arguments;                                                \
     }
+
+/* A third copy, for long loops that the compiler vectorises. It gives the same bits as AVX2's. */
+#define DISPATCHED_WIDEST(name, parameters, arguments)                                           \
+    __attribute__((target("avx512vl,avx512dq,fma"))) static inline void name##_avx512 parameters \
+    {                                                                                            \
+        name##_body arguments;                                                                   \
+    }                                                                                            \
+    INLINE void name##_narrow_body parameters { name##_body arguments; }                         \
+    DISPATCHED(name##_narrow, parameters, arguments)                                             \
+    static inline void name parameters                                                           \
+    {                                                                                            \
+        if (dd_use_avx2 && dd_use_avx512)                                                        \
+            name##_avx512 arguments;                                                             \
+        else                                                                                     \
+            name##_narrow arguments;                                                             \
+    }
 #else
 #define DISPATCHED(name, parameters, arguments) \
     static inline void name parameters { name##_body arguments; }
+#define DISPATCHED_WIDEST DISPATCHED
 #endif
 
 /* The return type of a Cython function that gets an AVX2 copy where the loader can choose. That

@@ -52,22 +52,22 @@ def force_crossing(monkeypatch, way):
     monkeypatch.setattr(GridPlanner, "grid", lambda *given: plan(*given) | forced)
 
 
-def avx2_switches():
+def avx2_switches(switch="dd_use_avx2"):
     """The switch in each loaded kernel that has two copies of its loops."""
     switches = []
     for name, module in sys.modules.copy().items():
         if name.startswith(dd.__name__) and str(module.__file__).endswith(EXTENSION_SUFFIXES[-1]):
             with suppress(ValueError):
-                switches.append(ctypes.c_int.in_dll(ctypes.CDLL(module.__file__), "dd_use_avx2"))
+                switches.append(ctypes.c_int.in_dll(ctypes.CDLL(module.__file__), switch))
     return switches
 
 
 @contextmanager
-def portable_loops():
-    """Run the kernels as a processor without AVX2 would."""
-    switches = avx2_switches()
+def portable_loops(without="dd_use_avx2"):
+    """Run the kernels as a processor without AVX2 would, or one without AVX-512."""
+    switches = avx2_switches(without)
     if not any(switch.value for switch in switches):
-        pytest.skip("this processor or build has only the portable loops")
+        pytest.skip("this processor or build lacks the wider loops")
     try:
         for switch in switches:
             switch.value = 0

@@ -53,6 +53,18 @@ def test_doomed_lineages_inherit_and_wait_as_the_model_says(loops):
     assert stats.kstest(np.concatenate(waits), "uniform").pvalue > 1e-3
 
 
+def test_a_seed_gives_the_same_doomed_clades_with_avx512_as_without():
+    def curves():
+        sampler = sampler_for("(A:8,B:8);", 1e-4, 2, 0.2, 0.95, 0.7)
+        assert sampler.draw(20)
+        return sampler.curves(20)
+
+    with portable_loops(without="dd_use_avx512"):
+        narrow = curves()
+    assert narrow[0].max() > 100
+    np.testing.assert_array_equal(curves(), narrow)
+
+
 def scores(lineages, model):
     """The slopes of a complete tree's log density in sigma, log alpha and epsilon."""
     x = lineages["log_rate"]

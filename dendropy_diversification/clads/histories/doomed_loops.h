@@ -84,7 +84,7 @@ INLINE void try_daughters_body(
     tries->n_doubtful = list_marked(tries->doubtful, is_doubtful, size);
     tries->n_counted = list_marked(tries->counted, is_counted, size);
 }
-DISPATCHED(
+DISPATCHED_WIDEST(
     try_daughters, (Tries *tries, const Daughter *daughters, Generators *generators),
     (tries, daughters, generators))
 
@@ -111,7 +111,7 @@ INLINE void replace_daughters_body(
     }
     *n_left = (int)(top - daughters), *n_kept = size - n_rejected;
 }
-DISPATCHED(
+DISPATCHED_WIDEST(
     replace_daughters, (const Tries *tries, Daughter *daughters, int *n_left, int *n_kept),
     (tries, daughters, n_left, n_kept))
 
