@@ -14,6 +14,7 @@ from dendropy_diversification.clads.simulation import forward as simulation
 from dendropy_diversification.clads.simulation._sampling import Sampling
 from dendropy_diversification.clads.simulation._simulate import Simulator
 from dendropy_diversification.clads.simulation.checks import check_tree_shape
+from dendropy_diversification.clads.simulation.replicates import Population
 from dendropy_diversification.trees.statistics import colless, gamma
 from tests.awkward_trees import ladder
 from tests.clads.helpers import QUICK, assert_agree, fit, independent_mean
@@ -159,6 +160,14 @@ def test_replicates_resemble_trees_chosen_among_independent_runs(model, n_tips, 
     by_draw = [checks[name].replicated.reshape(-1, 5).mean(axis=1) for name in checks]
     assert list(checks) == ["imbalance", "gamma"]
     assert_agree(independent_mean(np.transpose(by_draw)), (mean, error))
+
+
+def test_replicates_follow_rates_that_fall_by_thirty_orders():
+    """Each generation of lineages has split before the next begins to, so the tree is even."""
+    slowing, rng = Parameters.checked(1, 0.01, 1e-6, 0), np.random.default_rng(1)
+    trees = Population(64, 1, 16, 10_000).replicates(slowing, 5, rng)
+    assert [colless(tree) for tree in trees] == [0] * 5
+    assert all((tree.age[tree.parent[1:]] >= tree.age[1:]).all() for tree in trees)
 
 
 def test_the_whole_tree_is_checked_where_nearly_every_run_explodes():
