@@ -60,6 +60,8 @@ DEFAULT_PRIOR = dd.ClaDSPrior(
 )
 PARAMETERS = ["sigma", "alpha", "epsilon", "lambda0"]
 QUANTITIES = [*PARAMETERS, "branch_rate", "tip_rate", "n_lineages", "mean_rate"]
+# At a side. Parameters that need more are rare, and nearly always give too few tips to be kept.
+MOST_TRIES = 20_000
 N_PLANTED = 100  # replicates
 N_RANKED = 50  # draws; half the effective size, so that they are nearly independent
 
@@ -112,10 +114,11 @@ def grow_side(truth, most_lineages, rng):
 
 def grow_sampled_side(truth, most_lineages, rng):
     """The sides are independent, so conditioning each one is conditioning on both."""
-    while True:
+    for _ in range(MOST_TRIES):
         side = grow_side(truth, most_lineages, rng)
         if side is None or Fate.SAMPLED in side["fate"]:
             return side
+    return None
 
 
 def simulate(study, rng):
