@@ -130,27 +130,37 @@ def test_cascades_from_a_very_fast_root_have_the_length_that_the_likelihood_impl
     assert_agree(independent_mean([scores(lineages, model) for lineages in drawn]), (expected, 0))
 
 
-@pytest.mark.parametrize("epsilon", [0.5, 1.8])
-def test_no_path_is_lured_to_the_fastest_rates_within_a_long_step(epsilon, monkeypatch):
+def early_burst(monkeypatch, way, accuracy, epsilon):
     """Below splits so near the crown, D rises with the rate, but only for an instant."""
     text = "(A:4,((B:3.39,C:3.39):0.601,(D:3.975,(E:3.83,(F:3.8,(G:3.7,H:3.7):0.1):0.03):0.145)"
     data = TreeData.checked(newick(text + ":0.016):0.009);"), 0.6)
     prior = dd.ClaDSPrior(lambda0=stats.lognorm(0.5))
     root = prepare_prior(prior, "clads2", "survival", data, False).marginals["lambda0"].table
+    likelihood = Likelihood(data.resolved(0), True, root, (-1.75, 1.75))
+    model = Parameters(2.4, -1.5, epsilon, None)
+    with monkeypatch.context() as patch:
+        force_crossing(patch, way)
+        return likelihood.evaluate(model, accuracy, np.random.default_rng(1))
 
+
+@pytest.mark.parametrize("epsilon", [0.5, 1.8])
+def test_stiff_steps_damp_what_lies_at_the_fastest_rates(epsilon, monkeypatch):
+    ours = early_burst(monkeypatch, "stiff steps", Accuracy(), epsilon)[0]
+    exact = early_burst(monkeypatch, "implicit steps", Accuracy(2, 2), epsilon)[0]
+    assert ours == pytest.approx(exact, abs=0.02)
+
+
+@pytest.mark.parametrize("epsilon", [0.5, 1.8])
+def test_no_path_is_lured_to_the_fastest_rates_within_a_long_step(epsilon, monkeypatch):
     def paths(way, accuracy):
-        with monkeypatch.context() as patch:
-            force_crossing(patch, way)
-            likelihood = Likelihood(data.resolved(0), True, root, (-1.75, 1.75))
-            model = Parameters(2.4, -1.5, epsilon, None)
-            sampler = likelihood.evaluate(model, accuracy, np.random.default_rng(1))[1]
+        sampler = early_burst(monkeypatch, way, accuracy, epsilon)[1]
         for _ in range(600):
             assert sampler.draw()
             lineages = sampler.lineages()
             log_rates = lineages["log_rate"][lineages["observed"] > 0]
             yield len(log_rates), log_rates.max()
 
-    ours = independent_mean(list(paths("stiff steps", Accuracy(0, 2))))
+    ours = independent_mean(list(paths("stiff steps", Accuracy())))
     assert_agree(ours, independent_mean(list(paths("implicit steps", Accuracy(1, 1)))))
 
 

@@ -204,6 +204,7 @@ class GridPlanner:
             table_step = min(table_step, fall / self._steepness(parameters))
         critical_lift = -math.log(max(abs(1 - parameters.epsilon), _CRITICAL[0]))
         fast_beyond = self._fastest + _NEAR_FASTEST + (lift if has_background else critical_lift)
+        fast_beyond += _EDGE_SIGMAS * max(sigma - _NEAR_FASTEST, 0)  # one wide step can get there
         has_cascade = self._has_far_root(parameters, high - lift)
         # The control of stiff steps neglects D's far tails, where such roots may hold the rates.
         needs_tails = has_cascade or parameters.log_lambda0 is not None

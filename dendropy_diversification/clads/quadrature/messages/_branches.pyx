@@ -44,6 +44,10 @@ cdef enum:
     MOST_KEPT = 12000000  # values: 100 MB a thread
 
 cdef double LOOSEST = 0.5  # relative error at the fastest rates
+# Most of a node's D can lie at rates this many times both the fast ones and 1 / length. A stiff
+# step only damps that, and the loose control of such rates would let it pass, so it takes more.
+cdef double FLEETING_EVENTS = 10, FLEETING_STEPS = 4
+cdef double LASTING = 30  # splits. Where D at fast rates outlives so many, there is nothing to damp
 # The stride is learnt along each pass, so that about one shortened first step in six is rejected.
 cdef double FIRST_STRIDE = 1.5, SHORTER = 0.9, LONGER = 1.02
 
@@ -354,7 +358,8 @@ cdef class Branches:
         cdef double age = self.age[node], top = self.age[self.parent[node]]
         cdef double scale = exp(self.windows[node].shift), per_fast = exp(-self.grid.fast_beyond)
         cdef double longest = (top - age) * self.grid.stiff_share
-        cdef double length, error, ratio, wanted = longest
+        cdef double length, error, ratio, wanted = longest, fleeting = 0
+        cdef double fleeting_rate = FLEETING_EVENTS * max(1 / (top - age), 1 / per_fast)
         cdef double* now = top_of(self, node)
         cdef double* kept
         cdef double* end = self.rows
@@ -369,6 +374,10 @@ cdef class Branches:
             ratio = solver.rate[j] * per_fast
             solver.tolerance[j] = min(self.grid.stiff_tolerance * (1 + ratio * ratio), LOOSEST)
         memcpy(now, bottom_of(self, node), size * sizeof(double))
+        for j in range(size if self.left[node] >= 0 else 0):  # where D sums to 1
+            fleeting += now[j] if solver.rate[j] > fleeting_rate else 0
+        if fleeting > 0.5 and self.grid.memory < LASTING:
+            longest /= FLEETING_STEPS
         find_hiding(self, node, self.log_age[node], solver.hiding)
         for _ in range(<int> MOST_STIFF_STEPS):
             if not age < top:
