@@ -36,7 +36,7 @@ class Population:
     def replicates(
         self, parameters: Parameters, n_trees: int, rng: np.random.Generator
     ) -> list[BinaryTree]:
-        """None if all runs die or pass `most_lineages`.
+        """`n_trees` trees, or none if all runs die or pass `most_lineages`.
 
         The crown age has a prior flat in its logarithm, so lambda0 plays no part.
         """
@@ -51,8 +51,8 @@ class Population:
             return []
         nodes = np.arange(2 * self._n_tips - 1, dtype=np.int32)
         fractions = np.full(len(nodes), self._fraction)
-        chosen = _systematic(weights, n_trees, rng).tolist()
-        return [BinaryTree(*runs[index].held_tree(), fractions, nodes) for index in chosen]
+        shapes = (runs[int(index)].held_tree() for index in _systematic(weights, n_trees, rng))
+        return [BinaryTree(*shape, fractions, nodes) for shape in shapes]
 
     def _grow(self, rng: np.random.Generator) -> np.ndarray:
         """Up to the least size that counts. Return the runs' weights, with the guidance undone."""
