@@ -11,8 +11,10 @@ from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.histories._lineages import Fate
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.simulation import forward as simulation
+from dendropy_diversification.clads.simulation._sampling import Sampling
 from dendropy_diversification.clads.simulation._simulate import Simulator
 from dendropy_diversification.clads.simulation.checks import check_tree_shape
+from dendropy_diversification.clads.simulation.replicates import Population
 from dendropy_diversification.trees.statistics import colless, gamma
 from tests.awkward_trees import ladder
 from tests.clads.helpers import QUICK, assert_agree, fit, independent_mean
@@ -95,7 +97,7 @@ def test_no_lineage_is_lost_when_exploding_rates_leave_no_time_between_events():
     rng, n_crowded = np.random.default_rng(1), 0
     simulator = Simulator(0, Parameters.checked(1, 0.6, 1, 0).process, rng)
     for _ in range(400):
-        weight, moment = simulator.run_past_size(300, 1, 300, 10_000, 0)
+        weight, moment = simulator.run_past_size(Sampling(300, 1), 300, 10_000, 0)
         if weight > 0:
             n_crowded += weight < 4 * math.ulp(moment)
             lineages = simulation.sampled_at(simulator.held_lineages(), moment, 300, rng)
@@ -158,6 +160,14 @@ def test_replicates_resemble_trees_chosen_among_independent_runs(model, n_tips, 
     by_draw = [checks[name].replicated.reshape(-1, 5).mean(axis=1) for name in checks]
     assert list(checks) == ["imbalance", "gamma"]
     assert_agree(independent_mean(np.transpose(by_draw)), (mean, error))
+
+
+def test_replicates_follow_rates_that_fall_by_thirty_orders():
+    """Each generation of lineages has split before the next begins to, so the tree is even."""
+    slowing, rng = Parameters.checked(1, 0.01, 1e-6, 0), np.random.default_rng(1)
+    trees = Population(64, 1, 16, 10_000).replicates(slowing, 5, rng)
+    assert [colless(tree) for tree in trees] == [0] * 5
+    assert all((tree.age[tree.parent[1:]] >= tree.age[1:]).all() for tree in trees)
 
 
 def test_the_whole_tree_is_checked_where_nearly_every_run_explodes():

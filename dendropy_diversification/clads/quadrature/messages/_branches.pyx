@@ -44,6 +44,10 @@ cdef enum:
     MOST_KEPT = 12000000  # values: 100 MB a thread
 
 cdef double LOOSEST = 0.5  # relative error at the fastest rates
+# Most of a node's D can lie at rates this many times both the fast ones and 1 / length. A stiff
+# step only damps that, and the loose control of such rates would let it pass, so it takes more.
+cdef double FLEETING_EVENTS = 10, FLEETING_STEPS = 4
+cdef double LASTING = 30  # splits. Where D at fast rates outlives so many, there is nothing to damp
 # The stride is learnt along each pass, so that about one shortened first step in six is rejected.
 cdef double FIRST_STRIDE = 1.5, SHORTER = 0.9, LONGER = 1.02
 
@@ -285,20 +289,35 @@ cdef class Branches:
         fit_padding(self, size)
         memcpy(self.padded, now, size * sizeof(double))
         apply_stencil(out, &self.kernel, size)
-        find_hiding(self, node, log(age), self.rows)
+        find_hiding(self, node, log(max(age, 1e-300)), self.rows)
         for j in range(size):
             out[j] *= self.rows[j]
 
     cdef int cross_implicitly(self, int node, bint record) except -1 nogil:
+        cdef double duration = self.age[self.parent[node]] - self.age[node]
+        return self.climb_implicitly(
+            node, duration, self.usual_high(node), top_of(self, node), record
+        )
+
+    cdef const double* graded_steps(self, int node, double length, int* n_steps) except NULL nogil:
+        """`steps_of` for the lowest `length` of a branch, in steps that follow its fastest rate."""
+        cdef const Window* window = self.windows + node
+        cdef double fastest = self.grid.low + window.shift + window.size * self.grid.spacing
+        n_steps[0] = self.climb_implicitly(node, length, fastest, self.rows, True)
+        return self.steps
+
+    cdef int climb_implicitly(
+        self, int node, double duration, double fastest, double* out, bint record
+    ) except -1 nogil:
         """Steps grow in proportion to the time gone, faster while later ones will damp their error.
 
-        Each recorded step is two of them, for the source at its middle.
+        The first resolves the log rate `fastest`. Each recorded step is two of them, for the source
+        at its middle.
         """
         cdef int size = self.windows[node].size
         cdef Py_ssize_t record_size = STEP_ROWS * size + STEP_EXTRAS
-        cdef double duration = self.age[self.parent[node]] - self.age[node]
         cdef double elapsed = 0
-        cdef double reached = min(0.3 * exp(-self.usual_high(node)), 0.01 * duration)
+        cdef double reached = min(0.3 * exp(-fastest), 0.01 * duration)
         cdef double age, length, growth
         cdef double* kept = NULL
         cdef double* source
@@ -329,7 +348,7 @@ cdef class Branches:
                     self.find_source(node, age, system.solution, source)
             growth = 2 * self.grid.propagator_step * min(1 + 0.25 * log(duration / reached), 3.0)
             elapsed, reached = reached, min(reached * exp(growth), duration)
-        memcpy(top_of(self, node), system.solution, size * sizeof(double))
+        memcpy(out, system.solution, size * sizeof(double))
         return n_kept
 
     cdef int cross_stiffly(self, int node, bint record) except -1 nogil:
@@ -339,7 +358,8 @@ cdef class Branches:
         cdef double age = self.age[node], top = self.age[self.parent[node]]
         cdef double scale = exp(self.windows[node].shift), per_fast = exp(-self.grid.fast_beyond)
         cdef double longest = (top - age) * self.grid.stiff_share
-        cdef double length, error, ratio, wanted = longest
+        cdef double length, error, ratio, wanted = longest, fleeting = 0
+        cdef double fleeting_rate = FLEETING_EVENTS * max(1 / (top - age), 1 / per_fast)
         cdef double* now = top_of(self, node)
         cdef double* kept
         cdef double* end = self.rows
@@ -354,6 +374,10 @@ cdef class Branches:
             ratio = solver.rate[j] * per_fast
             solver.tolerance[j] = min(self.grid.stiff_tolerance * (1 + ratio * ratio), LOOSEST)
         memcpy(now, bottom_of(self, node), size * sizeof(double))
+        for j in range(size if self.left[node] >= 0 else 0):  # where D sums to 1
+            fleeting += now[j] if solver.rate[j] > fleeting_rate else 0
+        if fleeting > 0.5 and self.grid.memory < LASTING:
+            longest /= FLEETING_STEPS
         find_hiding(self, node, self.log_age[node], solver.hiding)
         for _ in range(<int> MOST_STIFF_STEPS):
             if not age < top:
