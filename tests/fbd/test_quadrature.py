@@ -13,8 +13,8 @@ from dendropy_diversification.fbd.quadrature import (
     engine,
     meshing,
     planning,
-    redrawing,
     reweighing,
+    sharpening,
 )
 from dendropy_diversification.inference.diagnostics import mean_ess
 from dendropy_diversification.inference.runtime.run import Run
@@ -246,7 +246,7 @@ def test_one_taxon_whose_fossils_reach_the_oldest_age_is_fitted(start_age):
 
 
 def test_the_diversity_of_a_rich_record_is_the_chains_or_else_not_called_converged(monkeypatch):
-    """On the chains' own cells it is 5% too low, which is over one posterior sd."""
+    """It is known to 3%, and the chains' own cells are as wide as two of a life's finds."""
     rich, _ = dd.simulate_fossils(
         0.3, 0.3, 3, start_age=30, kappa=130, bins=range(0, 31, 3), sampling="presence",
         random_state=1,
@@ -259,9 +259,30 @@ def test_the_diversity_of_a_rich_record_is_the_chains_or_else_not_called_converg
     # A fit of this length may leave a third of a posterior sd, which is 1% here.
     for name in ("n_lineages", "n_sampled"):
         assert ours[name] == pytest.approx(chain[name], rel=0.015)
-    monkeypatch.setattr(redrawing, "_MOST_PARTS", 1)
+    monkeypatch.setattr(sharpening, "_MOST_PARTS", 2)
+    monkeypatch.setattr(sharpening, "_SLIGHT_SHARE", 0)
+    monkeypatch.setattr(sharpening, "_SLIGHT_COUNT", 1e-3)
+    monkeypatch.setattr(sharpening, "tolerance", lambda _: 1e-3)
     with pytest.warns(dd.ConvergenceWarning, match="error in the diversity"):
         assert not estimator(**settings).fit(rich).converged_
+
+
+def test_the_ages_of_a_taxon_with_hundreds_of_finds_are_the_closed_forms(monkeypatch):
+    """Its birth is known to a thirtieth of a cell. With one lineage and next to no speciation,
+    the time that it lives in its oldest bin is gamma."""
+    n, fossil = 4, 60.0
+    finds = record(a=[(2, 3)] * n + [(1, 2)] * 60 + [(0, 1)] * 60)
+    settings = QUICK | {"intervals": None, "min_ess": 400, "condition": "none"}
+    settings["prior"] = dd.FBDPrior(1e-6, 0.1, fossil, max_origin=3)
+    monkeypatch.setattr(meshing, "_FEWEST_CELLS", 2)
+    fit = estimator(**settings).fit(finds, start_age=None)
+    lived, truth = fit.posterior_["origination_age"].values - 2, scipy.stats.gamma(n + 1)
+    assert fit.info_["history_parts"] > 2
+    assert truth.mean() == pytest.approx(lived.mean() * (fossil + 0.1), abs=0.2 * truth.std())
+    assert truth.std() == pytest.approx(lived.std() * (fossil + 0.1), rel=0.15)
+    monkeypatch.setattr(sharpening, "_MOST_PARTS", 2)
+    rough = estimator(**settings).fit(finds, start_age=None)
+    assert "too coarse" in rough.notes_[-1] and not any("coarse" in note for note in fit.notes_)
 
 
 def test_intervals_far_older_than_a_brief_record_do_not_count_as_its_span():

@@ -259,6 +259,20 @@ def test_the_mean_over_multipliers_matches_a_plain_sum(sampling, counts, variati
     assert found.level + math.log(found.slots.sum()) == pytest.approx(expected, abs=2e-3)
 
 
+def test_cells_that_each_hold_a_birth_or_a_death_err_little_on_a_large_record():
+    """Midpoints err by 10 here, and so does a rule that takes an heir's birth at the middle."""
+    fossils, _ = dd.simulate_fossils(
+        1, 1, 0.3, start_age=6, kappa=1500, bins=range(7), extant_sampling=0, random_state=1
+    )
+    problem = Problem(resolve(fossils, 0, 6, intervals=None))
+    values = blank_values(problem)
+    values.efforts[:], values.scalars[KAPPA] = math.log(0.3), math.log(1500)
+    values.speciation[:] = values.extinction[:] = 0.1
+    coarse, fine = (likelihood_of(problem, n) for n in (2, 24))
+    assert len(coarse.mesh.widths) < 30
+    assert coarse.evaluate(values).value == pytest.approx(fine.evaluate(values).value, abs=0.5)
+
+
 def untidy_model(sampling, is_binned, start_age, prior, has_hypotheses=False):
     rng, bins = np.random.default_rng(1), range(1, 6) if is_binned else None
     fossils, _ = dd.simulate_fossils(

@@ -24,7 +24,8 @@ _WIDENING = 1.12  # of the cells that are older than every fossil
 _OUTSIDE = np.array([0, 0.15, 0.45, 1.0, 2.0, 4.0])  # cuts of the time outside, in mean lives
 _CLOSEST = 0.9  # cells between a bin's edge and one that has more finds
 _CROWDING = 0.7
-_SLIGHT = 0.02  # the share of all finds beyond which an edge may lie closer, in proportion
+# An edge may lie closer if it has more finds than this share of all, or than this number.
+_SLIGHT_SHARE, _FEW_FINDS = 0.02, 60
 
 
 @cache
@@ -103,12 +104,12 @@ def make_cells(
         return np.searchsorted(-model.pieces[-2:0:-1], -ages)
 
     ends = np.unique(np.r_[model.pieces, model.oldest, model.pulse_ages])
-    finds = np.tile(bins.n_finds, 2) / bins.n_finds.sum()
     offered, place = np.unique([bins.young, bins.old], return_inverse=True)
-    weights = np.bincount(place.ravel(), finds)
-    for k in np.argsort(-weights, kind="stable"):
+    finds = np.bincount(place.ravel(), np.tile(bins.n_finds, 2))
+    claims = np.maximum(finds / bins.n_finds.sum() / _SLIGHT_SHARE, np.sqrt(finds / _FEW_FINDS))
+    for k in np.argsort(-finds, kind="stable"):
         distance = np.abs(ends - offered[k]).min() * (density * fineness)[piece_at(offered[k])]
-        if weights[k] and distance > _CLOSEST * min(_SLIGHT / weights[k], 1):
+        if finds[k] and distance * max(claims[k], 1) > _CLOSEST:
             ends = np.r_[ends, offered[k]]
     ends = np.sort(ends)[::-1]
     edges, orders, piece = [ends[:1]], [], piece_at(ends[1:])
