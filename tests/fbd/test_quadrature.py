@@ -16,6 +16,7 @@ from dendropy_diversification.fbd.quadrature import (
     reweighing,
     sharpening,
 )
+from dendropy_diversification.fbd.quadrature.lives import cells
 from dendropy_diversification.inference.diagnostics import mean_ess
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.report import methods
@@ -192,7 +193,10 @@ def test_a_grid_error_that_matters_is_refined_away_or_else_not_called_converged(
         return retilted(plan, which, slope * bool(which or plan.n_attempts))
 
     monkeypatch.setattr(planning, "_retilted", at_first_untilted)
-    monkeypatch.setattr(meshing, "_FEWEST_CELLS", 10)
+    monkeypatch.setattr(planning, "_MOST_REFINEMENTS", 0)
+    monkeypatch.setattr(cells, "_CROWDING", 0)
+    monkeypatch.setattr(meshing, "_EVENTS_A_CELL", 4)
+    monkeypatch.setattr(meshing, "_FEWEST_CELLS", 1)
     monkeypatch.setattr(meshing, "_STEADY_FINENESS", 1)
     monkeypatch.setattr(reweighing, "_MOST_NOISE", 0)
     refined = estimator(**settings).fit(fossils)

@@ -21,6 +21,7 @@ from dendropy_diversification.inference.runtime.streams import Stream, stream
 
 #: The share of an extrapolated error by which it may be out. Cells in thirds showed less.
 DOUBT = 0.25
+_TILTED = 0.6  # the most that a tilt may leave of the error's sd
 _NOISE = 5  # standard errors, were the draws independent
 _N_SLOPED, _POINTS_A_COORDINATE = 120, 4  # to fit the slope of the filter's error
 _REACH = 2.5  # posterior sds either side of the mean, between which a slope is measured
@@ -54,11 +55,13 @@ class GridError(NamedTuple):
 def _best_slope(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """From rows of a value and its gradient: as much of the mean gradient as fits the values.
 
-    Where the posterior lies along a curved ridge, all of it would do more harm than none.
+    Where the posterior lies along a curved ridge, that explains little. It is then left out,
+    since it would drive the chains into tails where the error does not go on rising.
     """
     slope = rows[:, 1:].mean(axis=0)
     along = (points - points.mean(axis=0)) @ slope
-    return slope * np.clip(along @ rows[:, 0] / (along @ along + 1e-12), 0, 1)
+    share = np.clip(along @ rows[:, 0] / (along @ along + 1e-12), 0, 1)
+    return share * slope * (np.std(rows[:, 0] - share * along) < _TILTED * np.std(rows[:, 0]))
 
 
 class FilterError(NamedTuple):

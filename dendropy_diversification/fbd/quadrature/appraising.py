@@ -40,7 +40,9 @@ class Appraisal:
         """Measure the error. Returns how the draws would fall short once resampled for it."""
         run = self._run
         run.report(0, "measuring the grid's error")
-        found = self._weigher.weigh(draws["inner.x"], draws["inner.tilt"]) if self._weigher else None
+        found = (
+            self._weigher.weigh(draws["inner.x"], draws["inner.tilt"]) if self._weigher else None
+        )
         self.weighed = found
         if found is None or found.picks is None:
             return []

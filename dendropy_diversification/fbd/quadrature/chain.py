@@ -14,7 +14,11 @@ from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts, evaluation
 from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.inference.runtime.checkpoints import State, nest, unnest
-from dendropy_diversification.inference.runtime.streams import generator_state, restore_generator, stream
+from dendropy_diversification.inference.runtime.streams import (
+    generator_state,
+    restore_generator,
+    stream,
+)
 from dendropy_diversification.inference.samplers.chains import Draws
 from dendropy_diversification.inference.samplers.quadratics import Point
 from dendropy_diversification.inference.samplers.scales import Hyper

@@ -37,7 +37,9 @@ class Sharpening(NamedTuple):
         first = (ends * self.fine.shape[1] + patterns) * n_fine
         found = np.clip(np.searchsorted(fine, wanted), first + 1, first + n_fine - 2)
         within = (wanted - fine[found - 1]) / np.maximum(fine[found] - fine[found - 1], 1e-300)
-        return np.where(self.same[stations] < 0, found - first, self.same[stations]), np.clip(within, 0, 1)
+        return np.where(self.same[stations] < 0, found - first, self.same[stations]), np.clip(
+            within, 0, 1
+        )
 
 
 class Histories:
@@ -74,7 +76,11 @@ class Histories:
         rng: np.random.Generator,
     ) -> Draws:
         """`stations` has rows of attachment, birth and death."""
-        model, edges, is_fixed = self._model, sharpening.cells.edges, cells.widths[stations[1:]] == 0
+        model, edges, is_fixed = (
+            self._model,
+            sharpening.cells.edges,
+            cells.widths[stations[1:]] == 0,
+        )
         shares = _shares(stations[1:], last.rates[1] * cells.widths, rng)
         (born, died), shares = sharpening.moved(self._patterns, stations[1:], shares)
         tops, bottoms = np.r_[edges[0], edges], np.r_[edges, edges[-1]]
@@ -152,7 +158,9 @@ def _shares(stations: np.ndarray, hazards: np.ndarray, rng: np.random.Generator)
     """For rows of births and deaths, how far through its station each lies. Over all it is even."""
     is_brief, n = stations[0] == stations[1], len(hazards)
     # Lives within one cell crowd its middle. The others begin late and end early.
-    crowding = 4 * np.bincount(stations[0], is_brief, n) / (np.bincount(stations.ravel(), None, n) + 1)
+    crowding = (
+        4 * np.bincount(stations[0], is_brief, n) / (np.bincount(stations.ravel(), None, n) + 1)
+    )
     leaning = np.minimum(crowding, np.minimum(hazards, 2))[stations] * [[1], [-1]]
     shares = rng.random(stations.shape)
     return np.where(is_brief, np.sort(shares, axis=0), shares + leaning * shares * (1 - shares) / 2)

@@ -263,8 +263,12 @@ def _ramp(at: Solution) -> float:
     corrected likelihood the stand-in's grid error, which finer meshes can measure.
     """
     brief = at.sources * at.stems.diagonal() * at.briefness
-    t, weights = _GAUSS
-    rise = (at.attachments - at.deaths) * (t - 0.5) + 2 * brief * t * (1 - t)
-    density = at.attachments + brief * (1 - 2 * t)
+    born, dying, (t, weights) = at.attachments, at.deaths, _GAUSS
     # The 2 fades it out among so few lineages that their mean is no guide.
-    return float(weights @ (density * np.log1p(rise / (at.alive + 2)))[:, 1:-1].sum(axis=1))
+    alive = at.alive + 2
+    rise = (born - dying) * (t - 0.5) + 2 * brief * t * (1 - t)
+    mean = weights @ ((born + brief * (1 - 2 * t)) * np.log1p(rise / alive))
+    # An event's time changes the parents of the attachments around it.
+    variance = ((born - brief) * dying**2 + (dying - brief) * born**2) / 12
+    variance += brief * (born**2 + dying**2 - born * dying) / 18
+    return float(np.sum((mean + variance / 2 / alive**2)[1:-1]))

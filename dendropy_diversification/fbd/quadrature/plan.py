@@ -135,7 +135,10 @@ class Problem:
             return self._surveyed[1]
 
     def _survey(self, plan: Plan, pause: Callable[[], None]) -> Survey:
-        cells, points = Cells(plan.edges, plan.orders, plan.before, plan.after), plan.surveyed.copy()
+        cells, points = (
+            Cells(plan.edges, plan.orders, plan.before, plan.after),
+            plan.surveyed.copy(),
+        )
         # Any pulse may come on, so its terms must be there.
         n = self.coordinates.size
         points[::2, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE)

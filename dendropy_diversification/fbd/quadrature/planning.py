@@ -10,7 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from dendropy_diversification.fbd.quadrature.accuracy import FilterError, GridError, Meshes, tolerance
+from dendropy_diversification.fbd.quadrature.accuracy import (
+    FilterError,
+    GridError,
+    Meshes,
+    tolerance,
+)
 from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
 from dendropy_diversification.fbd.quadrature.guessing import first_guess
 from dendropy_diversification.fbd.quadrature.guiding import refocused, with_guides
@@ -76,7 +81,9 @@ class Planner:
             cell_fineness=np.ones(len(self._model.pieces) - 1),
             class_fineness=np.array(1.0),
             lightest=np.array(_LIGHTEST / 2),
-            **dict.fromkeys(("edges", "orders", "before", "after", "scores", "surveyed", "stretches"), empty),
+            **dict.fromkeys(
+                ("edges", "orders", "before", "after", "scores", "surveyed", "stretches"), empty
+            ),
             quadratic=np.vstack(guess),
             draws=x[None],
             near_misses=x[None][:0],
@@ -176,13 +183,14 @@ class Planner:
         return self._explore(self._with_guides(plan))
 
     def _settle_roughly(self, plan: Plan) -> Plan:
-        return self._settled(plan, _ROUGH_SPREAD, _FEW_POINTS)
+        return self._with_guides(self._settled(plan, _ROUGH_SPREAD, _FEW_POINTS)[0])
 
     def _settle(self, plan: Plan) -> Plan:
-        return self._settled(plan, _SAFE_SPREAD, _N_POINTS)
+        plan, slope = self._settled(plan, _SAFE_SPREAD, _N_POINTS)
+        return self._with_guides(_retilted(plan, 0, slope))
 
-    def _settled(self, plan: Plan, spread: float, n_points: int) -> Plan:
-        """A mesh whose error has at most that spread, if one can be had; its tilt; and guides."""
+    def _settled(self, plan: Plan, spread: float, n_points: int) -> tuple[Plan, np.ndarray]:
+        """A mesh whose error has at most that spread, if one can be had; and its tilt."""
         plan, slope = self._with_mesh(plan), plan.tilts[0]
         for attempt in range(_MOST_REFINEMENTS + 1):
             if (error := self._meshes(plan).grid_error(plan.draws, n_points)) is None:
@@ -194,7 +202,7 @@ class Planner:
                 plan = self._refined(plan, error, _AIM * self._leniency)
             except UnsuitableError:
                 break
-        return self._with_guides(_retilted(plan, 0, slope))
+        return plan, slope
 
     def _meshes(self, plan: Plan) -> Meshes:
         return Meshes(self._problem, plan, self._run, self.pause)
@@ -213,7 +221,7 @@ class Planner:
         )
         if (error := self._meshes(plan).grid_error(plan.draws, _N_POINTS)) is not None:
             is_coarse = error.spread > _MOST_SPREAD * self._leniency
-            if is_coarse and (refined := self._restarted(plan, error, _AIM * self._leniency)):
+            if is_coarse and (refined := self._restarted(plan, self._with_mesh)):
                 return refined
             plan = _retilted(plan, 0, error.slope + FilterError.of(plan).usable_slope)
         plan = _retilted(plan, 1, fitted_slope(self._problem, plan, points, corrections))
@@ -224,9 +232,10 @@ class Planner:
         plan = replace(plan, draws=spaced(draws, _N_DRAWS))
         if (error := self._meshes(plan).grid_error(plan.draws, _N_POINTS)) is None:
             return None
-        return self._restarted(plan, error, error.spread * tolerance(self._run) / harm * 0.7)
+        aim = error.spread * tolerance(self._run) / harm * 0.7
+        return self._restarted(plan, lambda one: self._refined(one, error, aim))
 
-    def _restarted(self, plan: Plan, error: GridError, aim: float) -> Plan | None:
+    def _restarted(self, plan: Plan, remesh: Callable[[Plan], Plan]) -> Plan | None:
         if plan.n_attempts == _MOST_REPEATS:
             return None
         plan = replace(
@@ -237,7 +246,7 @@ class Planner:
             starts=plan.draws[: len(plan.starts)],
         )
         try:
-            return self._refined(plan, error, aim)
+            return remesh(plan)
         except UnsuitableError:
             return None
 

@@ -22,7 +22,9 @@ class Mover:
         self._guide = problem.guide(plan)
         self._turns = Hamiltonian(surface, self._guide, rng)
         tilt, n_slots = plan.tilts.sum(axis=0), len(problem.survey(plan).mesh.pattern)
-        self._walks = SkylineMoves(surface, self._layout, plan.sketch, tilt, plan.focus, n_slots, rng)
+        self._walks = SkylineMoves(
+            surface, self._layout, plan.sketch, tilt, plan.focus, n_slots, rng
+        )
 
     @property
     def tunings(self) -> np.ndarray:

@@ -13,5 +13,10 @@ class Finds:
     def weigh_blocks(self, settings: Settings) -> np.ndarray: ...
     def log_peaks(self, settings: Settings) -> np.ndarray: ...
     def gradient(
-        self, settings: Settings, logs: np.ndarray, of_slots: np.ndarray, unseen: np.ndarray, by_row: bool
+        self,
+        settings: Settings,
+        logs: np.ndarray,
+        of_slots: np.ndarray,
+        unseen: np.ndarray,
+        by_row: bool,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]: ...
