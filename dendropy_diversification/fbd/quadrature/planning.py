@@ -33,11 +33,11 @@ from dendropy_diversification.inference.samplers.quadratics import find_peak
 from dendropy_diversification.inference.samplers.scales import Hyper
 
 _LIGHTEST = 0.1  # see `Plan.lightest`
-# The sd of the error that a tilt leaves, above which a mesh is refined: after the first pilots,
-# after the second, and once the chains have begun. Resampling mends what is less.
-_ROUGH_SPREAD, _SAFE_SPREAD, _MOST_SPREAD = 2.0, 0.8, 1.2
+# The sd of the error that a tilt leaves, above which a mesh is refined: after the first pilots, and
+# later. Resampling mends what is less. Once the chains have begun, it grows with their progress.
+_ROUGH_SPREAD, _SAFE_SPREAD = 2.0, 0.85
 _AIM = 0.55  # the sd at which a refinement aims
-_ROUGH_TOLERANCE = 0.25  # beyond it, those four grow in proportion
+_ROUGH_TOLERANCE = 0.25  # beyond it, those three grow in proportion
 _MOST_REFINEMENTS = _MOST_REPEATS = 2
 _N_DRAWS = 1000
 _PILOT_SWEEPS = 32, 120  # over all chains: the first time, and the most
@@ -210,9 +210,9 @@ class Planner:
     def _refined(self, plan: Plan, error: GridError, aim: float) -> Plan:
         return self._with_mesh(finer(plan, error, aim, self._model.pieces))
 
-    def revised(self, plan: Plan, inner: Draws) -> Plan:
+    def revised(self, plan: Plan, inner: Draws, progress: float) -> Plan:
         """With the tilts and guides fitted to the chains' draws so far. If those show that the
-        mesh will not do, the result is a plan for another run."""
+        mesh will not do, the result is a plan for another run. `progress` is a share of the ESS."""
         points, corrections = np.concatenate(inner["x"]), np.concatenate(inner["correction"])
         plan = replace(
             refocused(self._problem, plan, inner["x"]),
@@ -220,7 +220,7 @@ class Planner:
             near_misses=spaced(plan.near_misses, len(plan.origin) * _MISSES_KEPT),
         )
         if (error := self._meshes(plan).grid_error(plan.draws, _N_POINTS)) is not None:
-            is_coarse = error.spread > _MOST_SPREAD * self._leniency
+            is_coarse = error.spread > (_SAFE_SPREAD + progress) * self._leniency
             if is_coarse and (refined := self._restarted(plan, self._with_mesh)):
                 return refined
             plan = _retilted(plan, 0, error.slope + FilterError.of(plan).usable_slope)

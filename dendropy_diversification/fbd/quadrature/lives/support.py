@@ -19,11 +19,11 @@ from dendropy_diversification.fbd.quadrature.lives.patterns import Patterns
 _REACH, _UNSEEN_REACH = 9.0, 14.0  # in expected births and deaths of one lineage
 _MOST_TERMS = 1e8
 _CAUTION = 0.7  # below 1, light terms are kept more often than their weight asks, as it may grow
-_FAINT_BLOCK, _FAINT_TERM = 3e-3, 1e-5  # of the lightest weight that is always kept
+_FAINT_BLOCK, _FAINT_TERM = 1.5e-3, 1e-5  # of the lightest weight that is always kept
 # A term that stood for more than its neighbours would make a false peak where it grows heavy. An
 # end at the entry, a pulse or survival has no neighbours. These go by the number of such ends.
-_MOST_MULTIPLES, _FAVOURS = np.array([60, 16, 4]), np.array([1, 2, 10])
-_UNSEEN_WEIGHT = 0.0015  # unseen lives that count as much as the heaviest slot of a lone taxon
+_MOST_MULTIPLES, _FAVOURS = np.array([150, 32, 8]), np.array([1, 2, 10])
+_UNSEEN_WEIGHT = 0.0004  # unseen lives that count as much as the heaviest slot of a lone taxon
 _PAIR_FAVOUR = 10  # a pair's error is shared by all its slots
 # Steps of a lattice by cell of birth, cell of death and reading, at which no rows line up.
 _LATTICE = 0.7548776662, 0.5698402910, 0.6180339887
