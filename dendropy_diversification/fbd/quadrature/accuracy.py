@@ -42,14 +42,24 @@ class GridError(NamedTuple):
     """What a few draws show of `errors_of`."""
 
     slope: np.ndarray  # the best tilt
-    # The sds of the two errors under it. That of the cells is at least the shift that is in doubt,
-    # over the tolerance.
+    # The `_spreads` of the two errors under it. That of the cells is at least the shift that is in
+    # doubt, over the tolerance.
     spreads: np.ndarray
     by_piece: np.ndarray  # roughly, each piece's part in that of the cells
 
     @property
     def spread(self) -> float:
         return float(np.hypot(*self.spreads))
+
+
+def _spreads(logs: np.ndarray) -> np.ndarray:
+    """By row, the sd of normal errors that would cost as much to resample.
+
+    A few draws that the mesh overrates cost little, since they are only dropped.
+    """
+    shares = scipy.special.softmax(logs, axis=1)
+    by_weights = np.sqrt(np.log(np.maximum(logs.shape[1] * np.sum(shares**2, axis=1), 1)))
+    return np.maximum(by_weights, np.diff(np.quantile(logs, [0.2, 0.8], axis=1), axis=0)[0] / 1.6)
 
 
 def _best_slope(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -137,7 +147,7 @@ class Meshes:
             return None
         points, errors = points[known], errors[:, known]
         slopes = np.array([_best_slope(points, rows[:, : 1 + n]) for rows in errors])
-        spreads = np.std(errors[..., 0] - slopes @ points.T, axis=1, ddof=1)
+        spreads = _spreads(errors[..., 0] - slopes @ points.T)
         along = (draws - draws.mean(axis=0)) @ slopes[1]
         # Among few draws, the largest of many shifts is mostly noise.
         shift = np.abs(along @ self.scores(draws)).max() / len(draws)

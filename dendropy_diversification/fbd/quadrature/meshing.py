@@ -65,7 +65,7 @@ def finer(plan: Plan, error: GridError, aim: float, pieces: np.ndarray) -> Plan:
     """For `with_mesh`: more terms or narrower cells, to bring the error's spread down to `aim`."""
     of_terms, of_cells = np.maximum(error.spreads / min(aim, error.spreads.max() / 1.3) * 1.3, 1)
     # Some of a rate's error arises in the pieces beside it.
-    parts = np.cbrt(scipy.ndimage.gaussian_filter1d(error.by_piece, 0.7) + 1e-9)
+    parts = np.sqrt(scipy.ndimage.gaussian_filter1d(error.by_piece, 0.7) + 1e-9)
     parts /= np.average(parts, weights=np.histogram(plan.edges, pieces)[0][::-1])
     growth = min(math.sqrt(of_cells), _MOST_GROWTH) - 1
     more = min(of_terms, _MOST_TERMS_GROWTH)
