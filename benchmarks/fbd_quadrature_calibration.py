@@ -30,7 +30,9 @@ def quadrature_chain(model, seed):
         plan = planner.first_plan()
         while plan.n_stages < len(planner.stages):
             plan = planner.advance(plan)
-    return QuadratureChain(problem, plan, Sharpener(problem, plan, run).sharpening, seed, 0)
+    return QuadratureChain(
+        problem, plan, Sharpener(problem, plan, run, planner.pause).sharpening, seed, 0
+    )
 
 
 def main():

@@ -116,7 +116,7 @@ def range_studies(data: Path) -> Iterator[Study]:
         fbd = dd.FBDRangeEstimator(
             intervals=intervals, sampling=sampling, condition="none", prior=prior
         )
-        yield Study(case, sampling, Target("RevBayes", 100, 1000), fbd, record, facts)
+        yield Study(case, sampling, Target("RevBayes", 200, 1000), fbd, record, facts)
 
 
 PARTS = {"clads": clads_studies, "birds": bird_studies, "ranges": range_studies}
@@ -213,8 +213,9 @@ def main() -> None:
     runs = dict(read_runs(arguments.traces).iterrows()) if arguments.traces else {}
 
     # The first fit of each estimator pays for imports.
-    dd.ClaDSEstimator(n_jobs=1, random_state=0, progress=False).fit(dd.datasets.load_tree())
-    dd.FBDRangeEstimator(n_jobs=1, random_state=0, progress=False).fit(dd.datasets.load_fossils())
+    quiet: dict[str, Any] = {"n_jobs": 1, "random_state": 0, "progress": False}
+    dd.ClaDSEstimator(**quiet).fit(dd.datasets.load_tree())
+    dd.FBDRangeEstimator(method="augmentation", **quiet).fit(dd.datasets.load_fossils())
 
     rows, verdicts = [], []
     for part in arguments.parts:

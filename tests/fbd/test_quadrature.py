@@ -193,9 +193,9 @@ def test_a_grid_error_that_matters_is_refined_away_or_else_not_called_converged(
         return retilted(plan, which, slope * bool(which or plan.n_attempts))
 
     monkeypatch.setattr(planning, "_retilted", at_first_untilted)
-    monkeypatch.setattr(planning, "_MOST_REFINEMENTS", 0)
+    monkeypatch.setattr(planning, "_SAFE_SPREAD", np.inf)
     monkeypatch.setattr(cells, "_CROWDING", 0)
-    monkeypatch.setattr(meshing, "_EVENTS_A_CELL", 4)
+    monkeypatch.setattr(cells, "_HIGHEST_ORDER", 1)
     monkeypatch.setattr(meshing, "_FEWEST_CELLS", 1)
     monkeypatch.setattr(meshing, "_STEADY_FINENESS", 1)
     monkeypatch.setattr(reweighing, "_MOST_NOISE", 0)

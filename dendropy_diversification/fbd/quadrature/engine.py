@@ -54,15 +54,23 @@ def sample(model: RangeModel, run: Run) -> Fitted | None:
         # What rests on a curve that was cut short must not be resumed.
         return nest("plan", plan.get_state()) | diversity if is_kept else {}
 
+    def heed_signals() -> None:
+        # Not the clock: chains that are resumed must place their ages as before.
+        if run.interrupted:
+            raise Stopped
+
     problem = Problem(model, own)
     planner = Planner(problem, run)
     plan = Plan.from_state(unnest("plan", saved)) if saved else planner.first_plan()
     saved = unnest("chains", saved)
     while True:
         plan = _completed(plan, planner, run, pack)
-        if run.interrupted:
+        try:
+            heed_signals()
+            is_whole = plan.n_stages == len(planner.stages)
+            sharpener = Sharpener(problem, plan, run, heed_signals if is_whole else None)
+        except Stopped:
             return None
-        sharpener = Sharpener(problem, plan, run, hasty=plan.n_stages < len(planner.stages))
         info: dict[str, Any] = {"method": "quadrature", "n_cells": len(plan.edges) - 1}
         info["history_parts"] = sharpener.parts
         try:
@@ -89,7 +97,7 @@ def _own_diversity(model: RangeModel, run: Run) -> np.ndarray:
     )
     planner = Planner(problem, run)
     plan = _completed(planner.first_plan(), planner, run, None)
-    sharpening = Sharpener(problem, plan, run, hasty=True).sharpening
+    sharpening = Sharpener(problem, plan, run, None if run.must_stop else lambda: None).sharpening
 
     def work(index: int) -> list[np.ndarray]:
         chain = QuadratureChain(problem, plan, sharpening, run.seed, index)

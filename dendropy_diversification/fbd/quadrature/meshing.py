@@ -9,7 +9,7 @@ import scipy.ndimage
 
 from dendropy_diversification.fbd.quadrature.accuracy import GridError
 from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
-from dendropy_diversification.fbd.quadrature.lives.cells import make_cells
+from dendropy_diversification.fbd.quadrature.lives.cells import Cells, make_cells
 from dendropy_diversification.fbd.quadrature.lives.classes import Classes, fossil_scores
 from dendropy_diversification.fbd.quadrature.particles import first_stretches
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
@@ -28,11 +28,9 @@ _N_SURVEYED = 16
 _RARE_SPREADS = 0.1  # the share of the draws that may ask for more classes than there are
 
 
-def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
-    """Raises `UnsuitableError` if it would be too large."""
+def _cells(problem: Problem, plan: Plan) -> Cells:
     model = problem.model
-    values = list(map(problem.coordinates.values, plan.draws))
-    drawn = np.exp([one[:2] for one in values])
+    drawn = np.exp([problem.coordinates.values(x)[:2] for x in plan.draws])
     rates, fastest = drawn.mean(axis=0), np.quantile(drawn[:, 0], 1 - _RARE_RATES, axis=0)
     fewest = _FEWEST_CELLS / (model.oldest - model.window.end)
     fewest *= 1 if problem.layout.is_varied else _STEADY_FINENESS
@@ -41,8 +39,13 @@ def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
     lengths = np.diff(np.minimum(model.pieces, model.oldest))[::-1]
     if density * plan.cell_fineness @ lengths > MOST_CELLS:
         raise UnsuitableError(f"the record spans more than {MOST_CELLS // 2} species' lifetimes")
-    cells = make_cells(model, problem.bins, density, plan.cell_fineness, rates[[0, 1], [0, -1]])
+    return make_cells(model, problem.bins, density, plan.cell_fineness, rates[[0, 1], [0, -1]])
 
+
+def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
+    """Raises `UnsuitableError` if it would be too large."""
+    values = list(map(problem.coordinates.values, plan.draws))
+    cells = _cells(problem, plan)
     classes, n_traits = Classes(np.zeros(1), problem.traits), problem.traits.shape[1]
     spreads = [
         classes.spread(one.scalars[VARIATION], one.trait_effects[n_traits:]) for one in values
@@ -61,17 +64,23 @@ def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
     return replace(plan, stretches=first_stretches(problem, problem.survey(plan, pause).pulls))
 
 
-def finer(plan: Plan, error: GridError, aim: float, pieces: np.ndarray) -> Plan:
-    """For `with_mesh`: more terms or narrower cells, to bring the error's spread down to `aim`."""
-    of_terms, of_cells = np.maximum(error.spreads / min(aim, error.spreads.max() / 1.3) * 1.3, 1)
+def finer(problem: Problem, plan: Plan, error: GridError, aim: float) -> Plan:
+    """For `with_mesh`: more terms or narrower cells, to bring the error's spread down to `aim`.
+
+    Raises `UnsuitableError` if they would be too many.
+    """
+    # The two share the aim, and at least the larger is cut.
+    aim = min(aim / 1.3, error.spreads.max() / 1.7)
+    of_terms, of_cells = np.maximum(error.spreads / max(aim, 1e-9), 1)
     # Some of a rate's error arises in the pieces beside it.
     parts = np.sqrt(scipy.ndimage.gaussian_filter1d(error.by_piece, 0.7) + 1e-9)
-    parts /= np.average(parts, weights=np.histogram(plan.edges, pieces)[0][::-1])
+    parts /= np.average(parts, weights=np.histogram(plan.edges, problem.model.pieces)[0][::-1])
     growth = min(math.sqrt(of_cells), _MOST_GROWTH) - 1
     more = min(of_terms, _MOST_TERMS_GROWTH)
+    # Spans hold whole cells, so a little more fineness may add none.
+    wanted = len(plan.edges) + growth * np.count_nonzero(np.diff(plan.edges)) * 0.8
+    while len(_cells(problem, plan).edges) < wanted:
+        plan = replace(plan, cell_fineness=plan.cell_fineness * (1 + max(growth / 2, 0.05) * parts))
     return replace(
-        plan,
-        cell_fineness=plan.cell_fineness * (1 + growth * parts),
-        class_fineness=plan.class_fineness * more**0.05,
-        lightest=plan.lightest / more**1.2,
+        plan, class_fineness=plan.class_fineness * more**0.05, lightest=plan.lightest / more**1.2
     )

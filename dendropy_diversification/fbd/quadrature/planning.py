@@ -208,7 +208,7 @@ class Planner:
         return Meshes(self._problem, plan, self._run, self.pause)
 
     def _refined(self, plan: Plan, error: GridError, aim: float) -> Plan:
-        return self._with_mesh(finer(plan, error, aim, self._model.pieces))
+        return self._with_mesh(finer(self._problem, plan, error, aim))
 
     def revised(self, plan: Plan, inner: Draws, progress: float) -> Plan:
         """With the tilts and guides fitted to the chains' draws so far. If those show that the

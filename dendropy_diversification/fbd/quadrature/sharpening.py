@@ -6,6 +6,7 @@ some quantile of the coarse chances moves to that quantile of the fine ones.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -53,19 +54,21 @@ class _Level(NamedTuple):
 class Sharpener:
     """Parts the cells of a plan until its ages and diversity settle, or that would cost too much.
 
-    A `hasty` one parts them only once.
+    `pause` may raise, to stop. Without one, time has run out and the cells are left whole.
     """
 
-    def __init__(self, problem: Problem, plan: Plan, run: Run, hasty: bool = False) -> None:
-        self._problem, self._meshes = problem, Meshes(problem, plan, run, lambda: None)
+    def __init__(
+        self, problem: Problem, plan: Plan, run: Run, pause: Callable[[], None] | None
+    ) -> None:
+        self._problem, self._meshes = problem, Meshes(problem, plan, run, pause or (lambda: None))
         self._points, self._limit = plan.surveyed, tolerance(run)
         most = math.sqrt(_MOST_SLOTS / len(problem.survey(plan).mesh.pattern))
-        most = 0 if hasty else int(min(most, _MOST_CELLS / len(plan.edges), _MOST_PARTS))
+        most = max(int(min(most, _MOST_CELLS / len(plan.edges), _MOST_PARTS)), 2) if pause else 1
         if (coarse := self._level(1)) is None:
             raise UnsuitableError(NO_VALUE)
         fine, self.parts = coarse, 1
         self._of_ages, self._of_counts = np.zeros(len(problem.patterns.counts)), 0 * coarse.alive
-        while (parts := min(2 * self.parts, max(most, 2))) > 1.4 * self.parts:
+        while (parts := min(2 * self.parts, most)) > 1.4 * self.parts:
             if (finer := self._level(parts)) is None:
                 break
             self._measure(fine, finer, parts / self.parts)
@@ -83,7 +86,8 @@ class Sharpener:
     def _level(self, parts: int) -> _Level | None:
         """The mean over the points. Those that give no value on the first level are dropped."""
         surface = self._meshes.finer(parts)
-        likelihood, ages, used = surface.likelihood, self._problem.model.ages, []
+        likelihood, ages = surface.likelihood, self._problem.model.ages
+        used: list[np.ndarray] = []
         cells, chances, alive = likelihood.mesh.cells, np.zeros(1, np.float32), np.zeros(1)
         for x in self._points:
             if len(used) < _N_POINTS and (point := surface(x)).found is not None:

@@ -35,7 +35,7 @@ class Lifetimes:
         self._classes = Classes(TRAIT_SCORES if self._n_traits else np.zeros(1), traits)
         self._is_aged, self._stops = model.hypotheses.age_dependence, cells.stops
         self._stations, self._before = cells.stations, cells.before[-2::-1]
-        self._rules = [one[self._stations] for one in cells.rules]
+        self._leans, self._is_lone = (one[self._stations] for one in cells.rules)
         self._lengths = np.where(self._stations > 0, -np.diff(self._stops), 0)
         self._pulses = cells.pulses + len(self._before) - 1
         self._n_entering = np.searchsorted(mesh.birth, 1)  # pairs
@@ -48,7 +48,7 @@ class Lifetimes:
         table = self._classes.tabulate(0, values.trait_effects[: self._n_traits])
         ageing = self._ageing(shape) if self._is_aged else None
         by_class = hazards[:, None] * np.exp(np.outer(self._powers(shape), table.logs))
-        deaths = Deaths(*self._support[:2], *self._rules, by_class, ageing)
+        deaths = Deaths(*self._support[:2], self._leans, self._is_lone, by_class, ageing)
         arrivals, entering = (
             np.exp(-rates[0, 0] * self._before),
             self._support.birth[: self._n_entering],
