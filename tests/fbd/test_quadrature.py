@@ -198,6 +198,7 @@ def test_a_grid_error_that_matters_is_refined_away_or_else_not_called_converged(
     monkeypatch.setattr(cells, "_HIGHEST_ORDER", 1)
     monkeypatch.setattr(meshing, "_FEWEST_CELLS", 1)
     monkeypatch.setattr(meshing, "_STEADY_FINENESS", 1)
+    monkeypatch.setattr(meshing, "_STEADY_EVENTS", np.inf)
     monkeypatch.setattr(reweighing, "_MOST_NOISE", 0)
     refined = estimator(**settings).fit(fossils)
     monkeypatch.setattr(planning, "_MOST_REPEATS", 0)

@@ -325,6 +325,26 @@ def test_the_gradient_is_that_of_the_value(sampling, is_binned, prior, start_age
     assert_right_gradient(untidy_model(sampling, is_binned, start_age, prior), monkeypatch)
 
 
+def test_the_gradient_holds_over_a_record_of_many_lifetimes(monkeypatch):
+    """The weights of its early and late births differ by more digits than a double has."""
+    monkeypatch.setattr(saddle, "_TOLERANCE", 1e-5)
+    finds = record(**{f"t{k}": [(k // 2, k // 2 + 1)] for k in range(120)})
+    problem = Problem(resolve(finds, 0, 60, intervals=None))
+    likelihood, values, slopes = (
+        likelihood_of(problem, 3),
+        blank_values(problem),
+        blank_values(problem),
+    )
+    values.speciation[:] = values.extinction[:] = 0.5
+    values.efforts[:] = -0.5
+    likelihood.add_gradient(likelihood.evaluate(values), slopes)
+    up, down = (
+        likelihood.evaluate(values._replace(speciation=values.speciation + step)).value
+        for step in (0.005, -0.005)
+    )
+    assert slopes.speciation[0] == pytest.approx((up - down) / 0.01, rel=0.01, abs=0.05)
+
+
 def test_the_gradient_in_the_hypotheses_is_that_of_the_value(monkeypatch):
     assert_right_gradient(untidy_model("occurrences", True, 5, "default", True), monkeypatch)
 

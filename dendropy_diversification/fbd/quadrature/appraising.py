@@ -11,7 +11,7 @@ from dendropy_diversification.fbd.quadrature.evidence import log_evidence
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
 from dendropy_diversification.fbd.quadrature.reweighing import Weighed, Weigher
 from dendropy_diversification.inference.diagnostics import worst_mixing
-from dendropy_diversification.inference.runtime.checkpoints import unnest
+from dendropy_diversification.inference.runtime.checkpoints import State, unnest
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.samplers.chains import Draws
 
@@ -35,6 +35,13 @@ class Appraisal:
         self._weigher = Weigher(problem, plan, run, pause) if is_known else None
         #: Of the draws last given to `pending`; None if the error could not be measured.
         self.weighed: Weighed | None = None
+
+    def get_state(self) -> State:
+        return {"n_weighed": np.array(self._weigher.n_points)} if self._weigher else {}
+
+    def set_state(self, state: State) -> None:
+        if self._weigher:
+            self._weigher.n_points = int(state["n_weighed"])
 
     def pending(self, draws: Draws) -> list[str]:
         """Measure the error. Returns how the draws would fall short once resampled for it."""

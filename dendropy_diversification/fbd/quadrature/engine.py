@@ -159,7 +159,8 @@ def _run(
 
     def get_state() -> State:
         # Chains from a plan that was cut short must not be resumed under the whole one.
-        return pack(plan) | nest("chains", ensemble.get_state() if is_whole else {})
+        own = ensemble.get_state() | appraisal.get_state() if is_whole else {}
+        return pack(plan) | nest("chains", own)
 
     ensemble = Ensemble(
         chains,
@@ -172,6 +173,7 @@ def _run(
     )
     if saved:
         ensemble.set_state(saved)
+        appraisal.set_state(saved)
     if (found := ensemble.converge(get_state)) is None:
         return None
     if not found.problems:

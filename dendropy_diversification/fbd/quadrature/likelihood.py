@@ -208,7 +208,8 @@ class Likelihood:
         heirs, born = _heirs(last.births * at.worth, usual), at.u[birth] * hidden
         buds = heirs.sum(axis=0).cumsum() - heirs[1]
         ancestral = (buds[death] - buds[birth]) * born
-        lasting = self._net_births(born).cumsum()
+        # Summed from the end, as these fall by many orders through a long record.
+        lasting = np.r_[-self._net_births(born)[:0:-1].cumsum()[::-1], 0]
         halves = _HALVES * np.maximum(usual, 1e-4)
         heirs *= _HALVES * (-1 / np.expm1(-halves) - 1 / halves)  # now their slopes in `usual`
         alive = time_alive(sampled.sum(axis=1) + ancestral) - heirs[1] * lasting

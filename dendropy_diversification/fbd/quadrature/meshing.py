@@ -21,7 +21,8 @@ _EVENTS_A_CELL = 1.15  # births and deaths of a lineage
 # false mode.
 _MOST_BIRTHS, _RARE_RATES = 2.5, 0.005
 _FEWEST_CELLS = 24
-_STEADY_FINENESS = 3  # on that, if no rate is walked: such sweeps are cheap, and posteriors narrow
+# If no rate is walked, sweeps are cheap and posteriors narrow: a factor on that, and events a cell.
+_STEADY_FINENESS, _STEADY_EVENTS = 3, 0.8
 _MOST_GROWTH = 1.4  # of the cells in one refinement. Work and memory grow as their cube
 _MOST_TERMS_GROWTH = 4  # the factor by which one refinement may cut the terms' error
 _N_SURVEYED = 16
@@ -37,8 +38,12 @@ def _cells(problem: Problem, plan: Plan) -> Cells:
     density = np.maximum(rates.sum(axis=0) / _EVENTS_A_CELL, fastest / _MOST_BIRTHS).clip(fewest)
     # Cells before the oldest fossil widen quickly, and so are few.
     lengths = np.diff(np.minimum(model.pieces, model.oldest))[::-1]
-    if density * plan.cell_fineness @ lengths > MOST_CELLS:
+    if (n_cells := density * plan.cell_fineness @ lengths) > MOST_CELLS:
         raise UnsuitableError(f"the record spans more than {MOST_CELLS // 2} species' lifetimes")
+    if not problem.layout.is_varied:
+        density = np.maximum(
+            density, rates.sum(axis=0) / _STEADY_EVENTS * (n_cells < MOST_CELLS / 2)
+        )
     return make_cells(model, problem.bins, density, plan.cell_fineness, rates[[0, 1], [0, -1]])
 
 

@@ -24,7 +24,11 @@ from dendropy_diversification.inference.runtime.run import Run
 _POWERS = np.linspace(0, 1, 11)
 _LEAST_SHARE = 0.45  # of the draws, as which the weights must count
 _NOISE, _MOST_NOISE = 0.25, 0.7  # of the tolerance, in a harm: that aimed at, and that allowed
-_FEWEST_POINTS = 24
+# A harm above this share of the tolerance is worked out at every draw, and mended as far as leaves
+# the weights counting as this share of the draws.
+_SLIGHT, _CHEAP_SHARE = 0.6, 0.95
+_FEWEST_POINTS, _POINTS = 24, 0.8  # the second over the square of the tolerance
+_ALL = 10**9
 _MOST_UNKNOWN = 0.02  # the share of draws that may have no value on the finer meshes
 
 
@@ -44,13 +48,15 @@ class Weigher:
     def __init__(self, problem: Problem, plan: Plan, run: Run, pause: Callable[[], None]) -> None:
         self._run, self._centre, self._aim = run, plan.surveyed[0], tolerance(run)
         self._meshes, self._of_filter = Meshes(problem, plan, run, pause), FilterError.of(plan)
+        #: Those to begin with. It never falls, or a later sample might miss a rare large error.
+        self.n_points = max(_FEWEST_POINTS, math.ceil(_POINTS / self._aim**2))
         self._known: dict[bytes, np.ndarray] = {}
 
     def weigh(self, points: np.ndarray, tilts: np.ndarray) -> Weighed | None:
         """`points` and the `tilts` that they were drawn under are by chain and draw. The level is
         for the last tilt. None if too many have no value."""
         flat, tilts = np.concatenate(points), np.concatenate(tilts) - self._of_filter.slope
-        tilted, n = np.sum(tilts * (flat - flat.mean(axis=0)), axis=1), _FEWEST_POINTS
+        tilted, n = np.sum(tilts * (flat - flat.mean(axis=0)), axis=1), self.n_points
         scores = self._meshes.scores(flat)
         while True:
             some = np.sort(spaced(np.arange(len(flat)), n))
@@ -60,29 +66,33 @@ class Weigher:
             doubtful = DOUBT * (errors[1] + flat[some] @ self._of_filter.slope)
             harm_under = _Harm(scores[some], logs, doubtful)
             harm, needed = harm_under(np.ones(len(some))), (logs.std() / _NOISE / self._aim) ** 2
-            if len(some) == len(flat) or (needed <= n and harm <= self._aim):
+            if len(some) == len(flat) or (needed <= n and harm <= _SLIGHT * self._aim):
                 break
             n = min(math.ceil(1.2 * needed), 4 * n) if needed > n else 4 * n
+        self.n_points = n if len(some) < len(flat) else _ALL
         left = errors.sum(axis=0) - flat[some] @ tilts[-1]
         level = scipy.special.logsumexp(left, b=1 / len(left)) + self._of_filter.level
         doubts = left.std() / len(left) ** 0.5, DOUBT * errors[1].mean(), self._of_filter.doubt
         picks, mended = None, harm
-        if harm > self._aim:
+        if harm > _SLIGHT * self._aim:
             picks, mended = self._resampled(logs.reshape(points.shape[:2]), harm_under, harm)
         return Weighed(harm, picks, mended, float(level), math.hypot(*doubts))
 
     def _resampled(
         self, logs: np.ndarray, harm_under: "_Harm", harm: float
     ) -> tuple[np.ndarray | None, float]:
+        found: tuple[np.ndarray | None, float] = None, harm
         # Were a few draws to hold all the weight, any harm would be lost in their noise.
-        if np.linalg.norm(harm_under.right - 1 / logs.size) <= _MOST_NOISE * self._aim:
-            for power in _POWERS:
-                weights = scipy.special.softmax(power * logs, axis=1) / len(logs)
-                if np.sum(weights**2) * weights.size > 1 / _LEAST_SHARE:
-                    break
-                if (left := harm_under(weights.ravel())) <= self._aim:
-                    return np.array(list(map(_picks, weights))), left
-        return None, harm
+        if np.linalg.norm(harm_under.right - 1 / logs.size) > _MOST_NOISE * self._aim:
+            return found
+        for power in _POWERS:
+            weights = scipy.special.softmax(power * logs, axis=1) / len(logs)
+            share = 1 / (np.sum(weights**2) * weights.size)
+            if share < (_CHEAP_SHARE if found[1] <= self._aim else _LEAST_SHARE):
+                break
+            if (left := harm_under(weights.ravel())) <= self._aim:
+                found = np.array(list(map(_picks, weights))), left
+        return found
 
     def _errors(self, points: np.ndarray) -> np.ndarray | None:
         new = {key: x for x in points if (key := x.tobytes()) not in self._known}
