@@ -19,7 +19,7 @@ from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts, eval
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 
-#: The share of an extrapolated error by which it may be out. Cells in thirds showed less.
+#: The share of an extrapolated error by which it may be out. Cells in thirds bore this out.
 DOUBT = 0.25
 _TILTED = 0.6  # the most that a tilt may leave of the error's sd
 _NOISE = 5  # standard errors, were the draws independent
