@@ -37,9 +37,8 @@ class Sharpening(NamedTuple):
         first = (ends * self.fine.shape[1] + patterns) * n_fine
         found = np.clip(np.searchsorted(fine, wanted), first + 1, first + n_fine - 2)
         within = (wanted - fine[found - 1]) / np.maximum(fine[found] - fine[found - 1], 1e-300)
-        return np.where(self.same[stations] < 0, found - first, self.same[stations]), np.clip(
-            within, 0, 1
-        )
+        same = self.same[stations]
+        return np.where(same < 0, found - first, same), np.clip(within, 0, 1)
 
 
 class Histories:
@@ -76,11 +75,7 @@ class Histories:
         rng: np.random.Generator,
     ) -> Draws:
         """`stations` has rows of attachment, birth and death."""
-        model, edges, is_fixed = (
-            self._model,
-            sharpening.cells.edges,
-            cells.widths[stations[1:]] == 0,
-        )
+        model, edges = self._model, sharpening.cells.edges
         shares = _shares(stations[1:], last.rates[1] * cells.widths, rng)
         (born, died), shares = sharpening.moved(self._patterns, stations[1:], shares)
         tops, bottoms = np.r_[edges[0], edges], np.r_[edges, edges[-1]]
@@ -100,6 +95,7 @@ class Histories:
         attachment = hidden.attach(stations, birth)
         if self._is_pooled:
             is_own = attachment == birth
+            is_fixed = cells.widths[stations[1:]] == 0
             birth, death = self._on_own_ages(birth, death, is_fixed, is_true, last, rng)
             attachment = np.where(is_own, birth, np.maximum(attachment, birth))
         close_gaps(attachment, death, np.argsort(-attachment, kind="stable"), model.window.end)

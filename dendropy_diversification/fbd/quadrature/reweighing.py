@@ -20,8 +20,7 @@ from dendropy_diversification.fbd.quadrature.accuracy import (
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.inference.runtime.run import Run
 
-# The powers of the weights that are tried. The least that will do loses the fewest draws.
-_POWERS = np.linspace(0, 1, 11)
+_POWERS = np.linspace(0, 1, 11)  # of the weights. A higher one mends more, and loses more draws
 _LEAST_SHARE = 0.45  # of the draws, as which the weights must count
 _NOISE, _MOST_NOISE = 0.25, 0.7  # of the tolerance, in a harm: that aimed at, and that allowed
 # A harm above this share of the tolerance is worked out at every draw, and mended as far as leaves
