@@ -9,6 +9,7 @@
 #define EACH for (int lane = 0; lane < BLOCK; lane += SINGLE_LANES)
 #define ROW(rows, i) (*(singles *)((rows) + (ptrdiff_t)(i) * BLOCK + lane))
 #define FLOOR 1e-30f
+#define ROWS_AHEAD 12
 
 /* The shares of a row of bins, as in `mesh.Locals`. */
 typedef struct {
@@ -43,6 +44,8 @@ INLINE void find_means_body(Pair *pair)
     float totals[BLOCK];
     for (int j = 0; j < at.n_rows; j++) {
         float row[BLOCK];
+        /* The shares outgrow the near caches, and pairs follow each other in memory. */
+        prefetch(at.shares[j + ROWS_AHEAD].flat), prefetch(at.shares[j + ROWS_AHEAD].of_strays);
         for (int i = 0; i < BLOCK; i++) row[i] = at.efforts[at.bins[j * BLOCK + i]];
         EACH ROW(at.own_efforts, j) = ROW(row, 0);
     }

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.quadrature.lives._preservation import Finds
@@ -45,7 +46,8 @@ class Found(NamedTuple):
 
 
 class Preservation:
-    """One thread's. `shifts` are, by pattern, the logs of weights that are usual for it."""
+    """One thread's. `shifts` are, by pattern, the logs of weights that are usual for it, less
+    their `_drift`."""
 
     def __init__(
         self, model: RangeModel, mesh: Mesh, traits: np.ndarray, shifts: np.ndarray
@@ -62,9 +64,18 @@ class Preservation:
         pulse[mesh.cells.pulses] = np.arange(len(mesh.cells.pulses))
         self._pulse = pulse[mesh.death]
         has_strays, is_presence = model.prior.stray_share != 0, model.sampling != "occurrences"
+        terms = patterns.terms[self._first_readings]
+        counts = terms.data.astype(float) * mesh.bins.is_counted
+        self._counts, column = np.unique(counts, return_inverse=True)
+        self._finds = scipy.sparse.csr_array((counts, column, terms.indptr))
         self._kernel = Finds(mesh, rows[self._owner], has_strays, is_presence)
 
-    def _settings(self, values: Values) -> tuple[Table, Settings]:
+    def _drift(self, values: Values) -> np.ndarray:
+        """What the patchiness adds to each pattern's log weight, were every count as expected.
+        For a rich taxon that spans more than single precision does."""
+        return self._finds @ -np.log1p(values.scalars[PATCHINESS] ** 2 * self._counts)
+
+    def _settings(self, values: Values, shifts: np.ndarray) -> tuple[Table, Settings]:
         scalars = values.scalars
         table = self.classes.tabulate(scalars[VARIATION], values.trait_effects[self._n_traits :])
         return table, Settings(
@@ -74,21 +85,24 @@ class Preservation:
             scalars[PATCHINESS] ** 2 * (scalars[PATCHINESS] > _POISSON),
             scalars[HAT],
             scalars[STRAYS],
-            self._shifts[self._owner],
+            shifts[self._owner],
             np.append(values.pulses == 0, False)[self._pulse].view(np.uint8),
         )
 
-    def usual_shifts(self, values: Values) -> np.ndarray:
-        settings = self._settings(values)[1]
+    def _log_peaks(self, settings: Settings) -> np.ndarray:
         peaks = self._kernel.log_peaks(settings) + settings.shifts
         return np.maximum.reduceat(peaks, self._first_readings)
 
+    def usual_shifts(self, values: Values) -> np.ndarray:
+        return self._log_peaks(self._settings(values, self._shifts)[1]) - self._drift(values)
+
     def tabulate(self, values: Values) -> Found:
-        table, settings = self._settings(values)
+        shifts = (self._shifts + self._drift(values)).astype(np.float32)
+        table, settings = self._settings(values, shifts)
         slots, peaks, unseen = self._kernel.weigh(settings)
-        peaks, shifts = np.maximum.reduceat(peaks, self._first_readings), self._shifts
+        peaks = np.maximum.reduceat(peaks, self._first_readings)
         if not _SAFE[0] < peaks.min() <= peaks.max() < _SAFE[1]:
-            shifts = self.usual_shifts(values)
+            shifts = self._log_peaks(settings)
             settings = settings._replace(shifts=shifts[self._owner])
             slots, _, unseen = self._kernel.weigh(settings)
         patterns = self._patterns
