@@ -2,6 +2,8 @@
 
 from dendropy_diversification.errors import InputError
 
+NO_VALUE = "its likelihood cannot be evaluated at the rates tried"
+
 
 class UnsuitableError(InputError):
     """A record or prior that the quadrature cannot take."""

@@ -1,11 +1,9 @@
 """All that is settled before the chains start, and the objects that are built from it."""
 
-import operator
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,34 +11,26 @@ from dendropy_diversification.fbd.hypotheses import Rival
 from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.quadrature.clade._filter import Filter
 from dendropy_diversification.fbd.quadrature.coordinates import Coordinates
-from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
+from dendropy_diversification.fbd.quadrature.errors import NO_VALUE, UnsuitableError
 from dendropy_diversification.fbd.quadrature.histories import Histories
 from dendropy_diversification.fbd.quadrature.likelihood import Likelihood
-from dendropy_diversification.fbd.quadrature.lives._preservation import N_IN_BLOCK
 from dendropy_diversification.fbd.quadrature.lives.bins import find_bins
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells
 from dendropy_diversification.fbd.quadrature.lives.classes import standardised
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.lives.patterns import find_patterns
-from dendropy_diversification.fbd.quadrature.lives.support import Weights, widest_support
-from dendropy_diversification.fbd.quadrature.rates import Rates, find_predictors
+from dendropy_diversification.fbd.quadrature.rates import find_predictors
 from dendropy_diversification.fbd.quadrature.reporting import Reporter
 from dendropy_diversification.fbd.quadrature.skylines.layout import Layout
 from dendropy_diversification.fbd.quadrature.skylines.sketch import Sketch
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
-from dendropy_diversification.fbd.quadrature.values import Values
+from dendropy_diversification.fbd.quadrature.surveying import Survey, Surveyor
 from dendropy_diversification.inference.runtime.checkpoints import State
 from dendropy_diversification.inference.samplers.hamiltonian import Guide
 from dendropy_diversification.inference.samplers.quadratics import Point, Quadratic
 from dendropy_diversification.inference.samplers.scales import Hyper
 
-NO_VALUE = "its likelihood cannot be evaluated at the rates tried"
-_FAINTER = 15  # the mesh that measures the error keeps terms so many times lighter
-_CHEAP_SLOTS, _FAINTEST = 12_000, 1e-6  # so few terms cost little, and are not thinned further
-_SURVEY_WORK, _FEWEST_SURVEYED = 500_000_000, 5  # terms over all points, and points
 _SURVEYED_PULSE = 0.3
-# The quantile of the rates that says how long lives may be, and the most that a pulse counts for.
-_LOW, _MOST_HAZARD = 0.15, 2.0
 
 
 @dataclass(frozen=True)
@@ -98,15 +88,6 @@ class Plan:
         return Hyper(np.median(self.scales, axis=0).astype(int), self.jumps.mean(axis=0) > 0.6)
 
 
-class Survey(NamedTuple):
-    """The chains' mesh, one with fainter terms too, and what the surveyed points have in common."""
-
-    mesh: Mesh
-    whole: Mesh
-    shifts: np.ndarray
-    pulls: np.ndarray  # by station
-
-
 class Problem:
     """A model as the quadrature sees it. Threads share it. `own` is as for `find_predictors`."""
 
@@ -135,52 +116,13 @@ class Problem:
             return self._surveyed[1]
 
     def _survey(self, plan: Plan, pause: Callable[[], None]) -> Survey:
-        cells, points = (
-            Cells(plan.edges, plan.orders, plan.before, plan.after),
-            plan.surveyed.copy(),
-        )
+        cells = Cells(plan.edges, plan.orders, plan.before, plan.after)
         # Any pulse may come on, so its terms must be there.
-        n = self.coordinates.size
+        n, points = self.coordinates.size, plan.surveyed.copy()
         points[::2, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE)
         values = list(map(self.coordinates.values, points))
-        rates = Rates(self.model, cells, self.predictors)
-        low = np.quantile([rates.by_station(one) for one in values], _LOW, axis=0) * cells.widths
-        hazards = np.quantile([rates.pulses(one) for one in values], _LOW, axis=0)
-        low[1, cells.pulses] = np.minimum(hazards, _MOST_HAZARD)
-        if self.model.hypotheses.age_dependence or self.model.hypotheses.trait_names:
-            low /= 2
-        support = widest_support(cells, self.patterns, low, len(plan.scores) // N_IN_BLOCK)
-        meshed = partial(Mesh, self.bins, self.patterns, cells, plan.scores)
-        shifts, pulls, *expected = self._expected(meshed(support), values, pause)
-        weights, lightest = Weights(support, cells, self.patterns, *expected), float(plan.lightest)
-        while lightest > _FAINTEST and weights.n_kept(lightest / 4) < _CHEAP_SLOTS:
-            lightest /= 4
-        kept, whole = (meshed(weights.thinned(lightest / k)) for k in (1, _FAINTER))
-        return Survey(kept, whole, shifts, pulls)
-
-    def _expected(
-        self, mesh: Mesh, values: list[Values], pause: Callable[[], None]
-    ) -> tuple[np.ndarray, ...]:
-        """The shifts; and over the values, the mean pulls and `Likelihood.expected`."""
-        shifts = np.zeros(len(self.patterns.counts), np.float32)
-        likelihood, n = self.likelihood(mesh, shifts), 0
-        totals: list[np.ndarray] = []
-        shifts[:] = likelihood.lives.preservation.usual_shifts(values[0])
-        n_affordable = _SURVEY_WORK // (len(mesh.pattern) * len(mesh.scores))
-
-        def weighed(one: Values) -> list[np.ndarray]:
-            found = likelihood.evaluate(one)
-            return [] if found is None else [found.saddle.pull, *likelihood.expected(found)]
-
-        # These arrays are the largest of a fit, so they are added in place and let go at once.
-        for one in values[: max(n_affordable, _FEWEST_SURVEYED)]:
-            pause()
-            if parts := weighed(one):
-                totals, n = list(map(operator.iadd, totals, parts)) or parts, n + 1
-            del parts
-        if not n:
-            raise UnsuitableError(NO_VALUE)
-        return shifts, *(operator.itruediv(total, n) for total in totals)
+        own = self.model, self.bins, self.patterns, self.predictors
+        return Surveyor(*own, plan.scores, values, pause).survey(cells, float(plan.lightest))
 
     def likelihood(self, mesh: Mesh, shifts: np.ndarray, plain: bool = False) -> Likelihood:
         return Likelihood(self.model, mesh, self.predictors, shifts, plain)

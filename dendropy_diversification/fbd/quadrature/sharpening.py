@@ -13,10 +13,10 @@ import numpy as np
 
 from dendropy_diversification.errors import name_some
 from dendropy_diversification.fbd.quadrature.accuracy import Meshes, tolerance
-from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
+from dendropy_diversification.fbd.quadrature.errors import NO_VALUE, UnsuitableError
 from dendropy_diversification.fbd.quadrature.histories import Sharpening
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells
-from dendropy_diversification.fbd.quadrature.plan import NO_VALUE, Plan, Problem, spaced
+from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.surface import evaluation
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.samplers.chains import Draws

@@ -91,6 +91,13 @@ class Cells(NamedTuple):
         finer = self._replace(edges=_cut(self.edges, orders), orders=orders)
         return finer, np.repeat(np.arange(len(counts)), counts)
 
+    def merged(self) -> tuple[Self, np.ndarray]:
+        """Every span as one cell, and the stop that each present stop is part of."""
+        edges = self.edges[np.r_[0, np.cumsum(self.orders)]]
+        counts = np.pad(self.orders, (len(self.before) - 1, len(self.after) - 1), constant_values=1)
+        coarse = self._replace(edges=edges, orders=np.ones_like(self.orders))
+        return coarse, np.repeat(np.arange(len(counts)), counts)
+
 
 def make_cells(
     model: RangeModel, bins: Bins, density: np.ndarray, fineness: np.ndarray, rates: np.ndarray

@@ -20,6 +20,7 @@ _REACH, _UNSEEN_REACH = 9.0, 14.0  # in expected births and deaths of one lineag
 _MOST_TERMS = 1e8
 _CAUTION = 0.7  # below 1, light terms are kept more often than their weight asks, as it may grow
 _FAINT_BLOCK, _FAINT_TERM = 1.5e-3, 1e-5  # of the lightest weight that is always kept
+_NEGLIGIBLE = 1e-8
 # A term that stood for more than its neighbours would make a false peak where it grows heavy. An
 # end at the entry, a pulse or survival has no neighbours. These go by the number of such ends.
 _MOST_MULTIPLES, _FAVOURS = np.array([150, 32, 8]), np.array([1, 2, 10])
@@ -83,7 +84,7 @@ class Weights:
         np.maximum.at(units, pattern, totals)
         # The errors of a pattern's taxa add up, where those of different patterns cancel.
         units /= np.sqrt(patterns.counts)
-        self._slots = np.flatnonzero(totals > 1e-3 * _FAINT_TERM * units[pattern])
+        self._slots = np.flatnonzero(totals > _NEGLIGIBLE * units[pattern])
         self._sampled = sampled[self._slots] / units[pattern[self._slots], None]
         self._support, self._pair = support, pair[self._slots]
         self._unseen = unseen / _UNSEEN_WEIGHT
@@ -94,6 +95,14 @@ class Weights:
         places = np.cumsum(np.where(cells.widths[cells.stations] > 0, 1, _LATTICE[2]))
         phases = _LATTICE[0] * places[support.birth] + _LATTICE[1] * places[support.death]
         self._phases = (phases[self._pair] + _LATTICE[2] * support.reading[self._slots]) % 1
+
+    def trimmed(self) -> Support:
+        """Without the terms that no thinning would keep."""
+        support = self._support
+        offsets = np.searchsorted(self._slots, support.offsets)
+        is_used = (np.diff(offsets) > 0) | (self._unseen > _NEGLIGIBLE).any(axis=1)
+        slots = (one[self._slots] for one in support[4:])
+        return Support(*support[:3], offsets, *slots).taken(np.flatnonzero(is_used))
 
     def _chances(self, lightest: float) -> tuple[np.ndarray, np.ndarray]:
         """Of keeping each pair, and each slot."""
@@ -154,6 +163,14 @@ def _ranges(flags: np.ndarray) -> np.ndarray:
     return np.stack(ends, axis=1).astype(np.uint8)
 
 
+def check_size(n_terms: int, cells: Cells, patterns: Patterns) -> None:
+    if n_terms > _MOST_TERMS:
+        raise UnsuitableError(
+            f"{len(patterns.counts):,} distinct taxa in {len(cells.edges) - 1:,} cells of time are "
+            "too many"
+        )
+
+
 def widest_support(cells: Cells, patterns: Patterns, events: np.ndarray, n_blocks: int) -> Support:
     """Every life that the fossils allow and that is not far too long.
 
@@ -187,10 +204,7 @@ def widest_support(cells: Cells, patterns: Patterns, events: np.ndarray, n_block
         is_slot = late[b:, own] <= _REACH - early[b, own]
         sizes[b, b:] = is_slot.sum(axis=1)
         found.append(np.broadcast_to(own, is_slot.shape)[is_slot])
-        if sum(map(len, found)) * n_blocks > _MOST_TERMS:
-            raise UnsuitableError(
-                f"{len(patterns.counts):,} distinct taxa in {last - 1:,} cells of time are too many"
-            )
+        check_size(sum(map(len, found)) * n_blocks, cells, patterns)
     is_near = dying - deaths[stations, None] <= _UNSEEN_REACH
     birth, death = _pairs((sizes > 0) | begins[:, None] & (stations > 0) & is_near)
     offsets = np.r_[0, np.cumsum(sizes[birth, death])]
