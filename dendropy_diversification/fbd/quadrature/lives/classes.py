@@ -42,10 +42,13 @@ def fossil_scores(
     return np.interp(np.linspace(places[0], places[-1], n), places, z)
 
 
+def _curve(scores: np.ndarray) -> scipy.interpolate.CubicSpline:
+    return scipy.interpolate.CubicSpline(np.arange(len(scores)), scores)
+
+
 def doubled(scores: np.ndarray) -> np.ndarray:
     """Two classes for each one."""
-    places = np.arange(len(scores))
-    return scipy.interpolate.CubicSpline(places, scores)(np.arange(2 * len(scores)) / 2 - 0.25)
+    return _curve(scores)(np.arange(2 * len(scores)) / 2 - 0.25)
 
 
 def standardised(traits: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +72,9 @@ class Classes:
         self._traits, self._is_missing = np.nan_to_num(traits), np.isnan(traits).astype(float)
         # A trait with far outliers needs the scores to reach farther.
         self._reach = np.maximum(np.abs(self._traits).max(axis=0) / 2.5, 1)
-        spacings = np.gradient(scores) if len(scores) > 1 else np.ones(1)
+        # Plain differences of uneven scores would misstate the factors' spread by a per cent.
+        places = np.arange(len(scores))
+        spacings = _curve(scores)(places, 1) if len(scores) > 1 else np.ones(1)
         self._log_spacings, self._floor = np.log(spacings), _FLOOR * spacings.max()
         self._plain = self._normalised(-(scores[None] ** 2) / 2)
 
