@@ -97,7 +97,7 @@ class Meshes:
         self._problem, self._plan, self._run, self._pause = problem, plan, run, pause
         self._survey = problem.survey(plan, pause)
 
-    def _surface(self, mesh: Mesh, plain: bool) -> Surface:
+    def surface(self, mesh: Mesh, plain: bool = True) -> Surface:
         likelihood = self._problem.likelihood(mesh, self._survey.shifts, plain)
         tilts = Tilts(*np.zeros_like(self._plan.tilts))
         return Surface(likelihood, self._problem.coordinates, tilts, True, self._pause)
@@ -111,11 +111,11 @@ class Meshes:
 
     def finer(self, parts: int) -> Surface:
         """The plain stand-in on that mesh."""
-        return self._surface(self.refined(parts), True)
+        return self.surface(self.refined(parts))
 
     def _filtered(self, parts: int) -> tuple[Surface, Filter]:
         """The chains' stand-in and filter on a `refined` mesh."""
-        surface, (ends, sizes) = self._surface(self.refined(parts), False), self._plan.stretches
+        surface, (ends, sizes) = self.surface(self.refined(parts), False), self._plan.stretches
         ends = np.cumsum(np.where(self._survey.mesh.widths > 0, parts, 1))[ends - 1]
         return surface, particle_filter(surface.likelihood, np.array([ends, sizes]))
 
@@ -187,7 +187,7 @@ class Meshes:
 
         def corrections(parts: int) -> np.ndarray:
             surface, particles = self._filtered(parts)
-            plain = self._surface(surface.likelihood.mesh, True)
+            plain = self.surface(surface.likelihood.mesh)
             rng = stream(self._run.seed, Stream.FILTER_CHECK, int(self._plan.n_attempts), parts)
             rows = np.full((len(points), n_repeats), np.nan)
             for row, x in zip(rows, points, strict=True):

@@ -24,14 +24,19 @@ class Sharpening(NamedTuple):
     cells: Cells
     coarse: np.ndarray
     fine: np.ndarray
+    briefs: np.ndarray  # shaped as the coarse: given an end there, the chance that both are
     same: np.ndarray  # by coarse station, the fine one if it has no width, or else -1
     unseen: np.ndarray  # by age, the factor on the number of unsampled species
 
     def moved(
-        self, patterns: np.ndarray, stations: np.ndarray, shares: np.ndarray
+        self, patterns: np.ndarray, stations: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Rows of births and deaths, as fine stations and shares of them from their old edges."""
         ends, n_fine = np.arange(2)[:, None], self.fine.shape[2]
+        shares = rng.random(stations.shape)
+        shares = np.where(stations[0] == stations[1], np.sort(shares, axis=0), shares)
+        # Lives within one cell begin early and end late. This makes the shares even again.
+        shares += self.briefs[ends, patterns, stations] * shares * (1 - shares) * [[1], [-1]]
         low, high = (self.coarse[ends, patterns, at] for at in (stations - 1, stations))
         wanted, fine = low + shares * (high - low), self.fine.ravel()
         first = (ends * self.fine.shape[1] + patterns) * n_fine
@@ -76,8 +81,7 @@ class Histories:
     ) -> Draws:
         """`stations` has rows of attachment, birth and death."""
         model, edges = self._model, sharpening.cells.edges
-        shares = _shares(stations[1:], last.rates[1] * cells.widths, rng)
-        (born, died), shares = sharpening.moved(self._patterns, stations[1:], shares)
+        (born, died), shares = sharpening.moved(self._patterns, stations[1:], rng)
         tops, bottoms = np.r_[edges[0], edges], np.r_[edges, edges[-1]]
         is_true = np.ones(len(self._species), bool)
         if model.prior.stray_share != 0:
@@ -148,18 +152,6 @@ class Histories:
             is_moved = np.isfinite(limits) & (is_exact | (beyond < 0))
             ages = np.where(is_moved, limits + ways * gaps, ages)
         return ages.max(axis=0), ages.min(axis=0)
-
-
-def _shares(stations: np.ndarray, hazards: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For rows of births and deaths, how far through its station each lies. Over all it is even."""
-    is_brief, n = stations[0] == stations[1], len(hazards)
-    # Lives within one cell crowd its middle. The others begin late and end early.
-    crowding = (
-        4 * np.bincount(stations[0], is_brief, n) / (np.bincount(stations.ravel(), None, n) + 1)
-    )
-    leaning = np.minimum(crowding, np.minimum(hazards, 2))[stations] * [[1], [-1]]
-    shares = rng.random(stations.shape)
-    return np.where(is_brief, np.sort(shares, axis=0), shares + leaning * shares * (1 - shares) / 2)
 
 
 def _time_before(ordered: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -251,6 +251,15 @@ class Likelihood:
         chances = self._sums.moments(last.saddle.u, last.saddle.v)[1]
         return chances.reshape(2, len(last.births), -1).transpose(0, 2, 1)
 
+    def briefs(self, last: Evaluation) -> np.ndarray:
+        """By pattern and station, the chance of a life that both begins and ends there."""
+        mesh, pair = self.mesh, self.mesh.support.pair
+        lives = last.weights * (last.saddle.u[mesh.birth] * last.saddle.v[mesh.death])[pair]
+        own = np.flatnonzero((mesh.birth == mesh.death)[pair])
+        out = np.zeros((len(mesh.patterns.counts), len(mesh.widths)))
+        np.add.at(out, (mesh.pattern[own], mesh.birth[pair[own]]), lives[own])
+        return out / np.bincount(mesh.pattern, lives)[:, None]
+
     def correction(self, last: Evaluation, particles: Filter, rng: np.random.Generator) -> float:
         """What to add to the stand-in. Its exponential is an unbiased estimate on this mesh."""
         weight = particles.run(last.saddle, last.weights, last.founding, rng)

@@ -5,7 +5,6 @@ of each pattern's ends are worked out on finer cells too, at a few draws. An end
 some quantile of the coarse chances moves to that quantile of the fine ones.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,13 +15,18 @@ from dendropy_diversification.fbd.quadrature.accuracy import Meshes, tolerance
 from dendropy_diversification.fbd.quadrature.errors import NO_VALUE, UnsuitableError
 from dendropy_diversification.fbd.quadrature.histories import Sharpening
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells
+from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.surface import evaluation
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.samplers.chains import Draws
 
-_N_POINTS, _N_DRAWS = 3, 200  # at which the chances are worked out, and the counts' spread
-_MOST_PARTS, _MOST_SLOTS, _MOST_CELLS = 16, 3e6, 700
+# The draws at which the chances are worked out: this over the square of the tolerance, as far as
+# so many slots go over all of them, and the fewest.
+_POINTS, _POINT_SLOTS, _FEWEST_POINTS = 0.24, 1_000_000, 3
+_N_DRAWS = 200  # that give the counts' spread
+_MOST_PARTS, _MOST_SLOTS, _MOST_CELLS = 64, 3e6, 700
+_RARE_END = 0.01
 _FLOOR = 1e-8  # the chance that is spread evenly, so that every cell has a quantile
 _SLIGHT_CHANCE = 0.1  # of an end within the cells, below which its place matters little
 _SLIGHT_SHARE, _SLIGHT_COUNT = 0.01, 0.5  # of a diversity, however well it is known
@@ -31,6 +35,7 @@ _SLIGHT_SHARE, _SLIGHT_COUNT = 0.01, 0.5  # of a diversity, however well it is k
 class _Level(NamedTuple):
     cells: Cells
     chances: np.ndarray  # by end of life, pattern and station; 0 where that has no width
+    briefs: np.ndarray  # by pattern and station, for the chains' cells alone
     alive: np.ndarray  # rows of the sampled species and of all, by age
 
     @property
@@ -52,7 +57,7 @@ class _Level(NamedTuple):
 
 
 class Sharpener:
-    """Parts the cells of a plan until its ages and diversity settle, or that would cost too much.
+    """Halves the cells of a plan until its ages and diversity settle, or that costs too much.
 
     `pause` may raise, to stop. Without one, time has run out and the cells are left whole.
     """
@@ -61,58 +66,76 @@ class Sharpener:
         self, problem: Problem, plan: Plan, run: Run, pause: Callable[[], None] | None
     ) -> None:
         self._problem, self._meshes = problem, Meshes(problem, plan, run, pause or (lambda: None))
-        self._points, self._limit = plan.surveyed, tolerance(run)
-        most = math.sqrt(_MOST_SLOTS / len(problem.survey(plan).mesh.pattern))
-        most = max(int(min(most, _MOST_CELLS / len(plan.edges), _MOST_PARTS)), 2) if pause else 1
-        if (coarse := self._level(1)) is None:
+        mesh, self._limit = problem.survey(plan).mesh, tolerance(run)
+        n_points = min(_POINTS / self._limit**2, _POINT_SLOTS / len(mesh.pattern))
+        self._mesh, self._n_points = mesh, max(round(n_points), _FEWEST_POINTS)
+        self._points = spaced(plan.draws, 2 * self._n_points)
+        if (coarse := self._level(mesh)) is None:
             raise UnsuitableError(NO_VALUE)
-        fine, self.parts = coarse, 1
-        self._of_ages, self._of_counts = np.zeros(len(problem.patterns.counts)), 0 * coarse.alive
-        while (parts := min(2 * self.parts, most)) > 1.4 * self.parts:
-            if (finer := self._level(parts)) is None:
+        fine, parts, is_rough = coarse, np.ones(len(mesh.widths), int), mesh.widths > 0
+        self._of_ages = np.zeros(coarse.chances.shape[:2])
+        self._of_counts = 0 * coarse.alive
+        while pause and is_rough.any() and self._is_affordable(more := parts * (1 + is_rough)):
+            if (finer := self._level(mesh.refined(more))) is None:
                 break
-            self._measure(fine, finer, parts / self.parts)
-            fine, self.parts = finer, parts
-            if self._of_ages.max() < self._limit and self._of_counts.max() < 1:
-                break
+            self._measure(fine, finer)
+            fine, parts, is_rough = finer, more, self._rough_stations(coarse)
+        self.parts = int(parts.max())
         self._matters = _matters(fine.alive)
         unseen = np.diff([fine.alive, coarse.alive], axis=1)[:, 0].clip(0) + _SLIGHT_COUNT
         same = np.full(len(coarse.cells.widths), -1)
         same[coarse.cells.widths == 0] = np.flatnonzero(fine.cells.widths == 0)
+        briefs = np.minimum(coarse.briefs / (coarse.chances + _FLOOR), 1)
         self.sharpening = Sharpening(
-            fine.cells, coarse.quantiles, fine.quantiles, same, unseen[0] / unseen[1]
+            fine.cells, coarse.quantiles, fine.quantiles, briefs, same, unseen[0] / unseen[1]
         )
 
-    def _level(self, parts: int) -> _Level | None:
+    def _is_affordable(self, parts: np.ndarray) -> bool:
+        mesh = self._mesh
+        n_slots = np.diff(mesh.support.offsets) @ (parts[mesh.birth] * parts[mesh.death])
+        is_small = n_slots <= _MOST_SLOTS and parts.sum() <= _MOST_CELLS
+        return bool(parts.max() <= (_MOST_PARTS if is_small else 2))
+
+    def _rough_stations(self, coarse: _Level) -> np.ndarray:
+        """Those in which an end may lie, or the diversity is taken, that has not settled."""
+        is_rough = (coarse.chances[self._of_ages > self._limit / 2] > _RARE_END).any(axis=0)
+        is_rough[coarse.cells.cell_of(self._problem.model.ages[self._of_counts.max(0) > 1])] = True
+        return is_rough & (coarse.cells.widths > 0)
+
+    def _level(self, mesh: Mesh) -> _Level | None:
         """The mean over the points. Those that give no value on the first level are dropped."""
-        surface = self._meshes.finer(parts)
+        surface = self._meshes.surface(mesh)
         likelihood, ages = surface.likelihood, self._problem.model.ages
         used: list[np.ndarray] = []
         cells, chances, alive = likelihood.mesh.cells, np.zeros(1, np.float32), np.zeros(1)
+        briefs = np.zeros(1)
         for x in self._points:
-            if len(used) < _N_POINTS and (point := surface(x)).found is not None:
+            if len(used) < self._n_points and (point := surface(x)).found is not None:
                 used.append(x)
                 chances = chances + likelihood.ends(evaluation(point))
+                if mesh is self._mesh:
+                    briefs = briefs + likelihood.briefs(evaluation(point))
                 counts = likelihood.alive(evaluation(point))
                 alive = alive + [np.interp(-ages, -cells.edges, row) for row in counts]
                 del point
-        if not used or (parts > 1 and len(used) < len(self._points)):
+        if not used or (mesh is not self._mesh and len(used) < len(self._points)):
             return None
         self._points = np.array(used)
-        return _Level(cells, chances * (cells.widths > 0) / len(used), alive / len(used))
+        totals = chances * (cells.widths > 0), briefs, alive
+        return _Level(cells, *(total / len(used) for total in totals))
 
-    def _measure(self, coarse: _Level, fine: _Level, ratio: float) -> None:
+    def _measure(self, coarse: _Level, fine: _Level) -> None:
         """The errors that are left in the fine one, taken to be of second order."""
-        (before, _), (means, sds) = coarse.moments(), fine.moments()
+        before, after = np.array(coarse.moments()), np.array(fine.moments())
         is_within = fine.chances.sum(axis=2) > _SLIGHT_CHANCE
-        errors = is_within * np.abs(means - before) / (sds + 1e-300)
-        self._of_ages = errors.max(axis=0) / (ratio**2 - 1)
-        self._of_counts = np.abs(fine.alive - coarse.alive) / _matters(fine.alive) / (ratio**2 - 1)
+        errors = is_within * np.abs(after - before).max(axis=0) / (after[1] + 1e-300)
+        self._of_ages = errors / 3
+        self._of_counts = np.abs(fine.alive - coarse.alive) / _matters(fine.alive) / 3
 
     def notes(self) -> list[str]:
         """On the taxa whose ages did not settle."""
         patterns = self._problem.patterns
-        is_rough = self._of_ages[patterns.of_species[patterns.place]] > self._limit
+        is_rough = self._of_ages.max(axis=0)[patterns.of_species[patterns.place]] > self._limit
         if not (names := self._problem.model.taxa.index[is_rough]).size:
             return []
         return [

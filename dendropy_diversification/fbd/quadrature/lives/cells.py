@@ -84,9 +84,10 @@ class Cells(NamedTuple):
         """The station of each age. One on an edge belongs to the older cell."""
         return np.maximum(np.searchsorted(-self.edges, -ages), 1)
 
-    def refined(self, parts: int) -> tuple[Self, np.ndarray]:
-        """Every cell as a span of so many parts, and the stop that each new stop was part of."""
-        counts = np.where(self.widths[self.stations] > 0, parts, 1)
+    def refined(self, parts: int | np.ndarray) -> tuple[Self, np.ndarray]:
+        """Every cell as a span of so many parts, which may go by station; and the stop that each
+        new stop was part of."""
+        counts = np.where(self.widths > 0, parts, 1)[self.stations]
         orders = counts[len(self.before) - 1 :][: len(self.edges) - 1]
         finer = self._replace(edges=_cut(self.edges, orders), orders=orders)
         return finer, np.repeat(np.arange(len(counts)), counts)

@@ -50,8 +50,8 @@ class Mesh:
         support = self.support.with_blocks_split()
         return Mesh(self.bins, self.patterns, self.cells, doubled(self.scores), support)
 
-    def refined(self, parts: int) -> "Mesh":
-        """Every cell in so many parts."""
+    def refined(self, parts: int | np.ndarray) -> "Mesh":
+        """As `Cells.refined`."""
         cells, parent = self.cells.refined(parts)
         support = self.support.refined(parent)
         return Mesh(self.bins, self.patterns, cells, self.scores, support)
