@@ -43,6 +43,10 @@ _DEPENDENCES = ("age_dependence", "diversity_dependence")
 _TIPS_PER_TAXON = 4  # for automatic intervals: a tree shows less of each life than a record does
 _AGE_OF_EARTH = 4600.0  # Ma
 _MOST_TAXA_IN_DOUBLE = 8000  # beyond it, ages are kept in single precision to halve the memory
+_BRIEF_HOLOCENE = (
+    "The Holocene is too short for default speciation and extinction rates of its own, and shares "
+    "those of the interval before it."
+)
 _PUBLISHED_ONLY = (
     "method='augmentation' fits the published model, which does not allow for uneven effort, "
     "patchy or stray finds, hat-shaped preservation or pulses of extinction. Real records have "
@@ -207,6 +211,16 @@ class TreeModel(Model):
     node_ages: np.ndarray
 
 
+def _last_dated(rows: pd.DataFrame, window: Window, prior: priors.FBDPrior) -> float:
+    """The age after which no taxon need have lived, or 0 if the record shows who lived to its end.
+
+    Within the youngest bins, an early death for all and a great effort look like long lives.
+    """
+    found = rows[rows["max_age"] > 0]
+    is_open = prior.bin_effort and not window.rho_fossil and found["min_age"].min() <= window.end
+    return float(found["max_age"].min()) if is_open else 0.0
+
+
 def _top(window: Window, prior: priors.FBDPrior) -> float:
     return check_number("max_origin", prior.max_origin if window.start is None else window.start)
 
@@ -293,17 +307,22 @@ def range_model(
             f"In {record.unit} the record would be older than the Earth, so its unit of time "
             "counts as unknown. Name it with time_unit."
         )
-    if intervals.borrowing_below and (prior.speciation is None or prior.extinction is None):
-        notes.append(
-            "The Holocene is too short for default speciation and extinction rates of its own, and "
-            "shares those of the interval before it."
+    last_dated, reason = _last_dated(rows, window, prior), _BRIEF_HOLOCENE
+    if (intervals.boundaries < last_dated).any():
+        intervals = intervals._replace(borrowing_below=max(last_dated, intervals.borrowing_below))
+        reason = (
+            f"No fossil is surely younger than {last_dated:g}, so default speciation and "
+            "extinction rates do not change after that age."
         )
+    if intervals.borrowing_below and (prior.speciation is None or prior.extinction is None):
+        notes.append(reason)
     pulse_ages = _pulse_ages(intervals.boundaries, span) if prior.pulse_chance else np.empty(0)
     if asked.pulse_chance and not len(pulse_ages) and not priors.is_complete(asked):
         raise InputError(
             "The prior's pulse_chance would have no effect: a pulse needs a boundary between "
             "intervals. Give intervals, or leave it out."
         )
+    pulse_ages = pulse_ages[pulse_ages >= last_dated]
     # The user chose no time after an extinct clade's last find, so no curve need cover it.
     needed = oldest, last_find if limits.is_extinct else window.end
     hypotheses, hypothesis_notes = predictors.hypotheses(settings, taxa.index, needed, window.end)

@@ -89,8 +89,12 @@ def _exceptions(fit: FBDRangeEstimator) -> Iterator[str]:
             "the density of finds changes sharply, and is reported as each interval's average."
         )
     smoothed = [name for name in RATES[:2] if getattr(fit.prior_, name) is None]
-    if fit.intervals_.borrowing_below and smoothed:
-        yield f"For {' and '.join(smoothed)}, the Holocene was joined to the interval before it."
+    boundaries = fit.intervals_.boundaries
+    if (joined := boundaries[boundaries < fit.intervals_.borrowing_below]).size and smoothed:
+        yield (
+            f"For {' and '.join(smoothed)}, the time after {joined.max():g} was joined to the "
+            "interval before it."
+        )
 
 
 def _living(fit: FBDRangeEstimator) -> str:

@@ -71,6 +71,13 @@ def test_variation_that_presses_on_its_limit_is_noted(fit):
     assert "at its limit of 3" in cautions(fit._model, at_limit)[0]
 
 
+def test_a_burst_of_first_appearances_is_named(fit):
+    rates = fit.posterior_["speciation_rate"]
+    burst = rates.where(rates["interval"] != "Langhian", 30 * rates.median())
+    (note,) = cautions(fit._model, fit.posterior_.assign(speciation_rate=burst))
+    assert "in Langhian (" in note and "Serravallian" not in note
+
+
 def test_an_interval_before_the_clade_repeats_an_independent_prior():
     rate = scipy.stats.expon()
     fossils, _ = dd.simulate_fossils(1, 0.3, 2, start_age=4, min_taxa=30, random_state=1)

@@ -20,6 +20,19 @@ def test_loosely_dated_fossils_do_not_stretch_the_window():
     assert any("clipped" in note for note in model.notes)
 
 
+def test_rates_cannot_change_within_the_youngest_bin_unless_the_end_is_seen():
+    finds = record(a=[(8, 12), (4, 8)], b=[(4, 8), (1, 4)], c=[(1, 6)])
+    model = resolve(finds, intervals=[8, 4, 2])
+    assert model.fields[1].tied.tolist() == [True, False, False]
+    assert not model.fields[2].tied.any()
+    assert model.pulse_ages.tolist() == [8, 4]
+    assert "surely younger than 4," in model.notes[-1]
+    for facts, prior in (({"end_age": 0.9}, "default"), ({}, dd.FBDPrior(bin_effort=False))):
+        model = resolve(finds, facts, intervals=[8, 4, 2], prior=prior)
+        assert not model.fields[1].tied.any()
+        assert model.pulse_ages.tolist() == [8, 4, 2]
+
+
 def test_the_files_own_limits_come_before_the_fossils_and_the_users_before_both():
     stated = dd.FossilRecord(STAGED.occurrences, start_age=145, end_age=56)
     assert resolve(stated).window[:2] == (145, 56)

@@ -9,9 +9,11 @@ from dendropy_diversification.fbd.outputs.pulses import pulse_table
 from dendropy_diversification.fbd.outputs.strays import LIKELY, with_stray_chances
 from dendropy_diversification.fbd.parameters import LARGEST_VARIATION
 
+_BURST, _FEWEST_BIRTHS = 10, 10  # times the rate of all other intervals; and within its own
+
 
 def cautions(model: RangeModel, posterior: xr.Dataset) -> list[str]:
-    notes = [_on_strays(model, posterior), _on_pulses(posterior)]
+    notes = [_on_strays(model, posterior), _on_pulses(posterior), _on_bursts(model, posterior)]
     variation = posterior.get("fossil_variation")
     if variation is not None and np.mean(variation.values > 0.98 * LARGEST_VARIATION) > 0.05:
         notes.append(
@@ -48,4 +50,25 @@ def _on_pulses(posterior: xr.Dataset) -> str:
     return (
         f"A pulse of extinction is probable at age {name_some(named)}. It is part of the "
         "extinction rate of the interval that it ends; pulses() gives the evidence."
+    )
+
+
+def _on_bursts(model: RangeModel, posterior: xr.Dataset) -> str:
+    if model.prior.speciation is not None or posterior.sizes["interval"] < 2:
+        return ""
+    rates, times = (
+        posterior[name].median(("chain", "draw")).to_numpy()
+        for name in ("speciation_rate", "lineage_time")
+    )
+    births = rates * times
+    ratios = rates * (times.sum() - times) / (births.sum() - births + 1)
+    bursts = np.flatnonzero((ratios > _BURST) & (births > _FEWEST_BIRTHS))
+    named = [f"{model.intervals.names[k]} ({ratios[k]:.0f} times)" for k in bursts]
+    if not named:
+        return ""
+    return (
+        f"Speciation is far faster than in the rest of the record in {name_some(named)}. Older "
+        "taxa that enter the record together look the same, as when a region or a kind of deposit "
+        "is first sampled, or the recent past. Do not rely on that rate, or on the origination "
+        "ages within it, unless you can rule that out."
     )

@@ -1,0 +1,74 @@
+"""The classes and terms that a mesh keeps, and the placing of ages within its cells."""
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import dendropy_diversification as dd
+from dendropy_diversification.fbd.quadrature import surveying
+from dendropy_diversification.fbd.quadrature.histories import Sharpening
+from dendropy_diversification.fbd.quadrature.lives.cells import Cells, make_cells
+from dendropy_diversification.fbd.quadrature.lives.classes import Classes, fossil_scores
+from dendropy_diversification.fbd.quadrature.lives.preservation import Preservation
+from dendropy_diversification.fbd.quadrature.plan import Problem
+from dendropy_diversification.fbd.quadrature.values import PATCHINESS
+from tests.fbd.helpers import record, resolve
+
+
+def surveyed(fossils, **settings):
+    """The likelihood on the mesh that is chosen at the prior's centre, and the values there."""
+    problem = Problem(resolve(fossils, **settings))
+    model, coordinates = problem.model, problem.coordinates
+    values = coordinates.values(np.zeros(coordinates.size + len(model.pulse_ages)))
+    ones = np.ones(len(model.pieces) - 1)
+    cells = make_cells(model, problem.bins, 2 * ones, ones, np.array([0.3, 0.3]))
+    own = model, problem.bins, problem.patterns, problem.predictors
+    surveyor = surveying.Surveyor(*own, np.linspace(-3.9, 3.9, 8), [values], lambda: None)
+    survey = surveyor.survey(cells, 1e-3)
+    return problem.likelihood(survey.mesh, survey.shifts), values
+
+
+def test_uneven_classes_have_the_moments_of_a_normal():
+    scores = fossil_scores(1.5, 10, 300, False, 1)
+    weights = Classes(scores, np.empty((1, 0))).tabulate(1.5, np.empty(0)).weights[0]
+    assert np.ptp(np.diff(scores)) > 0.5
+    assert [weights @ scores, weights @ scores**2] == pytest.approx([0, 1], abs=2e-3)
+
+
+def test_ruling_out_terms_on_whole_spans_loses_none_that_matter(monkeypatch):
+    fossils = dd.simulate_fossils(
+        0.3, 0.25, 1, start_age=20, kappa=15, bins=range(0, 21, 2), random_state=1
+    ).record
+    trim, calls = surveying.Weights.trimmed, []
+    whole, values = surveyed(fossils, intervals=4)
+    monkeypatch.setattr(surveying, "_MANY_SLOTS", 0)
+    monkeypatch.setattr(surveying.Weights, "trimmed", lambda w: calls.append(1) or trim(w))
+    trimmed, _ = surveyed(fossils, intervals=4)
+    assert calls == [1]
+    assert trimmed.evaluate(values).value == pytest.approx(whole.evaluate(values).value, abs=0.02)
+
+
+def test_a_rich_taxon_is_weighed_once_whatever_the_patchiness(monkeypatch):
+    finds = record(a=[(2, 3)] * 300 + [(1, 2)] * 300, b=[(0, 1), (1, 2)])
+    likelihood, values = surveyed(finds, intervals=None)
+    values.efforts[:] = 5
+    values.scalars[PATCHINESS] = 1
+    preservation = likelihood.lives.preservation
+    preservation._shifts[:] = preservation.usual_shifts(values)
+    monkeypatch.setattr(Preservation, "_log_peaks", None)
+    values.scalars[PATCHINESS] = 2
+    assert 0 < preservation.tabulate(values).slots.max() < np.inf
+
+
+def test_ends_fall_evenly_on_the_quantiles_though_brief_lives_are_ordered():
+    """Of the lives that begin in the first cell, 70% end there too."""
+    cells = Cells(np.array([2.0, 1, 0]), np.ones(2, int), np.zeros(2), np.zeros(2))
+    quantiles = np.array([[[0, 1, 1, 1]], [[1, 1.7, 2, 2]]])
+    briefs = np.array([[[0, 0.7, 0, 0]], [[0, 1, 0, 0]]])
+    same = np.array([0, -1, -1, 3])
+    sharpening, n = Sharpening(cells, quantiles, quantiles, briefs, same, np.ones(1)), 20_000
+    stations = np.array([np.ones(n, int), 1 + (np.arange(n) >= 0.7 * n)])
+    moved, shares = sharpening.moved(np.zeros(n, int), stations, np.random.default_rng(1))
+    assert (moved == stations).all()
+    for own in (shares[0], shares[1, stations[1] == 1], shares[1, stations[1] == 2]):
+        assert scipy.stats.kstest(own, "uniform").pvalue > 0.001
