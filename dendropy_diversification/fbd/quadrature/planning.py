@@ -4,7 +4,6 @@ Each stage turns a plan into a better one. Only the mesh and its tilt bear on th
 their error is measured again at the end. The rest decides how quickly the chains mix.
 """
 
-import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -21,16 +20,15 @@ from dendropy_diversification.fbd.quadrature.guessing import first_guess
 from dendropy_diversification.fbd.quadrature.guiding import refocused, with_guides
 from dendropy_diversification.fbd.quadrature.meshing import finer, with_mesh
 from dendropy_diversification.fbd.quadrature.particles import fitted_slope, settle_filter
+from dendropy_diversification.fbd.quadrature.pilots import piloted
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.skylines import moves
 from dendropy_diversification.fbd.quadrature.skylines.sketch import logs
-from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 from dendropy_diversification.inference.samplers import hamiltonian
 from dendropy_diversification.inference.samplers.chains import Draws
 from dendropy_diversification.inference.samplers.quadratics import find_peak
-from dendropy_diversification.inference.samplers.scales import Hyper
 
 _LIGHTEST = 0.1  # see `Plan.lightest`
 # The sd of the error that a tilt leaves, above which a mesh is refined: after the first pilots, and
@@ -145,35 +143,11 @@ class Planner:
         return with_guides(self._problem, plan, centre, draws, self._run, self.pause)
 
     def _explore(self, plan: Plan) -> Plan:
-        """Short chains on the stand-in alone."""
-        is_first, n_chains = plan.n_stages == self.stages.index(self._explore), self._run.n_chains
+        is_first = plan.n_stages == self.stages.index(self._explore)
         n_in_all = np.clip(self._run.min_ess * 0.3 * (not is_first), *_PILOT_SWEEPS)
-        n_sweeps = max(int(n_in_all / n_chains), 10)
-
-        def work(index: int) -> tuple[Hyper, np.ndarray, list[np.ndarray], list[np.ndarray]]:
-            rng, surface = self._rng(plan, index), self._problem.surface(plan, pause=self.pause)
-            mover, visited = Mover(self._problem, plan, surface, rng), []
-            mover.tunings = plan.tunings[index] * [1, 0]
-            point, hyper = self._problem.start(surface, plan, index), plan.hyper(index)
-            tried = mover.remember_proposals()
-            for _ in range(n_sweeps):
-                moved, hyper = mover.sweep(point, hyper)
-                moved = surface.with_gradient(moved)
-                point = point if moved.gradient is None else moved
-                hyper = mover.redrawn(point, hyper)
-                visited.append(point.x)
-            return hyper, mover.tunings * [1, 0.5], visited[len(visited) // 4 :], tried
-
-        hypers, tunings, visited, tried = zip(*self._run.map(work, range(n_chains)), strict=True)
-        scales, jumps = map(np.array, zip(*hypers, strict=True))
-        draws, starts = np.vstack(visited), np.array([one[-1] for one in visited])
-        plan = plan if is_first else refocused(self._problem, plan, np.array(visited))
-        plan = replace(
-            plan, near_misses=np.reshape([*itertools.chain(*tried)], (-1, draws.shape[1]))
-        )
-        return replace(
-            plan, draws=draws, starts=starts, scales=scales, jumps=jumps, tunings=np.array(tunings)
-        )
+        rngs = [self._rng(plan, index) for index in range(self._run.n_chains)]
+        plan, visited = piloted(self._problem, plan, n_in_all, rngs, self._run, self.pause)
+        return plan if is_first else refocused(self._problem, plan, visited)
 
     def _explore_further(self, plan: Plan) -> Plan:
         """If the walks' windows stayed narrow, as they do under poor guides. Those are the cheaper

@@ -1,0 +1,54 @@
+"""Short chains on the stand-in alone, whose draws the mesh and the guides are first fitted to."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
+from dendropy_diversification.fbd.quadrature.sweeps import Mover
+from dendropy_diversification.inference.runtime.run import Run
+from dendropy_diversification.inference.samplers.scales import Hyper
+
+_FEWEST_SWEEPS = 10
+
+
+def piloted(
+    problem: Problem,
+    plan: Plan,
+    n_in_all: float,
+    rngs: Sequence[np.random.Generator],
+    run: Run,
+    pause: Callable[[], None],
+) -> tuple[Plan, np.ndarray]:
+    """The plan after so many sweeps over all chains, and its new draws by chain."""
+    n_sweeps = max(int(n_in_all / len(rngs)), _FEWEST_SWEEPS)
+
+    def work(index: int) -> tuple[Hyper, np.ndarray, list[np.ndarray], list[np.ndarray]]:
+        surface = problem.surface(plan, pause=pause)
+        mover, visited = Mover(problem, plan, surface, rngs[index]), []
+        mover.tunings = plan.tunings[index] * [1, 0]
+        point, hyper = problem.start(surface, plan, index), plan.hyper(index)
+        tried = mover.remember_proposals()
+        for _ in range(n_sweeps):
+            moved, hyper = mover.sweep(point, hyper)
+            moved = surface.with_gradient(moved)
+            point = point if moved.gradient is None else moved
+            hyper = mover.redrawn(point, hyper)
+            visited.append(point.x)
+        return hyper, mover.tunings * [1, 0.5], visited[len(visited) // 4 :], tried
+
+    hypers, tunings, visited, tried = zip(*run.map(work, range(len(rngs))), strict=True)
+    scales, jumps = map(np.array, zip(*hypers, strict=True))
+    chains = np.array(visited)
+    plan = replace(
+        plan,
+        draws=np.concatenate(chains),
+        near_misses=np.reshape([*itertools.chain(*tried)], (-1, chains.shape[2])),
+        starts=chains[:, -1],
+        scales=scales,
+        jumps=jumps,
+        tunings=np.array(tunings),
+    )
+    return plan, chains
