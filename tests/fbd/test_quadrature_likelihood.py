@@ -325,6 +325,17 @@ def test_the_gradient_is_that_of_the_value(sampling, is_binned, prior, start_age
     assert_right_gradient(untidy_model(sampling, is_binned, start_age, prior), monkeypatch)
 
 
+def test_the_gradient_includes_the_charge_on_growth(monkeypatch):
+    model = untidy_model("occurrences", True, 5, "default")
+    problem = Problem(model)
+    likelihood, values = likelihood_of(problem, 3), blank_values(problem)
+    free = likelihood.evaluate(values).value
+    monkeypatch.setattr("dendropy_diversification.fbd.quadrature.likelihood._MOST_GROWTH", -1)
+    n_stations = len(likelihood.mesh.widths)
+    assert likelihood.evaluate(values).value == pytest.approx(free - n_stations, abs=0.01)
+    assert_right_gradient(model, monkeypatch)
+
+
 def test_the_gradient_holds_over_a_record_of_many_lifetimes(monkeypatch):
     """The weights of its early and late births differ by more digits than a double has."""
     monkeypatch.setattr(saddle, "_TOLERANCE", 1e-5)

@@ -22,6 +22,7 @@ from dendropy_diversification.inference.runtime.streams import Stream, stream
 #: The share of an extrapolated error by which it may be out. Cells in thirds bore this out.
 DOUBT = 0.25
 _TILTED = 0.6  # the most that a tilt may leave of the error's sd
+_TILTED_SD = 0.3  # of a log rate, beyond which its slope counts for less and less
 _NOISE = 5  # standard errors, were the draws independent
 _N_SLOPED, _POINTS_A_COORDINATE = 120, 4  # to fit the slope of the filter's error
 _REACH = 2.5  # posterior sds either side of the mean, between which a slope is measured
@@ -129,7 +130,10 @@ class Meshes:
     def grid_error(self, draws: np.ndarray, n_points: int) -> GridError | None:
         """The stand-in's, at so many of the `draws`; None if they give too few values."""
         points, n = spaced(draws, n_points), draws.shape[1]
-        logs = np.array([self._problem.coordinates.values(x)[:2] for x in draws])
+        coordinates = self._problem.coordinates
+        logs = np.array([coordinates.values(x)[:2] for x in draws])
+        # A tilt in a rate that is hardly known would only drive it far into one of its tails.
+        untilted = 1 - _TILTED_SD**2 / np.maximum(logs.var(axis=0), _TILTED_SD**2)
 
         def evaluate(parts: int) -> np.ndarray:
             surface = self.finer(parts)
@@ -137,7 +141,10 @@ class Meshes:
             for row, x in zip(rows, points, strict=True):
                 point = surface.with_gradient(surface(x))
                 if point.gradient is not None and (own := evaluation(point).gradient):
-                    row[:] = np.r_[point.value, point.gradient, own.speciation, own.extinction]
+                    flat = np.zeros(sum(map(len, own)))
+                    flat[: logs[0].size] = np.ravel(untilted * own[:2])
+                    gradient = point.gradient - coordinates.gradient(x, flat)
+                    row[:] = np.r_[point.value, gradient, own.speciation, own.extinction]
             return rows
 
         halves, wide, base = self._run.map(evaluate, (2, 0, 1))

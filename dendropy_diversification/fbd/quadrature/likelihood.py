@@ -34,6 +34,9 @@ _AFTER_LAST = -0.05  # where it may have died out
 
 _MOST_BIRTHS = 600  # on the sampled tree, along one lineage; beyond it, exponentials overflow
 _MOST_HANDOVER = 0.98  # within one cell; at 1 a chain of ancestors would never leave it
+# A cell's log growth, beyond which the grid understates it and the likelihood levels off. A walk
+# would stray there and stay, so the excess is charged. Finer cells show that as error, if it is.
+_MOST_GROWTH = 3.0
 _HALVES = np.array([[-0.5], [0.5]])
 _GAUSS = 0.5 + np.sqrt(0.15) * np.array([[-1], [0], [1]]), np.array([5, 8, 5]) / 18
 
@@ -103,6 +106,8 @@ class Likelihood:
         offset[0] = _AT_ENTRY if self._is_windowed else _BEFORE_ORIGIN
         self.saddle = Saddle(self._sums, offset, mesh.patterns.counts)
         self._rules = mesh.cells.rules
+        is_walked = model.fields[0].kind == "smoothed" and not model.fields[0].tied.all()
+        self._guarded = mesh.widths * (young < model.oldest) * is_walked
         self._places = mesh.birth * len(young) + mesh.death
         self.forget()
 
@@ -160,7 +165,7 @@ class Likelihood:
                 self.saddle.start, self.saddle.inverse = kept
                 return None
 
-        value = saddle.value + weighed.level
+        value = saddle.value + weighed.level - np.sum(self._excess(rates) ** 2)
         root_term = saddle.barrier
         sampled, conditioned = 1 - unsampled[self._root].mean(), self.model.conditioned
         if self._is_windowed:
@@ -178,6 +183,9 @@ class Likelihood:
             root_slopes = weight * conditioned / sampled, -weight
         tables = kappa, births, unsampled, hidden_lives, handovers, founding, root_term, root_slopes
         return Evaluation(value, values, rates, weighed, spared, weights, saddle, *tables)
+
+    def _excess(self, rates: np.ndarray) -> np.ndarray:
+        return np.maximum((rates[0] - rates[1]) * self._guarded - _MOST_GROWTH, 0)
 
     def _net_births(self, lives: np.ndarray) -> np.ndarray:
         """By station, from lives by pair."""
@@ -228,6 +236,7 @@ class Likelihood:
         """Of the stand-in."""
         slopes, of_births = self._slopes(last)
         of_rates = of_births * budding(last.rates * self.mesh.widths, *self._rules)[1:]
+        of_rates += self._excess(last.rates) * self._guarded * last.rates * [[-2], [2]]
         of_pulses = self.lives.add_gradient(
             last.values, last.rates, last.weighed, slopes, out, of_rates
         )

@@ -66,8 +66,9 @@ class Sharpener:
         self, problem: Problem, plan: Plan, run: Run, pause: Callable[[], None] | None
     ) -> None:
         self._problem, self._meshes = problem, Meshes(problem, plan, run, pause or (lambda: None))
-        mesh, self._limit = problem.survey(plan).mesh, tolerance(run)
-        n_points = min(_POINTS / self._limit**2, _POINT_SLOTS / len(mesh.pattern))
+        # A term that is light on wide cells, and was thinned away, may be heavy on narrow ones.
+        (mesh, whole, *_), self._limit = problem.survey(plan), tolerance(run)
+        n_points = min(_POINTS / self._limit**2, _POINT_SLOTS / len(whole.pattern))
         self._mesh, self._n_points = mesh, max(round(n_points), _FEWEST_POINTS)
         self._points = spaced(plan.draws, 2 * self._n_points)
         if (coarse := self._level(mesh)) is None:
@@ -75,8 +76,8 @@ class Sharpener:
         fine, parts, is_rough = coarse, np.ones(len(mesh.widths), int), mesh.widths > 0
         self._of_ages = np.zeros(coarse.chances.shape[:2])
         self._of_counts = 0 * coarse.alive
-        while pause and is_rough.any() and self._is_affordable(more := parts * (1 + is_rough)):
-            if (finer := self._level(mesh.refined(more))) is None:
+        while pause and is_rough.any() and _is_affordable(whole, more := parts * (1 + is_rough)):
+            if (finer := self._level(whole.refined(more))) is None:
                 break
             self._measure(fine, finer)
             fine, parts, is_rough = finer, more, self._rough_stations(coarse)
@@ -89,12 +90,6 @@ class Sharpener:
         self.sharpening = Sharpening(
             fine.cells, coarse.quantiles, fine.quantiles, briefs, same, unseen[0] / unseen[1]
         )
-
-    def _is_affordable(self, parts: np.ndarray) -> bool:
-        mesh = self._mesh
-        n_slots = np.diff(mesh.support.offsets) @ (parts[mesh.birth] * parts[mesh.death])
-        is_small = n_slots <= _MOST_SLOTS and parts.sum() <= _MOST_CELLS
-        return bool(parts.max() <= (_MOST_PARTS if is_small else 2))
 
     def _rough_stations(self, coarse: _Level) -> np.ndarray:
         """Those in which an end may lie, or the diversity is taken, that has not settled."""
@@ -154,6 +149,12 @@ class Sharpener:
         allowed = self._limit * np.array([np.std(sampled, axis=1), total.std(axis=0)])
         left = np.max(self._of_counts / np.maximum(allowed / self._matters, 1))
         return [f"the grid's error in the diversity is {left:.2g} times its limit"] * int(left > 1)
+
+
+def _is_affordable(mesh: Mesh, parts: np.ndarray) -> bool:
+    n_slots = np.diff(mesh.support.offsets) @ (parts[mesh.birth] * parts[mesh.death])
+    is_small = n_slots <= _MOST_SLOTS and parts.sum() <= _MOST_CELLS
+    return bool(parts.max() <= (_MOST_PARTS if is_small else 2))
 
 
 def _matters(counts: np.ndarray) -> np.ndarray:
