@@ -52,12 +52,13 @@ def holds(claim, draws, truth):
     return verdict(f"{claim}, {found['estimate']:.3g}, holds", truth, found["low"], found["high"])
 
 
-def back_test(name, options):
+def back_test(name, options, **facts):
     """Taxa that are found after a cut did survive it."""
     record = read(options, name)
-    rows, whole, chances = record.occurrences, fitted(record), []
+    rows, whole, chances = record.occurrences, fitted(record, **facts), []
     for old, cut in LAST_STAGES[name]:
-        fit = fitted(replace(record, occurrences=rows[rows["min_age"] >= cut]), end_age=cut)
+        older = replace(record, occurrences=rows[rows["min_age"] >= cut])
+        fit = fitted(older, end_age=cut, **facts)
         survival = fit.taxa()["survival_probability"]
         later = survival[survival.index.isin(rows.loc[rows["max_age"] <= cut, "taxon"])]
         chances += later.tolist()
@@ -259,7 +260,8 @@ SCENARIOS = {
             *(carnivora_without_drift, dinosaurs),
         )
     },
-    "cut_mammals": partial(back_test, MAMMALS),
+    # The few earlier finds bear on no cut, and would slow the chains tenfold.
+    "cut_mammals": partial(back_test, MAMMALS, start_age=83.6),
 }
 
 

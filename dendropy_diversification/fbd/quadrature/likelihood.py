@@ -37,6 +37,7 @@ _MOST_HANDOVER = 0.98  # within one cell; at 1 a chain of ancestors would never 
 # A cell's log growth, beyond which the grid understates it and the likelihood levels off. A walk
 # would stray there and stay, so the excess is charged. Finer cells show that as error, if it is.
 _MOST_GROWTH = 3.0
+_FEWNESS = 0.2  # fitted to the errors that cells in thirds showed on six real records
 _HALVES = np.array([[-0.5], [0.5]])
 _GAUSS = 0.5 + np.sqrt(0.15) * np.array([[-1], [0], [1]]), np.array([5, 8, 5]) / 18
 
@@ -270,9 +271,11 @@ class Likelihood:
         return out / np.bincount(mesh.pattern, lives)[:, None]
 
     def correction(self, last: Evaluation, particles: Filter, rng: np.random.Generator) -> float:
-        """What to add to the stand-in. Its exponential is an unbiased estimate on this mesh."""
+        """What to add to the stand-in. Its exponential is an unbiased estimate on this mesh,
+        less the known part of the filter's grid error."""
         weight = particles.run(last.saddle, last.weights, last.founding, rng)
-        return weight - last.root_term - _ramp(last.saddle)
+        births = last.rates[0] * self.mesh.widths * self.is_inhabited
+        return weight - last.root_term - _ramp(last.saddle) - _fewness(last.saddle, births)
 
 
 def _ramp(at: Solution) -> float:
@@ -291,3 +294,11 @@ def _ramp(at: Solution) -> float:
     variance = ((born - brief) * dying**2 + (dying - brief) * born**2) / 12
     variance += brief * (born**2 + dying**2 - born * dying) / 18
     return float(np.sum((mean + variance / 2 / alive**2)[1:-1]))
+
+
+def _fewness(at: Solution, births: np.ndarray) -> float:
+    """What the filter gains besides where the lineages are few, with `births` a lineage by station.
+
+    It too is of second order. Left in, it makes a false mode of a few lineages in fast turnover.
+    """
+    return _FEWNESS * float(at.attachments @ (births / (at.alive + 0.5)) ** 2)

@@ -67,7 +67,8 @@ class Preservation:
         terms = patterns.terms[self._first_readings]
         counts = terms.data.astype(float) * mesh.bins.is_counted
         self._counts, column = np.unique(counts, return_inverse=True)
-        self._finds = scipy.sparse.csr_array((counts, column, terms.indptr))
+        shape = len(rows), len(self._counts)
+        self._finds = scipy.sparse.csr_array((counts, column, terms.indptr), shape)
         self._kernel = Finds(mesh, rows[self._owner], has_strays, is_presence)
 
     def _drift(self, values: Values) -> np.ndarray:
