@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dendropy_diversification.fbd.quadrature.hats import redraw_hat
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
+from dendropy_diversification.fbd.quadrature.plateaus import FELT, redraw
 from dendropy_diversification.fbd.quadrature.skylines.moves import SkylineMoves
 from dendropy_diversification.fbd.quadrature.skylines.toggles import toggle
 from dendropy_diversification.fbd.quadrature.surface import Surface
@@ -37,7 +37,7 @@ class Mover:
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
         """It reads the same backwards, and so is reversible. What the walks move mixes slowest."""
-        moves = self._walks.sweep, self._toggle, self._redraw_hat
+        moves = self._walks.sweep, self._toggle, self._redraw
         for move in (*moves, self._turns.sweep, *moves[::-1]):
             point, hyper = move(point, hyper)
         return point, hyper
@@ -45,12 +45,13 @@ class Mover:
     def _toggle(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
         return toggle(self._surface, self._layout, point, self._rng), hyper
 
-    def _redraw_hat(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
+    def _redraw(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
         coordinates, centre = self._layout.coordinates, self._guide.quadratic.centre
-        if "hat" not in coordinates.scalar_places or self._rng.random() < 0.5:
+        name = list(FELT)[self._rng.integers(len(FELT))]
+        if name not in coordinates.scalar_places:
             return point, hyper
         normal = self._guide.normal(hyper)
-        return redraw_hat(self._surface, coordinates, normal, centre, point, self._rng), hyper
+        return redraw(name, self._surface, coordinates, normal, centre, point, self._rng), hyper
 
     def remember_proposals(self) -> list[np.ndarray]:
         """A list that will fill with the walks' near misses, which show where the sketch errs."""
