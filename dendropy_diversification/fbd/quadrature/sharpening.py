@@ -93,7 +93,8 @@ class Sharpener:
 
     def _rough_stations(self, coarse: _Level) -> np.ndarray:
         """Those in which an end may lie, or the diversity is taken, that has not settled."""
-        is_rough = (coarse.chances[self._of_ages > self._limit / 2] > _RARE_END).any(axis=0)
+        chances = coarse.chances[self._of_ages > self._limit / 2]
+        is_rough = chances.max(axis=0, initial=0) > _RARE_END
         is_rough[coarse.cells.cell_of(self._problem.model.ages[self._of_counts.max(0) > 1])] = True
         return is_rough & (coarse.cells.widths > 0)
 
