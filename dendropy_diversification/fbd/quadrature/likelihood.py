@@ -33,6 +33,7 @@ _BEFORE_ORIGIN = -0.3  # where it may not have begun: about one lineage then nee
 _AFTER_LAST = -0.05  # where it may have died out
 
 _MOST_BIRTHS = 600  # on the sampled tree, along one lineage; beyond it, exponentials overflow
+_LEAST_SAMPLED = 1e-5  # the chance of a sample, below which dividing by it magnifies rounding
 _MOST_HANDOVER = 0.98  # within one cell; at 1 a chain of ancestors would never leave it
 # A cell's log growth, beyond which the grid understates it and the likelihood levels off. A walk
 # would stray there and stay, so the excess is charged. Finer cells show that as error, if it is.
@@ -169,6 +170,8 @@ class Likelihood:
         value = saddle.value + weighed.level - np.sum(self._excess(rates) ** 2)
         root_term = saddle.barrier
         sampled, conditioned = 1 - unsampled[self._root].mean(), self.model.conditioned
+        if conditioned and not sampled > _LEAST_SAMPLED:
+            return None
         if self._is_windowed:
             entering, founding = kappa * sampled, np.zeros(n)
             value -= entering + conditioned * np.log(-np.expm1(-entering))

@@ -70,7 +70,7 @@ class Sharpener:
         (mesh, whole, *_), self._limit = problem.survey(plan), tolerance(run)
         n_points = min(_POINTS / self._limit**2, _POINT_SLOTS / len(whole.pattern))
         self._mesh, self._n_points = mesh, max(round(n_points), _FEWEST_POINTS)
-        self._points = spaced(plan.draws, 2 * self._n_points)
+        self._points = plan.surveyed  # unlike its draws, they outlast a revision of the plan
         if (coarse := self._level(mesh)) is None:
             raise UnsuitableError(NO_VALUE)
         fine, parts, is_rough = coarse, np.ones(len(mesh.widths), int), mesh.widths > 0
