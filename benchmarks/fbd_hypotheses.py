@@ -111,9 +111,7 @@ def diversity_null(rng, _):
 def trait(rng, _):
     traits = {"mass": scipy.stats.norm(), "diet": scipy.stats.bernoulli(0.3)}
     truth = {"traits": traits, "extinction_effects": {"mass": 0.35, "diet": 0.5}}
-    # The prior hardly shrinks the absent effects here, and the HPD intervals of a rough fit's few
-    # draws would alone claim about 7% of them.
-    return effect_scores(rng, truth, {"min_ess": 250})
+    return effect_scores(rng, truth)
 
 
 def trait_fossil(rng, _):
