@@ -38,7 +38,7 @@ _MOST_HANDOVER = 0.98  # within one cell; at 1 a chain of ancestors would never 
 # A cell's log growth, beyond which the grid understates it and the likelihood levels off. A walk
 # would stray there and stay, so the excess is charged. Finer cells show that as error, if it is.
 _MOST_GROWTH = 3.0
-_FEWNESS = 0.2  # fitted to the errors that cells in thirds showed on six real records
+_FEWNESS = 0.2  # fitted to the errors that cells in thirds showed in six real fits
 _HALVES = np.array([[-0.5], [0.5]])
 _GAUSS = 0.5 + np.sqrt(0.15) * np.array([[-1], [0], [1]]), np.array([5, 8, 5]) / 18
 
