@@ -260,7 +260,7 @@ SCENARIOS = {
             *(carnivora_without_drift, dinosaurs),
         )
     },
-    # The few earlier finds bear on no cut, and would slow the chains tenfold.
+    # The few earlier finds lie far from every cut, and their rates mix slowest.
     "cut_mammals": partial(back_test, MAMMALS, start_age=83.6),
 }
 

@@ -153,7 +153,7 @@ class Sharpener:
 
 
 def _is_affordable(mesh: Mesh, parts: np.ndarray) -> bool:
-    n_slots = np.diff(mesh.support.offsets) @ (parts[mesh.birth] * parts[mesh.death])
+    n_slots = mesh.support.n_refined(parts[mesh.cells.stations])
     is_small = n_slots <= _MOST_SLOTS and parts.sum() <= _MOST_CELLS
     return bool(parts.max() <= (_MOST_PARTS if is_small else 2))
 

@@ -69,8 +69,7 @@ class Surveyor(NamedTuple):
             support = self._weighed(spans, support)[0].trimmed()
         except UnsuitableError:  # a whole span may hold too many births
             return self._widest(cells)
-        parts = np.bincount(parent)
-        n_slots = np.diff(support.offsets) @ (parts[support.birth] * parts[support.death])
+        n_slots = support.n_refined(np.bincount(parent))
         check_size(n_slots * len(self.scores) // N_IN_BLOCK, cells, self.patterns)
         return support.refined(parent)
 

@@ -61,6 +61,10 @@ class Support(NamedTuple):
         birth, death = _pairs(index >= 0)
         return self.taken(index[birth, death])._replace(birth=birth, death=death)
 
+    def n_refined(self, parts: np.ndarray) -> int:
+        """The slots that there would be, were each stop in so many parts; or a few more."""
+        return int(np.diff(self.offsets) @ (parts[self.birth] * parts[self.death]))
+
     def with_blocks_split(self) -> Self:
         """For twice as many classes."""
         return self._replace(blocks=2 * self.blocks, slot_blocks=2 * self.slot_blocks)
