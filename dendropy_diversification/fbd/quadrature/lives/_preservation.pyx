@@ -184,14 +184,15 @@ cdef class Finds:
         if `by_row`, and in the log spread, the hat and the share of strays.
         """
         cdef double[::1] of_efforts = np.zeros(self.efforts.shape[0])
-        cdef float[:, ::1] of_classes, log_g = np.zeros((self.n_blocks * BLOCK, BLOCK), np.float32)
+        cdef float[::1] log_g = np.zeros(self.n_blocks * BLOCK, np.float32)
+        cdef float[:, ::1] of_classes, rows = np.zeros((len(log_g), BLOCK), np.float32)
         cdef Credits out = Credits(
-            0, 0, 0, &of_efforts[0], &log_g[0, 0], &self.by_bin[OF_MEANS, 0], 0
+            0, 0, 0, &of_efforts[0], &log_g[0], &rows[0, 0], &self.by_bin[OF_MEANS, 0], 0
         )
         cdef Py_ssize_t k
         cdef int block
         self.load(settings)
-        of_classes, of_multipliers = np.zeros_like(self.classes), np.asarray(log_g)
+        of_classes = np.zeros_like(self.classes)
         self.slots.of_classes = &of_classes[0, 0] if by_row else NULL
         with nogil:
             for k in range(unseen.shape[0]):
@@ -206,7 +207,7 @@ cdef class Finds:
                     credit_slots(&self.slots, &self.weights[0], &of_slots[0])
                 credit_pair(self, k, &logs[k, 0], &unseen[k, 0], &out)
         rest = out.spread, out.hat, out.strays
-        return np.asarray(of_efforts), of_multipliers.sum(axis=1), np.asarray(of_classes), rest
+        return np.asarray(of_efforts), np.sum(rows, axis=1) + log_g, np.asarray(of_classes), rest
 
 
 cdef inline void clear(float* rows, int n) noexcept nogil:

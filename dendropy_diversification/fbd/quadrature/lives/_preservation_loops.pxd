@@ -25,6 +25,7 @@ cdef extern from "pair_loops.h" nogil:
         double spread, hat, strays
         double* efforts
         float* log_g
+        float* log_g_rows
         float* means
         float outside
 

@@ -46,7 +46,8 @@ INLINE void credit_counts_body(const Pair *pair, int first, int after, ptrdiff_t
                                Credits *out)
 {
     const Pair at = *pair;
-    float *RESTRICT of_means = out->means, *RESTRICT of_log_g = out->log_g, sums[BLOCK], row[BLOCK];
+    float *RESTRICT of_means = out->means, *RESTRICT of_rows = out->log_g_rows;
+    float *RESTRICT of_log_g = out->log_g, sums[BLOCK], row[BLOCK];
     const int n_met_rows = (at.n_met + BLOCK - 1) / BLOCK;
     EACH {
         singles bends = {0};
@@ -56,25 +57,26 @@ INLINE void credit_counts_body(const Pair *pair, int first, int after, ptrdiff_t
             singles slope = {0};
             for (int c = first * BLOCK; c < after * BLOCK; c++) {
                 const singles part = lives[c] / (at.over_g[c] + factor);
-                slope -= part, ROW(of_log_g, c) -= part * mean;
+                slope -= part, ROW(of_rows, c) -= part * mean;
             }
             ROW(of_means, j) = slope * ROW(at.shares[j].is_met, 0), bends += slope * mean;
         }
         for (int j = n_met_rows; j < at.n_rows; j++) ROW(of_means, j) = (singles){0};
         ROW(sums, 0) = bends;
     }
-    for (int block = first; block < after && at.n_features; block++) {
-        float of_block[BLOCK] = {0};
-        for (int i = 0; i < at.n_features; i++) {
-            const int j = at.spans[3 * i + 1];
-            EACH {
+    for (int i = 0; i < at.n_features; i++) {
+        const int j = at.spans[3 * i + 1];
+        const float odds = at.spread * at.means[j];
+        EACH {
+            singles parts = {0}, bends = {0};
+            for (int block = first; block < after; block++) {
                 const singles finds = ROW(of_features, block * stride + i);
-                const singles part = finds / (1 + ROW(at.g, block) * (at.spread * at.means[j]));
-                ROW(row, 0) = part, ROW(of_block, 0) += part, ROW(sums, 0) += part - finds;
+                const singles part = finds / (1 + ROW(at.g, block) * odds);
+                ROW(of_log_g, block) += part, parts += part, bends += part - finds;
             }
-            of_means[j] += sum_of(row) / at.means[j];
+            ROW(row, 0) = parts, ROW(sums, 0) += bends;
         }
-        for (int i = 0; i < BLOCK; i++) of_log_g[(block * BLOCK + i) * BLOCK] += of_block[i];
+        of_means[j] += sum_of(row) / at.means[j];
     }
     out->spread += sum_of(sums);
 }

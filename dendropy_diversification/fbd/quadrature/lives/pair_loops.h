@@ -92,9 +92,9 @@ DISPATCHED(close_silences,
 /* The derivatives are in the log spread, in the hat and in the share of strays. */
 typedef struct {
     double spread, hat, strays;
-    double *efforts;   /* in their logs, by bin of the record */
-    float *log_g;      /* by class, a row to be added up */
-    float *means;      /* by bin of the pair */
+    double *efforts;           /* in their logs, by bin of the record */
+    float *log_g, *log_g_rows; /* by class: a term, and a row of further terms */
+    float *means;              /* by bin of the pair */
     float outside;
 } Credits;
 
@@ -108,7 +108,7 @@ INLINE void credit_outside_body(const Pair *at, int block, const float *sampled,
         ROW(slopes, 0) = lives * g * slope;
         ROW(bends, 0) = lives * (silence_of(mean, at->spread) - mean * slope);
     }
-    for (int i = 0; i < BLOCK; i++) out->log_g[(block * BLOCK + i) * BLOCK] -= slopes[i] * at->outside;
+    EACH ROW(out->log_g, block) -= ROW(slopes, 0) * at->outside;
     out->outside -= sum_of(slopes), out->spread += sum_of(bends);
 }
 DISPATCHED(credit_outside, (const Pair *at, int block, const float *sampled, Credits *out),

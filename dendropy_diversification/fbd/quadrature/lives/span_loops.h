@@ -104,7 +104,7 @@ INLINE void credit_silences_body(const Pair *pair, int block, const float *silen
         }
         out->means[j] += sum_of(row) / at.means[j];
     }
-    for (int i = 0; i < BLOCK; i++) out->log_g[(block * BLOCK + i) * BLOCK] += of_g[i];
+    EACH ROW(out->log_g, block) += ROW(of_g, 0);
     out->spread += sum_of(bends);
 }
 DISPATCHED(credit_silences,
