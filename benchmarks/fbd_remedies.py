@@ -3,13 +3,15 @@
     python -m benchmarks.fbd_remedies [--replicates 40] [--scenarios ...] [--peers FOLDER]
 
 Each record has about 200 taxa in ten bins, which are the fit's intervals. The sparse scenarios
-sample a small share of the species, and show how far total diversity can be trusted.
+sample a small share of the species, and show how far total diversity can be trusted. The
+records of "regions" come from no model of ours.
 
 ``--export FOLDER`` writes the records for other programs, and fits nothing. ``--peers FOLDER``
 reads their results from ``estimates.tsv``, with a row for each bin and rate and the columns
 program, scenario, replicate, n_finds (the record's rows), rate, min_age, estimate, low and high.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ import scipy.stats
 import dendropy_diversification as dd
 from benchmarks import studies
 from benchmarks.studies import RATES, verdict
+from dendropy_diversification.fbd.simulation.forward import SimulatedFossils
 
 EDGES = np.arange(20, -1, -2)
 CLADE = {"speciation": 0.3, "extinction": 0.25, "fossil": 1, "fossil_variation": 0.5, "kappa": 25}
@@ -34,10 +37,12 @@ SCENARIOS = {
     **FAULTS,
     "all": {name: value for fault in FAULTS.values() for name, value in fault.items()},
     "effort": {"effort": [1, 0.3, 2, 1, 0.2, 1.5, 3, 0.5, 1, 0.4]},
+    "regions": {"fossil": 2, "kappa": 40, "extant_sampling": 0},
     "sparse": SPARSE | {"fossil_variation": 1.2},
     # The same variance, but with many more species that can hardly be found.
     "sparse_gamma": SPARSE | {"fossil_variation": scipy.stats.gamma(0.31, scale=1 / 0.31)},
 }
+ABROAD = np.array([2, 6, 10, 14, 18])  # the bins of a second region
 PUBLISHED = dd.FBDPrior(patchiness=0, hat=0, stray_share=0, pulse_chance=0, bin_effort=False)
 CENSUS_AGES = [15, 11, 5]
 INNER = (4, 14)  # the young ends of the bins in which every classical estimator is defined
@@ -46,7 +51,22 @@ OURS = "ours"
 
 def simulate(scenario, replicate):
     settings = CLADE | SCENARIOS[scenario] | {"start_age": EDGES[0], "bins": EDGES[1:-1]}
-    return studies.simulate_between(50, 600, studies.generator(scenario, replicate), **settings)
+    rng = studies.generator(scenario, replicate)
+    if scenario != "regions":
+        return studies.simulate_between(50, 600, rng, **settings)
+    return in_two_regions(*studies.simulate_between(50, 900, rng, **settings | {"bins": None}), rng)
+
+
+def in_two_regions(record, history, rng):
+    """Half of the species live abroad for life, where the first and last bins were not searched."""
+    taxa, ages = record.occurrences["taxon"], record.occurrences["min_age"]
+    is_abroad = taxa.isin(history.index[rng.random(len(history)) < 0.5])
+    abroad, home = pd.cut(ages[is_abroad], ABROAD), pd.cut(ages[~is_abroad], EDGES[::-1])
+    bins = pd.concat([one.dropna().astype(pd.IntervalDtype(float)) for one in (abroad, home)])
+    rows = pd.DataFrame({"min_age": bins.array.left, "max_age": bins.array.right}, bins.index)
+    rows = rows.assign(taxon=taxa).reset_index(drop=True)
+    history = history.assign(sampled=history.index.isin(rows["taxon"]))
+    return SimulatedFossils(replace(record, occurrences=rows), history)
 
 
 def true_rates(scenario, rate):

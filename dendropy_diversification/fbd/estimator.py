@@ -109,9 +109,10 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         speciation) and ``lineage_time``. By ``taxon``: ``attachment_age``, ``origination_age`` and
         ``extinction_age``. By ``age``: ``n_lineages``, unsampled species included. Where the model
         has them: ``fossil_variation``, ``patchiness``, ``hat``, ``stray_share``,
-        ``lifetime_shape``, and ``origin`` or ``kappa``; by ``bin``, ``bin_effort``; by ``pulse``,
-        ``killed``; by ``predictor``, ``speciation_effect``, ``extinction_effect`` and
-        ``fossil_effect``; and by ``row`` of the record, ``stray_chance``.
+        ``last_patchiness``, ``fauna_share`` (of species in the second fauna), ``lifetime_shape``,
+        and ``origin`` or ``kappa``; by ``bin``, ``bin_effort`` and ``bin_fauna_share`` (of its
+        finds); by ``pulse``, ``killed``; by ``predictor``, ``speciation_effect``,
+        ``extinction_effect`` and ``fossil_effect``; and by ``row`` of the record, ``stray_chance``.
     method_ : str
         What `method` came to.
     log_evidence_, log_evidence_error_ : float

@@ -21,6 +21,7 @@ _USUAL_EVEN, _MOST_EVEN, _MOST_BINS = 25, 30, 100
 _ROUND_WIDTHS = np.array([1, 2, 2.5, 5, 10])
 # Older charts differ by a little, which would leave slivers of a unit at a record's ends.
 _SLIVER = 0.15
+_LONG_RECORD = 10  # in Late Pleistocenes
 MAX_INTERVALS = 1000
 
 
@@ -184,7 +185,10 @@ def _from_chart(rank: str, span: Span, fossils: pd.DataFrame) -> Intervals:
     whole = np.minimum(units["max_age"] - units["min_age"], span.oldest - span.end)
     kept = units[covered > _SLIVER * whole]
     boundaries = kept["min_age"].to_numpy(float)[:-1]
-    borrowing_below = 1.01 * base if base in boundaries else 0.0
+    # Far more is collected of the recent past, and so many older taxa are first found in it.
+    late = _chart("stages", span.unit).query("name == 'Upper Pleistocene'")["max_age"].item()
+    brief = [base] + [late] * (span.oldest > _LONG_RECORD * late)
+    borrowing_below = 1.01 * max((age for age in brief if age in boundaries), default=0.0)
     return Intervals(list(kept["name"]), boundaries, borrowing_below, from_chart=True)
 
 

@@ -43,10 +43,6 @@ _DEPENDENCES = ("age_dependence", "diversity_dependence")
 _TIPS_PER_TAXON = 4  # for automatic intervals: a tree shows less of each life than a record does
 _AGE_OF_EARTH = 4600.0  # Ma
 _MOST_TAXA_IN_DOUBLE = 8000  # beyond it, ages are kept in single precision to halve the memory
-_BRIEF_HOLOCENE = (
-    "The Holocene is too short for default speciation and extinction rates of its own, and shares "
-    "those of the interval before it."
-)
 _PUBLISHED_ONLY = (
     "method='augmentation' fits the published model, which does not allow for uneven effort, "
     "patchy or stray finds, hat-shaped preservation or pulses of extinction. Real records have "
@@ -211,7 +207,7 @@ class TreeModel(Model):
     node_ages: np.ndarray
 
 
-def _last_dated(rows: pd.DataFrame, window: Window, prior: priors.FBDPrior) -> float:
+def last_dated(rows: pd.DataFrame, window: Window, prior: priors.FBDPrior) -> float:
     """The age after which no taxon need have lived, or 0 if the record shows who lived to its end.
 
     Within the youngest bins, an early death for all and a great effort look like long lives.
@@ -219,6 +215,14 @@ def _last_dated(rows: pd.DataFrame, window: Window, prior: priors.FBDPrior) -> f
     found = rows[rows["max_age"] > 0]
     is_open = prior.bin_effort and not window.rho_fossil and found["min_age"].min() <= window.end
     return float(found["max_age"].min()) if is_open else 0.0
+
+
+def _too_brief(intervals: Intervals) -> str:
+    own = np.count_nonzero(intervals.boundaries >= intervals.borrowing_below)
+    return (
+        f"The time after the {intervals.names[own]} is too short for default speciation and "
+        "extinction rates of its own, and shares those of that interval."
+    )
 
 
 def _top(window: Window, prior: priors.FBDPrior) -> float:
@@ -307,11 +311,11 @@ def range_model(
             f"In {record.unit} the record would be older than the Earth, so its unit of time "
             "counts as unknown. Name it with time_unit."
         )
-    last_dated, reason = _last_dated(rows, window, prior), _BRIEF_HOLOCENE
-    if (intervals.boundaries < last_dated).any():
-        intervals = intervals._replace(borrowing_below=max(last_dated, intervals.borrowing_below))
+    last_age, reason = last_dated(rows, window, prior), _too_brief(intervals)
+    if (intervals.boundaries < last_age).any() and last_age > intervals.borrowing_below:
+        intervals = intervals._replace(borrowing_below=last_age)
         reason = (
-            f"No fossil is surely younger than {last_dated:g}, so default speciation and "
+            f"No fossil is surely younger than {last_age:g}, so default speciation and "
             "extinction rates do not change after that age."
         )
     if intervals.borrowing_below and (prior.speciation is None or prior.extinction is None):
@@ -322,7 +326,7 @@ def range_model(
             "The prior's pulse_chance would have no effect: a pulse needs a boundary between "
             "intervals. Give intervals, or leave it out."
         )
-    pulse_ages = pulse_ages[pulse_ages >= last_dated]
+    pulse_ages = pulse_ages[pulse_ages >= last_age]
     # The user chose no time after an extinct clade's last find, so no curve need cover it.
     needed = oldest, last_find if limits.is_extinct else window.end
     hypotheses, hypothesis_notes = predictors.hypotheses(settings, taxa.index, needed, window.end)

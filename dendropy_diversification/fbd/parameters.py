@@ -137,6 +137,11 @@ _LATENT = (
     Parameter("extinction_age", "Extinction", unit="age", dims=("taxon",)),
     Parameter("n_lineages", "Number of lineages", dims=("age",)),
     Parameter("bin_effort", "Finds per species", dims=("bin",)),
+    Parameter("fauna_share", "Share of species in the second fauna", support=(0, 1)),
+    Parameter(
+        "bin_fauna_share", "Share of finds in the second fauna", support=(0, 1), dims=("bin",)
+    ),
+    Parameter("last_patchiness", "Patchiness of the last bins"),
     Parameter("killed", "Share killed", support=(0, 1), dims=("pulse",)),
     Parameter("speciation_effect", "Effect on speciation", support=_SIGNED, dims=("predictor",)),
     Parameter("extinction_effect", "Effect on extinction", support=_SIGNED, dims=("predictor",)),

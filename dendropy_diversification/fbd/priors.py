@@ -81,7 +81,8 @@ class FBDPrior(PriorChoices):
         The chance of a pulse of extinction at each interval boundary. By default it is 0.05, but
         0 if `extinction` is given.
     bin_effort : bool, optional
-        Whether each dating bin has its own effort of collecting, as it does by default.
+        Whether each dating bin has its own effort of collecting, as it does by default. Bins
+        may then also collect from two faunas, if the record shows that they do.
 
     Notes
     -----

@@ -144,6 +144,8 @@ def _remedies(fit: FBDRangeEstimator) -> Iterator[str]:
     prior = fit.prior_
     if prior.bin_effort:
         yield "Each dating bin had its own effort of collecting, under a shared prior."
+    if "fauna_share" in fit.posterior_:
+        yield "Each species belonged to one of two faunas, with their own efforts in each bin."
     if fit.effort_ is not None:
         yield "The fossilisation rate was multiplied by a given curve of effort."
     if prior.patchiness != 0:
@@ -151,6 +153,8 @@ def _remedies(fit: FBDRangeEstimator) -> Iterator[str]:
             "A species' count in a bin was negative binomial, with "
             f"{_given_prior(prior.patchiness)} for the coefficient of variation of its mean."
         )
+    if "last_patchiness" in fit.posterior_:
+        yield "That coefficient was estimated apart for the youngest bins."
     if prior.hat != 0:
         yield (
             "Finds over a life followed a mixture of a flat and a Beta(3, 3) density, with "

@@ -16,6 +16,7 @@ class Truth:
     """`edges` descend to 0, and the rates hold between them. `efforts` are by (young, old) bin.
 
     `pulses` are the shares killed, by edge. `traits` are by taxon, in sds, and NaN if missing.
+    `leans` are by bin: the log of its effort among the `fauna_share` of species over the rest.
     """
 
     edges: tuple
@@ -28,6 +29,9 @@ class Truth:
     hat: float = 0
     stray_share: float = 0
     lifetime_shape: float = 1
+    last_patchiness: float | None = None
+    leans: dict = field(default_factory=dict)
+    fauna_share: float = 0
     pulses: dict = field(default_factory=dict)
     traits: tuple = ()
     on_extinction: float = 0
@@ -75,7 +79,7 @@ def _species(truth, n_clades, rng):
     return np.hstack(rows)
 
 
-def _means(truth, taxa, birth, death, multiplier):
+def _means(truth, taxa, birth, death, multiplier, is_second):
     """By bin (row) and species: the finds expected, and whether the life meets the bin."""
     (young, old), efforts = np.array(list(truth.efforts)).T[..., None], truth.efforts.values()
     x = np.clip((np.array([young, old]) - death) / (birth - death), 0, 1)
@@ -83,6 +87,8 @@ def _means(truth, taxa, birth, death, multiplier):
     own = (
         np.c_[list(efforts)] * np.maximum(below[1] - below[0], 0) * (birth - death) / (old - young)
     )
+    ratios = np.exp(np.c_[[truth.leans.get(pair, 0) for pair in truth.efforts]])
+    own *= ratios**is_second / (1 + truth.fauna_share * (ratios - 1))
     finds = np.c_[[sum(one.count(pair) for one in taxa) for pair in truth.efforts]]
     strays = finds / finds.sum() * own.sum(axis=0)
     return multiplier * (own + truth.stray_share * (strays - own)), x[1] > x[0]
@@ -93,19 +99,22 @@ def log_probability(truth, taxa, living=None, sampling="occurrences", n_clades=2
 
     `living`, if given, holds the places of all the taxa that are alive, with fossils or none.
     """
-    rng, spread = np.random.default_rng(1), truth.patchiness**2
+    rng = np.random.default_rng(1)
     species = _species(truth, n_clades, rng)
     clade, birth, death, trait, kind = species[:, np.argsort(species[0], kind="stable")]
     sd, clade = truth.fossil_variation, clade.astype(int)
     multiplier = rng.lognormal(truth.on_fossils * trait - sd**2 / 2, sd)
-    means, is_met = _means(truth, taxa, birth, death, multiplier)
-    empty = (1 + spread * means) ** (-1 / spread) if spread else np.exp(-means)
+    is_second = rng.random(len(birth)) < truth.fauna_share
+    means, is_met = _means(truth, taxa, birth, death, multiplier, is_second)
+    last = truth.last_patchiness or truth.patchiness
+    spreads = np.c_[[(truth.patchiness if young else last) ** 2 for young, _ in truth.efforts]]
+    empty = (1 + spreads * means) ** (-1 / spreads) if truth.patchiness else np.exp(-means)
 
     def chance(i, finds):
         total = np.ones(len(birth)) if living is None else 1.0 * ((death < 0) == (i in living))
         if truth.traits:  # given that the record has the traits it has
             total *= (kind == i) * len(taxa)
-        for pair, mean, none in zip(truth.efforts, means, empty, strict=True):
+        for pair, mean, none, spread in zip(truth.efforts, means, empty, spreads, strict=True):
             if sampling == "occurrences":
                 ways = math.prod(1 + spread * k for k in range(finds.count(pair)))
                 total *= none * ways * (mean / (1 + spread * mean)) ** finds.count(pair)

@@ -33,6 +33,15 @@ def test_rates_cannot_change_within_the_youngest_bin_unless_the_end_is_seen():
         assert model.pulse_ages.tolist() == [8, 4, 2]
 
 
+@pytest.mark.parametrize(("oldest", "n_tied"), [(2.58, 2), (0.774, 1)])
+def test_the_late_pleistocene_has_rates_of_its_own_only_in_a_short_record(oldest, n_tied):
+    finds = record(a=[(0.129, oldest), (0.0117, 0.129)], b=[(0.129, oldest), (0, 0.0117)])
+    model = resolve(finds, intervals="stages")
+    assert model.fields[0].tied.sum() == model.fields[1].tied.sum() == n_tied
+    assert {0.129, 0.0117} <= set(model.pulse_ages)
+    assert f"after the {model.intervals.names[-1 - n_tied]} is too short" in model.notes[-1]
+
+
 def test_the_files_own_limits_come_before_the_fossils_and_the_users_before_both():
     stated = dd.FossilRecord(STAGED.occurrences, start_age=145, end_age=56)
     assert resolve(stated).window[:2] == (145, 56)

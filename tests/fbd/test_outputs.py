@@ -227,6 +227,26 @@ def test_replicates_draw_finds_as_the_simulator_does():
         assert np.all(np.abs(gaps.mean(axis=0)) < 4 * stats.sem(gaps))
 
 
+def test_replicates_have_faunas_and_the_last_bins_patchiness():
+    rng, n, of_finds = np.random.default_rng(1), 20_000, np.array([0.9, 0.05])
+    draw = xr.Dataset(
+        {"patchiness": 0.5, "last_patchiness": 2, "fauna_share": 0.25}
+        | {"bin_effort": ("bin", [1.0, 1]), "bin_fauna_share": ("bin", of_finds)},
+        {"bin_min_age": ("bin", [0.0, 1]), "bin_max_age": ("bin", [2.0, 2])},
+    )
+    clusters = draw_clusters(draw, Lives(np.full(n, 2.0), *np.zeros((3, n))), np.ones(n), 99, rng)
+    counts = np.bincount(2 * clusters.owner + clusters.bin, clusters.size, 2 * n).reshape(n, 2)
+    shares, shapes = np.array([0.75, 0.25]), np.array([0.25, 4])
+    means = np.array([1 - of_finds, of_finds]) / shares[:, None]
+    found = stats.nbinom(shapes, shapes / (shapes + means)).sf(0)
+    for drawn, expected in (
+        (counts, 1),
+        (counts > 0, shares @ found),
+        (counts.all(axis=1), shares @ found.prod(axis=1)),
+    ):
+        assert np.all(np.abs(drawn.mean(axis=0) - expected) < 4 * stats.sem(drawn))
+
+
 def test_the_prior_and_the_summary_have_the_new_parameters(fit):
     prior, notes = fit.sample_prior(2000), fit.summary(checks=False)["note"]
     assert prior["patchiness"].max() <= 5

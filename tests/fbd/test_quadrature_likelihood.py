@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import dendropy_diversification as dd
 from dendropy_diversification.fbd.hypotheses import Rival
 from dendropy_diversification.fbd.quadrature.clade import _sums, saddle
 from dendropy_diversification.fbd.quadrature.lives.cells import make_cells
+from dendropy_diversification.fbd.quadrature.lives.faunas import ONE_FAUNA, Faunas
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.lives.support import widest_support
 from dendropy_diversification.fbd.quadrature.plan import Problem, particle_filter
@@ -134,6 +136,7 @@ TAXA = [[OLD, OLD, MIDDLE], [MIDDLE, YOUNG, YOUNG], [MIDDLE]]
 PLAIN = plain_twin.Truth((3, 2, 0), (0.8, 0.5), (0.5, 0.8), {OLD: 1.2, MIDDLE: 2, YOUNG: 1.4})
 REAL = {"fossil_variation": 0.6, "patchiness": 0.8, "hat": 0.7}
 TRAITS = {"traits": (-1, 1), "on_extinction": 0.5, "on_fossils": -0.4, "tilt": 0.4}
+FAUNAS = {"leans": {WIDE: 2.5, OLD: -1.5, MIDDLE: -2}, "fauna_share": 0.3}
 # What differs from PLAIN, the taxa, and the twin's other arguments.
 TWINS = {
     "plain": ({}, TAXA, {}),
@@ -150,6 +153,17 @@ TWINS = {
     "overlapping bins": (
         REAL | {"efforts": PLAIN.efforts | {WIDE: 0.9}},
         [[OLD, WIDE, WIDE], [MIDDLE, YOUNG], [WIDE]],
+        {},
+    ),
+    "two faunas": (
+        REAL | {"efforts": PLAIN.efforts | {WIDE: 0.9}} | FAUNAS,
+        [[WIDE, WIDE, WIDE], [OLD, MIDDLE, MIDDLE], [WIDE, YOUNG]],
+        {},
+    ),
+    "a patchy last bin": ({"patchiness": 0.4, "last_patchiness": 2.5}, TAXA, {}),
+    "strays in a patchy last bin": (
+        {"patchiness": 1, "last_patchiness": 0.3, "stray_share": 0.2},
+        [[OLD] * 4 + [YOUNG] * 2, [MIDDLE, YOUNG, YOUNG]],
         {},
     ),
     "ranges": ({"hat": 0.8}, [[OLD, YOUNG], [OLD, MIDDLE], [MIDDLE]], {"sampling": "ranges"}),
@@ -178,6 +192,16 @@ TWINS = {
 }
 
 
+def imposed(has_faunas, n_last):
+    """What only larger records would be given."""
+
+    def find_faunas(young, *_):
+        return Faunas(np.arange(len(young)), 0 * young, np.zeros(1)) if has_faunas else ONE_FAUNA
+
+    module = "dendropy_diversification.fbd.quadrature.lives.bins"
+    return mock.patch.multiple(module, find_faunas=find_faunas, _last_bins=lambda *_: n_last)
+
+
 def beside_twin(truth, taxa, living=None, sampling="occurrences", **facts):
     """The likelihood of the twin's record, and its values at the truth."""
     named = {f"t{i}": finds for i, finds in enumerate(taxa) if finds}
@@ -190,8 +214,15 @@ def beside_twin(truth, taxa, living=None, sampling="occurrences", **facts):
     given = dict(zip(SCALARS[:-1], scalars[:-1], strict=True))
     prior = dd.FBDPrior(pulse_chance=0.1 * len(truth.pulses), **given)
     settings = {"intervals": [2], "prior": prior, "age_dependence": truth.lifetime_shape != 1}
-    problem = Problem(resolve(fossils, "auto" if living else 0, 3, facts, **settings))
+    model = resolve(fossils, "auto" if living else 0, 3, facts, **settings)
+    with imposed(bool(truth.leans), int(bool(truth.last_patchiness))):
+        problem = Problem(model)
     values, bins = blank_values(problem), problem.bins
+    if truth.leans:
+        values.leans[:] = [truth.leans.get(one, 0) for one in zip(*bins[:2], strict=True)]
+        values.fauna_odds[:] = scipy.special.logit(truth.fauna_share)
+    if truth.last_patchiness:
+        values.last_patchiness[:] = math.log(truth.last_patchiness / truth.patchiness)
     values.speciation[:], values.extinction[:] = np.log([PLAIN.speciation, PLAIN.extinction])
     assert len(bins.old) == len(truth.efforts)
     values.efforts[:] = np.log(
@@ -323,6 +354,13 @@ def assert_right_gradient(model, monkeypatch):
 )
 def test_the_gradient_is_that_of_the_value(sampling, is_binned, prior, start_age, monkeypatch):
     assert_right_gradient(untidy_model(sampling, is_binned, start_age, prior), monkeypatch)
+
+
+@pytest.mark.parametrize(("start_age", "has_hypotheses"), [(None, False), (5, True)])
+def test_the_gradient_in_faunas_and_the_last_bins_is_right(start_age, has_hypotheses, monkeypatch):
+    model = untidy_model("occurrences", True, start_age, "default", has_hypotheses)
+    with imposed(True, 1):
+        assert_right_gradient(model, monkeypatch)
 
 
 def test_the_gradient_includes_the_charge_on_growth(monkeypatch):

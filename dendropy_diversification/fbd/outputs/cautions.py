@@ -14,6 +14,7 @@ _BURST, _FEWEST_BIRTHS = 10, 10  # times the rate of all other intervals; and wi
 
 def cautions(model: RangeModel, posterior: xr.Dataset) -> list[str]:
     notes = [_on_strays(model, posterior), _on_pulses(posterior), _on_bursts(model, posterior)]
+    notes.append(_on_faunas(posterior))
     variation = posterior.get("fossil_variation")
     if variation is not None and np.mean(variation.values > 0.98 * LARGEST_VARIATION) > 0.05:
         notes.append(
@@ -50,6 +51,22 @@ def _on_pulses(posterior: xr.Dataset) -> str:
     return (
         f"A pulse of extinction is probable at age {name_some(named)}. It is part of the "
         "extinction rate of the interval that it ends; pulses() gives the evidence."
+    )
+
+
+def _on_faunas(posterior: xr.Dataset) -> str:
+    if "fauna_share" not in posterior:
+        return ""
+    means = posterior[["bin_effort", "bin_fauna_share", "fauna_share"]].mean(("chain", "draw"))
+    excess = means["bin_effort"] * (means["bin_fauna_share"] - means["fauna_share"])
+    first, second = (
+        f"{one['bin_max_age']:g} to {one['bin_min_age']:g}"
+        for one in excess.sortby(excess)[[0, -1]]
+    )
+    return (
+        "Bins of the same age share few taxa, as where regions have their own time scales. So each "
+        f"species was taken to belong to one of two faunas, which are found above all from {first} "
+        f"and from {second}. The rates are those of both."
     )
 
 

@@ -40,6 +40,16 @@ def as_posterior(
     return with_unit(with_derived(xr.Dataset(variables, coordinates)), model.unit)
 
 
+def fauna_efforts(draw: Mapping) -> tuple[np.ndarray, np.ndarray]:
+    """In one draw: the faunas' shares of the species, and each one's (row's) efforts by bin."""
+    efforts = np.asarray(draw["bin_effort"])
+    if "fauna_share" not in draw:
+        return np.ones(1), efforts[None]
+    share, of_finds = float(draw["fauna_share"]), np.asarray(draw["bin_fauna_share"])
+    shares = np.array([1 - share, share])
+    return shares, efforts * [1 - of_finds, of_finds] / shares[:, None]
+
+
 def with_unit(posterior: xr.Dataset, unit: str | None) -> xr.Dataset:
     """State the unit of time, if it is known, in the attribute ``unit``."""
     return posterior if unit is None else posterior.assign_attrs(unit=unit)

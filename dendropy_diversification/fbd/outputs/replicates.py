@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from dendropy_diversification.fbd.model import RangeModel
+from dendropy_diversification.fbd.outputs.posterior import fauna_efforts
 from dendropy_diversification.fbd.outputs.pulses import background_extinction
 from dendropy_diversification.fbd.parameters import RATE_NAMES
 from dendropy_diversification.fbd.piecewise import Clock
@@ -116,14 +117,32 @@ def draw_clusters(
 ) -> Clusters:
     """The finds of these lives, at a cost that follows their number, not species times bins.
 
-    A negative binomial count is a Poisson number of clusters of logarithmic size, and the clusters
-    are a thinning of the Poisson finds of the same mean. No species expects more than `most`.
+    No species expects more than `most`.
     """
+    shares, efforts = fauna_efforts(draw)
+    faunas = rng.choice(len(shares), len(multiplier), p=shares)
+    parts = [
+        _clusters(draw, own, lives, multiplier * (faunas == k), most, rng)
+        for k, own in enumerate(efforts)
+    ]
+    return Clusters(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _clusters(
+    draw: xr.Dataset,
+    efforts: np.ndarray,
+    lives: Lives,
+    multiplier: np.ndarray,
+    most: int,
+    rng: np.random.Generator,
+) -> Clusters:
+    """A negative binomial count is a Poisson number of clusters of logarithmic size, and the
+    clusters are a thinning of the Poisson finds of the same mean."""
     hat, stray_share, patchiness = (
         float(draw.get(name, 0)) for name in ("hat", "stray_share", "patchiness")
     )
     young, old = draw["bin_min_age"].to_numpy(), draw["bin_max_age"].to_numpy()
-    rates = draw["bin_effort"].to_numpy() / (old - young)
+    rates = efforts / (old - young)
     bins = _Bins(young, old, rates)
     clock = Clock(bins.edges, bins.totals[1:-1])
     low, high = clock(lives.death), clock(lives.birth)
@@ -145,7 +164,8 @@ def draw_clusters(
     flat, hatted = exposures(lives.of(owner), young[which], old[which])
     mean = (1 - stray_share) * rates[which] * ((1 - hat) * flat + hat * hatted)
     mean += stray_share * shares[which] * (high - low)[owner]
-    odds = np.clip(multiplier[owner] * mean * patchiness**2, 1e-12, 1e12)
+    by_bin = np.where(young > young.min(), patchiness, draw.get("last_patchiness", patchiness))
+    odds = np.clip(multiplier[owner] * mean * by_bin[which] ** 2, 1e-12, 1e12)
     kept = rng.random(len(age)) * odds < np.log1p(odds)
     return Clusters(owner[kept], which[kept], age[kept], rng.logseries((odds / (1 + odds))[kept]))
 

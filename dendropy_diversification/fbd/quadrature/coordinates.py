@@ -28,6 +28,7 @@ from dendropy_diversification.inference.samplers.scales import Group, Scales
 
 EFFORT_SCALE = math.log(0.4), 1.0  # lognormal: the sd of the bins' log efforts about the skyline
 _TILT_SD = 1.0
+_LEAN_SD, _FAUNA_ODDS_SD, _LAST_PATCHINESS_SD = 3.0, 1.0, 1.0
 _SCORES = np.linspace(-26, 26, 5201)  # as deep as a table of densities goes
 PULSE_STEP = 0.2
 _PULSE_LOGS = np.arange(-8, 9, PULSE_STEP)  # of a pulse's hazard over that of its interval
@@ -75,6 +76,11 @@ class Coordinates:
         on_fossils, first = self._normal(len(hypotheses.curves), EFFECT_SD), self.size
         departures = self._normal(len(bins.old), float(bool(model.prior.bin_effort)))
         self._groups.append(Group(np.arange(first, self.size), *EFFORT_SCALE))
+        unevenness = [
+            self._normal(len(bins.faunas.leans), _LEAN_SD),
+            self._normal(len(bins.faunas.odds), _FAUNA_ODDS_SD),
+            self._normal(min(bins.n_last, 1), _LAST_PATCHINESS_SD),
+        ]
         n = self.size = max(self.size, 1)  # if all are fixed, one that nothing depends on
 
         self._on_fossils = on_fossils.widened(n)[:, :-1]
@@ -82,9 +88,9 @@ class Coordinates:
             model, bins, predictors, *(one.widened(n) for one in (rates[2], on_fossils, departures))
         )
         blocks = [one.widened(n) for one in rates[:2]] + [efforts]
-        blocks += [np.vstack([one.widened(n) for one in scalars])] + [
-            one.widened(n) for one in rest
-        ]
+        blocks += [one.widened(n) for one in unevenness]
+        blocks += [np.vstack([one.widened(n) for one in scalars])]
+        blocks += [one.widened(n) for one in rest]
         ends = np.cumsum([0, *map(len, blocks), len(model.pulse_ages)])
         self._slices = [slice(*pair) for pair in itertools.pairwise(ends)]
         whole = np.vstack(blocks)

@@ -32,6 +32,9 @@ def first_guess(problem: Problem) -> Quadratic:
     finds = bins.n_finds if model.sampling == "occurrences" else bins.n_finds + ranging / 2
     values.efforts[:] = np.log((finds + 0.5) / (_UNSEEN * ranging + 1))
     counts.efforts[:] = (bins.n_finds > 0) * np.minimum(finds, ranging + 1) / 2 + 0.1
+    values.leans[:], counts.leans[:] = bins.faunas.leans, 2
+    values.fauna_odds[:] = bins.faunas.odds
+    counts.last_patchiness[:] = ranging[0] / 4
     for place, (usual, per_taxon) in _SCALARS.items():
         values.scalars[place], counts.scalars[place] = usual, per_taxon * len(taxa)
     entering = 1 + np.sum(taxa["first_max_age"] >= model.oldest) / 2

@@ -7,7 +7,7 @@ from dendropy_diversification.fbd.parameters import RATE_NAMES, RATES
 from dendropy_diversification.fbd.quadrature.coordinates import Coordinates
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins
 from dendropy_diversification.fbd.quadrature.rates import Rates, piece_lengths
-from dendropy_diversification.fbd.quadrature.values import KAPPA, SCALARS
+from dendropy_diversification.fbd.quadrature.values import KAPPA, PATCHINESS, SCALARS
 from dendropy_diversification.inference.samplers.chains import Draws
 
 EFFECTS = tuple(f"{name}_effect" for name in RATES)
@@ -39,6 +39,11 @@ class Reporter:
             zip(RATE_NAMES, [*rates.by_piece(values), self._collecting @ efforts], strict=True)
         )
         draws |= {name: scalars[k] for name, k in self._scalars} | {"bin_effort": efforts}
+        if len(values.leans):
+            shares, factors = self._bins.faunas.mixture(values)
+            draws |= {"fauna_share": shares[1], "bin_fauna_share": shares[1] * factors[1]}
+        if len(values.last_patchiness):
+            draws["last_patchiness"] = scalars[PATCHINESS] * np.exp(values.last_patchiness[0])
         if len(values.pulses):
             draws["killed"] = -np.expm1(-rates.pulses(values))
         if len(self._sds):

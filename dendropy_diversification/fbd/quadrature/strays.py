@@ -2,8 +2,10 @@
 
 import numpy as np
 import pandas as pd
+import scipy.special
 
 from dendropy_diversification.fbd.model import RangeModel
+from dendropy_diversification.fbd.outputs.posterior import fauna_efforts
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins
 from dendropy_diversification.fbd.quadrature.lives.mesh import under_hat
 from dendropy_diversification.inference.samplers.chains import Draws
@@ -21,25 +23,29 @@ def stray_chances(model: RangeModel, bins: Bins, draws: Draws) -> np.ndarray:
     (taxon, which), (young, old) = keys[:, :2].T.astype(int), keys[:, 2:].T
     edges, lengths = np.unique([bins.young, bins.old]), bins.old - bins.young
     below = np.clip((edges[:, None] - bins.young) / lengths, 0, 1)
-    names = "origination_age", "extinction_age", "bin_effort", "stray_share"
-    n_chains, n_draws = draws[names[0]].shape[:2]
+    n_chains, n_draws = draws["stray_share"].shape
     total, chosen = (
         np.zeros(len(keys)),
         range(0, n_chains * n_draws, n_chains * n_draws // _MOST_DRAWS + 1),
     )
     for at in (divmod(k, n_draws) for k in chosen):
-        birth, death, efforts, strays = (draws[name][at] for name in names)
-        birth, death, clock = birth[taxon], death[taxon], below @ efforts
-        expected = np.interp(birth, edges, clock) - np.interp(death, edges, clock)
+        draw = {name: values[at] for name, values in draws.items()}
+        birth, death = draw["origination_age"][taxon], draw["extinction_age"][taxon]
+        strays, (shares, efforts) = draw["stray_share"], fauna_efforts(draw)
+        clocks = efforts @ below.T
+        ends = np.array([np.interp([birth, death], edges, clock) for clock in clocks])
+        expected = ends[:, 0] - ends[:, 1] + 1e-300
         span = np.maximum(birth - death, 1e-300, dtype=float)
         x = np.clip((np.array([bins.young[which], bins.old[which]]) - death) / span, 0, 1)
         # The draws do not say where a life that the window cuts began or ended.
-        hat = ((birth < model.top) & (death > model.window.end)) * (
-            draws["hat"][at] if "hat" in draws else 0
-        )
+        hat = ((birth < model.top) & (death > model.window.end)) * draw.get("hat", 0)
         lived = np.diff(x + hat * (under_hat(x) - x), axis=0)[0] * span
         stray = strays * expected * bins.n_finds[which] / bins.n_finds.sum() + 1e-300
-        chance = stray / (stray + (1 - strays) * efforts[which] * lived / lengths[which])
+        means = stray + (1 - strays) * efforts[:, which] * lived / lengths[which]
+        # A taxon's fauna is judged by the bins that it is found in.
+        logs = [np.bincount(taxon, own * (which >= 0)) for own in np.log(means / expected)]
+        faunas = scipy.special.softmax(logs + np.log(shares)[:, None], axis=0)
+        chance = np.sum(faunas[:, taxon] * stray / means, axis=0)
         margin = 1e-6 * old  # ages may be kept in single precision
         total += np.where((birth + margin < young) | (death - margin > old), 1, chance)
     return (total * (which >= 0) / len(chosen))[place.ravel()]

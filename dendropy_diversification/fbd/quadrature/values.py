@@ -18,6 +18,9 @@ class Values(NamedTuple):
     speciation: np.ndarray
     extinction: np.ndarray
     efforts: np.ndarray  # logarithms, by bin
+    leans: np.ndarray  # these two are as in `lives.faunas.Faunas`
+    fauna_odds: np.ndarray
+    last_patchiness: np.ndarray  # the log of its ratio to that in other bins, if it has its own
     scalars: np.ndarray
     curve_effects: np.ndarray  # those on speciation, then those on extinction
     rival_scores: np.ndarray  # standard normal: how the rivals' curves depart from their means

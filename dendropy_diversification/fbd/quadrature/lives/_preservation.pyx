@@ -2,8 +2,8 @@
 
 A species of multiplier g expects m = g · [(1 − ε) e s + ε q M] finds in a bin, where e is the
 bin's effort, s the share of it that is lived through, weighted by the hat, q its share of all finds
-and M the sum of e s. The count is negative binomial. A species with no find in a bin that its life
-meets is unseen, whatever strays are given its name.
+and M the sum of e s. The count is negative binomial, with its own spread in the last bins.
+A species with no find in a bin that its life meets is unseen, whatever strays are given its name.
 """
 
 import numpy as np
@@ -45,13 +45,13 @@ cdef enum:
     SURE = 30
 
 cdef enum:  # the rows of scratch memory
-    EFFORTS, OWN, MEANS, MET, WORK, OF_BINS, OF_MEANS, BY_BIN
+    EFFORTS, OWN, MEANS, MET, LAST_MET, WORK, OF_BINS, OF_MEANS, BY_BIN
 
 cdef enum:
     SILENCES, FEATURES, SLOPES, OF_FEATURES, BY_BLOCK
 
 cdef enum:
-    BASE, OF_BASE, LIVES, BY_CLASS
+    LOGS, LAST_LOGS, BASE, OF_BASE, LIVES, BY_CLASS
 
 cdef enum:  # what is kept of the weights
     SUMS, BLOCK_SUMS, LOG_PEAKS
@@ -72,8 +72,9 @@ cdef class Finds:
     cdef Reading* readings
     cdef int* place
     cdef Slots slots
-    cdef Pair pair
-    cdef int n_readings, n_curved, n_own_curved, n_blocks
+    cdef Pair pair, last  # the latter has the pair's last bins, and the former the rest
+    cdef float last_spread
+    cdef int n_last, n_readings, n_curved, n_own_curved, n_blocks
     cdef bint is_counted, is_presence
     cdef float[:, ::1] by_bin, by_class
     cdef float[:, :, ::1] by_block
@@ -91,7 +92,7 @@ cdef class Finds:
         self.feature_offsets = local.feature_offsets
         self.flat_features = np.r_[local.features.ravel(), np.intc(0)]
         self.n_readings, self.n_curved = matrix.shape[0], mesh.patterns.n_curved
-        self.n_blocks = len(mesh.scores) // BLOCK
+        self.n_last, self.n_blocks = mesh.bins.n_last, len(mesh.scores) // BLOCK
         self.is_counted, self.is_presence = mesh.bins.is_counted, is_presence
         most = 1 + max(BLOCK * np.diff(local.offsets).max(), np.diff(local.feature_offsets).max())
         self.by_bin = np.zeros((BY_BIN, BLOCK * most), np.float32)
@@ -122,7 +123,7 @@ cdef class Finds:
         cdef int i
         self.efforts, self.classes = settings.efforts, settings.classes
         self.multipliers, self.is_idle = settings.multipliers, settings.is_idle
-        self.pair.spread, self.pair.hat = settings.spread, settings.hat
+        (self.pair.spread, self.last_spread), self.pair.hat = settings.spreads, settings.hat
         self.pair.strays, self.pair.efforts = settings.strays, &self.efforts[0]
         self.pair.g, self.pair.over_g = &self.multipliers[0, 0], &self.multipliers[1, 0]
         self.slots.classes = &self.classes[0, 0]
@@ -130,7 +131,8 @@ cdef class Finds:
             self.readings[i].shift = shifts[i]
 
     cdef visit(self, settings, int task, float[::1] values):
-        """Every slot. Returns the chance of being unseen by pair and class, and its logarithm."""
+        """Every slot. Returns the chance of being unseen by pair and class, and its logarithm
+        without the last bins."""
         cdef Py_ssize_t k, n_pairs = len(self.blocks)
         cdef float[:, :, ::1] unseen = np.zeros((2, n_pairs, self.n_blocks * BLOCK), np.float32)
         self.load(settings)
@@ -181,7 +183,7 @@ cdef class Finds:
         lives that are expected.
 
         Returns the derivatives in the log efforts, the log multipliers, the classes' log weights
-        if `by_row`, and in the log spread, the hat and the share of strays.
+        if `by_row`, and in the log spreads, the hat and the share of strays.
         """
         cdef double[::1] of_efforts = np.zeros(self.efforts.shape[0])
         cdef float[::1] log_g = np.zeros(self.n_blocks * BLOCK, np.float32)
@@ -189,9 +191,11 @@ cdef class Finds:
         cdef Credits out = Credits(
             0, 0, 0, &of_efforts[0], &log_g[0], &rows[0, 0], &self.by_bin[OF_MEANS, 0], 0
         )
+        cdef Credits last = out
         cdef Py_ssize_t k
-        cdef int block
+        cdef int block, n_features
         self.load(settings)
+        last.means = &self.by_bin[WORK, 0]
         of_classes = np.zeros_like(self.classes)
         self.slots.of_classes = &of_classes[0, 0] if by_row else NULL
         with nogil:
@@ -200,14 +204,15 @@ cdef class Finds:
                     continue
                 begin_pair(self, k, &logs[k, 0], NULL)
                 clear(self.slots.of_base, self.n_blocks)
+                n_features = self.pair.n_features + self.last.n_features
                 for block in range(self.blocks[k, 0], self.blocks[k, 1]):
-                    clear(&self.by_block[OF_FEATURES, block, 0], self.pair.n_features)
+                    clear(&self.by_block[OF_FEATURES, block, 0], n_features)
                 while next_batch(self, k):
                     weigh_slots(&self.slots, False, &self.weights[0], NULL)
                     credit_slots(&self.slots, &self.weights[0], &of_slots[0])
-                credit_pair(self, k, &logs[k, 0], &unseen[k, 0], &out)
-        rest = out.spread, out.hat, out.strays
-        return np.asarray(of_efforts), np.sum(rows, axis=1) + log_g, np.asarray(of_classes), rest
+                credit_pair(self, k, &logs[k, 0], &unseen[k, 0], &out, &last)
+        rest = np.array([out.spread, last.spread]), out.hat, out.strays
+        return np.asarray(of_efforts), np.sum(rows, axis=1) + log_g, np.asarray(of_classes), *rest
 
 
 cdef inline void clear(float* rows, int n) noexcept nogil:
@@ -217,6 +222,7 @@ cdef inline void clear(float* rows, int n) noexcept nogil:
 cdef inline void begin_pair(Finds self, Py_ssize_t k, float* logs, float* unseen) noexcept nogil:
     """Its features in every block that it keeps. Without `unseen`, its `logs` are known."""
     cdef Pair* pair = &self.pair
+    cdef float* features = &self.by_block[FEATURES, 0, 0]
     cdef int block, j, first = self.blocks[k, 0], after = self.blocks[k, 1]
     pair.bins = &self.bins[BLOCK * self.bin_offsets[k]]
     pair.shares = <const Shares*> &self.shares[self.bin_offsets[k], 0, 0]
@@ -230,13 +236,39 @@ cdef inline void begin_pair(Finds self, Py_ssize_t k, float* logs, float* unseen
         self.place[pair.spans[3 * j]] = j
         self.n_own_curved += pair.spans[3 * j] < self.n_curved
     if self.is_counted:
-        count_features(pair, first, after, self.slots.stride, &self.by_block[FEATURES, 0, 0])
+        if self.n_last:
+            part_last_bins(self)
+            count_features(&self.last, first, after, self.slots.stride, features)
+            features += BLOCK * self.last.n_features
+        count_features(pair, first, after, self.slots.stride, features)
         if unseen:
             count_silences(pair, first, after, logs)
+        if self.last.n_met or self.last.n_features:
+            count_silences(&self.last, first, after, &self.by_class[LAST_LOGS, 0])
+            for j in range(first * BLOCK, after * BLOCK):
+                self.by_class[LOGS, j] = logs[j] + self.by_class[LAST_LOGS, j]
+            logs = &self.by_class[LOGS, 0]
     else:
         for block in range(first, after):
             find_spans(self, block, logs)
     close_silences(pair, first, after, logs, unseen, &self.by_class[BASE, 0])
+
+
+cdef inline void part_last_bins(Finds self) noexcept nogil:
+    """They come first among the bins that are met, and among the features."""
+    cdef Pair* pair = &self.pair
+    cdef int j, n_met = 0, n_features = 0
+    while n_met < pair.n_met and pair.bins[n_met] < self.n_last:
+        n_met += 1
+    while n_features < pair.n_features and pair.spans[3 * n_features] < self.n_last:
+        n_features += 1
+    self.last = pair[0]
+    self.last.spread, self.last.met = self.last_spread, &self.by_bin[LAST_MET, 0]
+    self.last.n_met, self.last.n_features = n_met, n_features
+    pair.spans, pair.n_features = pair.spans + 3 * n_features, pair.n_features - n_features
+    clear(self.last.met, (n_met + BLOCK - 1) // BLOCK)
+    for j in range(n_met):
+        self.last.met[j], pair.met[j] = pair.met[j], 0
 
 
 cdef inline void find_spans(Finds self, int block, float* logs) noexcept nogil:
@@ -280,8 +312,21 @@ cdef inline void keep_weights(Finds self, int task, float* values) noexcept nogi
         sums, logs = sums + n, logs + n * BLOCK
 
 
+cdef inline void credit_last_bins(
+    Finds self, int first, int after, const float* lives, Credits* out, Credits* last
+) noexcept nogil:
+    cdef int j
+    credit_counts(
+        &self.last, first, after, self.slots.stride, &self.by_class[LAST_LOGS, 0], lives,
+        self.slots.of_features, last,
+    )
+    memcpy(out.means, last.means, self.last.n_met * sizeof(float))
+    for j in range(self.pair.n_met, self.pair.n_rows * BLOCK):  # those with only strays
+        out.means[j] += last.means[j]
+
+
 cdef inline void credit_pair(
-    Finds self, Py_ssize_t k, const float* logs, const float* unseen, Credits* out
+    Finds self, Py_ssize_t k, const float* logs, const float* unseen, Credits* out, Credits* last
 ) noexcept nogil:
     cdef const Pair* pair = &self.pair
     cdef float* lives = &self.by_class[LIVES, 0]
@@ -292,8 +337,11 @@ cdef inline void credit_pair(
     out.outside = 0
     if self.is_counted:
         credit_counts(
-            pair, first, after, self.slots.stride, logs, lives, self.slots.of_features, out
+            pair, first, after, self.slots.stride, logs, lives,
+            self.slots.of_features + BLOCK * self.last.n_features, out,
         )
+        if self.last.n_met or self.last.n_features:
+            credit_last_bins(self, first, after, lives, out, last)
     else:
         clear(out.means, pair.n_rows)
     for block in range(first, after):

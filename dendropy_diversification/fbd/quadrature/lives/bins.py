@@ -13,9 +13,16 @@ import numpy as np
 import pandas as pd
 
 from dendropy_diversification.errors import InputError
-from dendropy_diversification.fbd.model import RangeModel
+from dendropy_diversification.fbd.model import RangeModel, last_dated
 from dendropy_diversification.fbd.priors import rough_rates
+from dendropy_diversification.fbd.quadrature.lives.faunas import (
+    ONE_FAUNA,
+    RICH_BIN,
+    Faunas,
+    find_faunas,
+)
 from dendropy_diversification.fbd.terms import EXACT, Terms, make_terms
+from dendropy_diversification.inference.distributions import is_distribution
 
 _BLOCKS_A_LIFE = 3
 _BLOCKS = 8, 120  # the fewest and the most in a window
@@ -40,6 +47,8 @@ class Bins(NamedTuple):
     is_counted: bool
     rows: pd.DataFrame  # the model's, with the bounds that pooling gave them
     terms: Terms
+    faunas: Faunas = ONE_FAUNA
+    n_last: int = 0  # the first so many are the `_last_bins`
 
     def overlaps(self, edges: np.ndarray) -> np.ndarray:
         """The time that each bin (row) shares with each span between descending `edges`."""
@@ -50,7 +59,9 @@ def find_bins(model: RangeModel) -> Bins:
     plain, window = model.has_plain_finds, np.array([model.window.end, model.top])
     rows = model.rows if plain else _pooled(model)
     terms = make_terms(rows, model.sampling)
-    found = rows.loc[rows["max_age"] > 0, ["min_age", "max_age"]].value_counts().sort_index()
+    fossils = rows[rows["max_age"] > 0]
+    by_bin = fossils.groupby(["min_age", "max_age"])
+    found = by_bin.size()
     young, old = np.array(found.index.to_list()).T
     spans = terms.kind != EXACT
     edges = np.unique(np.r_[terms.young[spans], terms.old[spans], window])
@@ -70,13 +81,26 @@ def find_bins(model: RangeModel) -> Bins:
     shares = _shares(tiles, young, old)
     if plain or model.sampling != "occurrences":
         return tiles._replace(n_finds=found.to_numpy() @ shares)
+    if model.prior.bin_effort:
+        finds = pd.factorize(fossils["taxon"])[0], by_bin.ngroup().to_numpy()
+        tiles = tiles._replace(faunas=find_faunas(young, old, *finds))
     is_gap = ~shares.any(axis=0)
     return tiles._replace(
         young=np.r_[young, tiles.young[is_gap]],
         old=np.r_[old, tiles.old[is_gap]],
         n_finds=np.r_[found.to_numpy(float), np.zeros(is_gap.sum())],
         is_counted=True,
+        n_last=_last_bins(model, young, found.to_numpy()),
     )
+
+
+def _last_bins(model: RangeModel, young: np.ndarray, n_finds: np.ndarray) -> int:
+    """How many bins have a patchiness of their own: those at the end, if nothing shows who outlived
+    them. Counts that are more uneven there than elsewhere would be read as short lives."""
+    is_last = young <= model.window.end
+    is_open = last_dated(model.rows, model.window, model.prior) > 0
+    is_learned = is_distribution(model.prior.patchiness) and n_finds[is_last].sum() >= RICH_BIN
+    return int(is_last.sum()) if is_open and is_learned else 0
 
 
 def _shares(tiles: Bins, young: np.ndarray, old: np.ndarray) -> np.ndarray:

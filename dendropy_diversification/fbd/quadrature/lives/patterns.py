@@ -41,7 +41,7 @@ class Patterns(NamedTuple):
     features: np.ndarray  # rows of the first bin, and of the one after the last
     n_curved: int
     exact_finds: np.ndarray  # by bin
-    repeats: np.ndarray  # how many counts, over all taxa and bins, are above 0, 1, 2, ...
+    repeats: np.ndarray  # how many counts are above 0, 1, ...: in most bins, and in the last
     place: np.ndarray  # of each taxon, when the species are listed pattern by pattern
 
     @property
@@ -81,9 +81,17 @@ def find_patterns(model: RangeModel, bins: Bins) -> Patterns:
         Readings(np.array([i for i, _ in read], np.intc), *limits),
         *_features([one for _, one in read], bins),
         np.bincount(exact_bins, counts[is_exact], len(bins.old)),
-        np.cumsum(np.bincount(counts)[:0:-1])[::-1] if bins.is_counted else np.empty(0),
+        _repeats(bins),
         np.argsort(np.concatenate([members[key] for key in keys]))[:n_taxa],
     )
+
+
+def _repeats(bins: Bins) -> np.ndarray:
+    counts = bins.terms.n_fossils * bins.is_counted
+    is_last = (bins.terms.young <= bins.young[0]) & (bins.n_last > 0)
+    size = counts.max() + 2
+    tallies = np.bincount(counts + size * is_last, minlength=2 * size).reshape(2, size)
+    return np.cumsum(tallies[:, :0:-1], axis=1)[:, ::-1]
 
 
 def _limits(terms: tuple[_Term, ...], is_living: bool, has_strays: bool, end: float) -> list[float]:
