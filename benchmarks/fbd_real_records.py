@@ -261,7 +261,7 @@ SCENARIOS = {
         )
     },
     # The few earlier finds lie far from every cut, and their rates mix slowest.
-    "cut_mammals": partial(back_test, MAMMALS, start_age=83.6),
+    "cut_mammals": partial(back_test, MAMMALS, start_age=66),
 }
 
 

@@ -254,6 +254,8 @@ def test_the_full_model_matches_simulated_clades(name):
 def test_a_covariate_matches_simulated_clades():
     likelihood, values = beside_twin(PLAIN, TAXA, covariates={"heat": pd.Series([7, 1], [0, 3])})
     values.curve_effects[:] = 0.5, -0.6
+    for rates, effect in zip(values[:2], values.curve_effects, strict=True):
+        rates += effect * np.array([-1, 0.5]) / math.sqrt(0.75)  # the two pieces' mean scores
     edges = np.linspace(3, 0, 13)
     # Heat rises evenly through the window, and so has the moments of a uniform distribution.
     scores, era = (1.5 - edges[1:] - 0.125) / math.sqrt(0.75), (edges[1:] < 2) * 1

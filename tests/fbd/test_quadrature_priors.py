@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.special
 import scipy.stats
 
 import dendropy_diversification as dd
 from dendropy_diversification.fbd import priors
+from dendropy_diversification.fbd.hypotheses import EFFECT_SD
 from dendropy_diversification.fbd.quadrature.coordinates import PULSE_STEP
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells
 from dendropy_diversification.fbd.quadrature.plan import Problem
@@ -81,12 +83,15 @@ def moved(model, n_sweeps):
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
-def weighted(model, n):
+def weighted(model, n, heat):
     rng, prior, tied = np.random.default_rng(2), model.prior, np.zeros(4, bool)
     births, deaths, fossil = (
         priors.draw_rates(prior, model.smoothing, name, n, tied, rng)
         for name in ("speciation", "extinction", "fossil")
     )
+    if heat is not None:
+        scores, effects = (heat - heat.mean()) / heat.std(), rng.normal(0, EFFECT_SD, (3, n, 1))
+        births, deaths, fossil = np.exp(effects * scores) * [births, deaths, fossil]
     # The share killed is uniform, on levels that lie evenly in the log of the hazard.
     levels = np.round(np.log(rng.exponential(size=(n, 4)) / (2 * deaths[:, :4])) / PULSE_STEP)
     hazards = 2 * deaths[:, :4] * np.exp(levels * PULSE_STEP)
@@ -108,10 +113,12 @@ def quantities(draws):
     return np.c_[*logs, *np.abs(np.diff(logs)), draws["killed"], growth, *scalars].round(6).T
 
 
-def scores_of_moves(extinction, n_sweeps, n_plain):
+def scores_of_moves(extinction, n_sweeps, n_plain, heat):
     prior = dd.FBDPrior(extinction=extinction, pulse_chance=0.3, spread=1, typical_fossil_rate=0.4)
-    model = resolve(record(a=BINS[:3], b=BINS[2:]), intervals=[8, 6, 4, 2], prior=prior)
-    found, (plain, weights) = moved(model, n_sweeps), weighted(model, n_plain)
+    ages = np.ravel(BINS[::-1]) + np.tile([1e-6, -1e-6], 5)
+    facts = {} if heat is None else {"covariates": {"heat": pd.Series(np.repeat(heat, 2), ages)}}
+    model = resolve(record(a=BINS[:3], b=BINS[2:]), facts, intervals=[8, 6, 4, 2], prior=prior)
+    found, (plain, weights) = moved(model, n_sweeps), weighted(model, n_plain, heat)
     picks = np.random.default_rng(3).choice(n_plain, 1000, p=weights)
     for ours, theirs in zip(quantities(found), quantities(plain), strict=True):
         for limit in np.unique(np.quantile(theirs[picks], LEVELS)):
@@ -122,11 +129,17 @@ def scores_of_moves(extinction, n_sweeps, n_plain):
 
 
 @pytest.mark.parametrize(
-    ("extinction", "n_sweeps"), [(None, 1200), (scipy.stats.gamma(3, scale=0.1), 1200), (0.2, 5000)]
+    ("extinction", "n_sweeps", "heat"),
+    [
+        (None, 1200, None),
+        (None, 1200, np.array([0.0, 1, 3, 2, 6])),
+        (scipy.stats.gamma(3, scale=0.1), 1200, None),
+        (0.2, 5000, None),
+    ],
 )
-def test_the_moves_match_weighted_draws_of_the_prior(extinction, n_sweeps):
+def test_the_moves_match_weighted_draws_of_the_prior(extinction, n_sweeps, heat):
     """With extinction fixed, a tenth of the mass lies at pulses that the sketch rules out."""
-    scores, sizes = np.transpose(list(scores_of_moves(extinction, n_sweeps, 300_000)))
+    scores, sizes = np.transpose(list(scores_of_moves(extinction, n_sweeps, 300_000, heat)))
     assert len(scores) > 80 and sizes.min() > 100
     assert np.abs(scores).max() < 4.2 and np.sqrt(np.mean(scores**2)) < 1.35
 

@@ -67,8 +67,10 @@ class Coordinates:
         rates = self.rates = [self._rate(field) for field in model.fields]
         scalars = [self._scalar(name) for name in SCALARS[:-1]]
         scalars.append(self._normal(1, LIFETIME_SHAPE_SD * hypotheses.age_dependence))
+        #: The coordinates of the curves' effects on speciation and extinction.
+        self.effect_places = self.size + np.arange(2 * len(predictors.curves))
         rest = [
-            self._normal(2 * len(predictors.curves), EFFECT_SD),
+            self._normal(len(self.effect_places), EFFECT_SD),
             self._normal(len(predictors.components), 1),
             self._normal(2 * n_traits, EFFECT_SD),
             self._normal(n_traits, _TILT_SD),
@@ -87,7 +89,10 @@ class Coordinates:
         efforts = _efforts(
             model, bins, predictors, *(one.widened(n) for one in (rates[2], on_fossils, departures))
         )
-        blocks = [one.widened(n) for one in rates[:2]] + [efforts]
+        # As for `offsets`. With those in the rates, pulses and walks are about what the data know.
+        self._offsets = np.kron(np.eye(2), predictors.by_piece.T) @ rest[0].widened(n)
+        skylines = [one.widened(n) for one in rates[:2]]
+        blocks = [*(skylines + np.reshape(self._offsets, (2, -1, n + 1))), efforts]
         blocks += [one.widened(n) for one in unevenness]
         blocks += [np.vstack([one.widened(n) for one in scalars])]
         blocks += [one.widened(n) for one in rest]
@@ -98,7 +103,7 @@ class Coordinates:
         self.prior, self._pulsed = Scales(n, self._groups), pulse_pieces(model)
         self._log_lengths = np.log(piece_lengths(model))[self._pulsed]
         levels = np.r_[0, scipy.special.expit(_PULSE_LOGS)]
-        extinction = self._matrix[self._slices[1]] * self._steepness(np.zeros(n))
+        extinction = skylines[1][:, :-1] * self._steepness(np.zeros(n))
         # Pieces that share a rate move as one.
         sharing = np.all(extinction[:, None] == extinction[self._pulsed], axis=2)
         self.shares = Shares(levels, np.linalg.pinv(extinction) @ sharing)
@@ -173,6 +178,14 @@ class Coordinates:
         slopes = of_flat[:n] @ self._matrix * self._steepness(self.deviations(x))
         of_pulses = of_flat[n:] - slopes @ self.shares.directions
         return np.concatenate([slopes, of_pulses / (1 - x[self.size :])])
+
+    def offsets(self, x: np.ndarray) -> np.ndarray:
+        """What the curves add to the log speciation and extinction (columns) of each piece."""
+        return (self._offsets[:, self.effect_places] @ x[self.effect_places]).reshape(2, -1).T
+
+    def through_offsets(self, of_offsets: np.ndarray) -> np.ndarray:
+        """Slopes in those, as slopes in the effects' coordinates."""
+        return of_offsets.T.ravel() @ self._offsets[:, self.effect_places]
 
     def fossil_effects(self, x: np.ndarray) -> np.ndarray:
         """Those of the curves, which are already within the efforts."""

@@ -19,6 +19,7 @@ class Predictors(NamedTuple):
     curves: list[Curve]
     components: list[Curve]
     sds: np.ndarray
+    by_piece: np.ndarray  # the curves' means
 
 
 def find_predictors(model: RangeModel, own: Rival | None) -> Predictors:
@@ -36,10 +37,13 @@ def find_predictors(model: RangeModel, own: Rival | None) -> Predictors:
     moments = [one.mean_and_sd(model.oldest, model.window.end) for one in raw]
     means, sds = np.reshape(moments, (-1, 2)).T
     sds = np.where(sds > 0, sds, 1)
+    curves = [Curve("", one.ages, (one.values - means[i]) / sds[i]) for i, one in enumerate(raw)]
+    edges = piece_edges(model)
     return Predictors(
-        [Curve("", one.ages, (one.values - means[i]) / sds[i]) for i, one in enumerate(raw)],
+        curves,
         [Curve("", ages[::-1], one[::-1] / sds[i]) for i, ages, one in parts],
         sds,
+        np.reshape([one.averages(edges) for one in curves], (-1, len(edges) - 1)),
     )
 
 
@@ -56,8 +60,16 @@ def piece_lengths(model: RangeModel) -> np.ndarray:
     return lengths
 
 
+def piece_edges(model: RangeModel) -> np.ndarray:
+    """Likewise."""
+    return np.r_[model.pieces[-2] + piece_lengths(model)[0], model.pieces[-2::-1]]
+
+
 class Rates:
-    """The entry has the rates of the first cell, and survival those of the last."""
+    """The entry has the rates of the first cell, and survival those of the last.
+
+    The values hold what the curves do to whole pieces, so only the rest is added here.
+    """
 
     def __init__(self, model: RangeModel, cells: Cells, predictors: Predictors) -> None:
         edges, self._lengths = cells.edges, piece_lengths(model)
@@ -68,6 +80,7 @@ class Rates:
             np.reshape([one.averages(edges)[cell] for one in group], (-1, len(cell)))
             for group in (predictors.curves, predictors.components)
         )
+        self._curves -= predictors.by_piece[:, self._piece]
         self._n_rivals = len(self._components) // N_COMPONENTS
         is_counted = np.r_[edges[1:], 0][cell] < max(model.oldest, model.pieces[-2] * (1 + 1e-9))
         weights = (self._piece == np.arange(len(self._lengths))[:, None]) * cells.widths

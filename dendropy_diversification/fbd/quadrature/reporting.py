@@ -6,7 +6,7 @@ from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.parameters import RATE_NAMES, RATES
 from dendropy_diversification.fbd.quadrature.coordinates import Coordinates
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins
-from dendropy_diversification.fbd.quadrature.rates import Rates, piece_lengths
+from dendropy_diversification.fbd.quadrature.rates import Rates, piece_edges, piece_lengths
 from dendropy_diversification.fbd.quadrature.values import KAPPA, PATCHINESS, SCALARS
 from dendropy_diversification.inference.samplers.chains import Draws
 
@@ -20,8 +20,7 @@ class Reporter:
         self, model: RangeModel, bins: Bins, coordinates: Coordinates, sds: np.ndarray
     ) -> None:
         self._model, self._bins, self._coordinates, self._sds = model, bins, coordinates, sds
-        lengths = piece_lengths(model)
-        edges = np.r_[model.pieces[-2] + lengths[0], model.pieces[-2::-1]]
+        lengths, edges = piece_lengths(model), piece_edges(model)
         self._collecting = (bins.overlaps(edges) / (bins.old - bins.young)[:, None] / lengths).T
         self._scalars = [(name, k) for k, name in enumerate(SCALARS) if name in model.parameters]
         #: The variables that must converge.

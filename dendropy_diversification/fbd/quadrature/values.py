@@ -10,7 +10,7 @@ VARIATION, PATCHINESS, HAT, STRAYS, KAPPA, SHAPE = range(6)
 
 
 class Values(NamedTuple):
-    """Rates are logarithms, by piece from the oldest, without their predictors and pulses.
+    """Rates are logarithms, by piece from the oldest, with their curves' means but no pulses.
 
     Effects are per standard deviation.
     """

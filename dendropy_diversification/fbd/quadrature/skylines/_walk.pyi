@@ -7,6 +7,7 @@ class Walk:
     def run(
         self,
         state: np.ndarray,
+        offsets: np.ndarray,
         places: np.ndarray,
         window: tuple[int, int],
         slope: np.ndarray,

@@ -30,7 +30,7 @@ cdef class Walk:
     cdef const unsigned char[:, ::1] has_step
     cdef const unsigned char[::1] has_pulse
     cdef const double[::1] lengths, centres, spreads, scales, scale_chances, shares
-    cdef const double[:, ::1] origin, powers, information
+    cdef const double[:, ::1] origin, powers, information, offsets
     cdef double jump_chance, jump_sd, pulse_odds
     cdef double[::1] shifts, slope, changes
     cdef Py_ssize_t[::1] changed
@@ -52,16 +52,19 @@ cdef class Walk:
         self.state, self.features, self.log_priors = np.zeros((3, 2, n, N_ROWS))
         self.changes, self.changed = np.zeros(N_FEATURES * n), np.zeros(N_FEATURES * n, np.intp)
 
-    def run(self, state, places, window, slope, information, Py_ssize_t n_moves, generator):
+    def run(
+        self, state, offsets, places, window, slope, information, Py_ssize_t n_moves, generator
+    ):
         """Returns the new state and places of the scales, and the gain in log density.
 
-        A rate with no steps has the place -1.
+        `offsets` are added to the log rates, outside their prior. A rate with no steps has the
+        place -1.
         `slope`, at the state given, and `information` are for the pieces of the `window` of nodes.
         """
         cdef Py_ssize_t _, p, rate, n = self.lengths.shape[0]
         cdef double gain = 0
         np.asarray(self.state)[:] = state
-        self.first, self.after = window
+        (self.first, self.after), self.offsets = window, offsets.copy()
         self.slope, self.information = slope.copy(), information
         self.rng = bit_generator_of(generator)
         for rate in range(3):
@@ -188,7 +191,8 @@ cdef inline double change_pulse(Walk self, Py_ssize_t node) noexcept nogil:
 cdef inline double events(Walk self, int which, Py_ssize_t p, Py_ssize_t rate) noexcept nogil:
     """A lineage's births or deaths in a piece."""
     cdef double pulse = self.shifts[<Py_ssize_t> self.state[which, p, LEVEL]]
-    return self.lengths[p] * exp(self.state[which, p, rate] + (rate == EXTINCTION) * pulse)
+    cdef double own = self.state[which, p, rate] + self.offsets[p, rate]
+    return self.lengths[p] * exp(own + (rate == EXTINCTION) * pulse)
 
 
 cdef double compensate(Walk self, Py_ssize_t node, Py_ssize_t rate) noexcept nogil:
@@ -230,8 +234,9 @@ cdef inline void set_features(Walk self, Py_ssize_t p) noexcept nogil:
     cdef double* out = &self.features[TRIAL, p, 0]
     cdef Py_ssize_t level = <Py_ssize_t> at[LEVEL]
     cdef const double* powers = &self.powers[p, 0]
-    cdef double toll = exp(powers[1] * (at[EXTINCTION] + self.shifts[level] - self.origin[p, 1]))
-    out[0] = exp(powers[0] * (at[SPECIATION] - self.origin[p, 0])) / powers[0]
+    cdef double toll = at[EXTINCTION] + self.offsets[p, 1] + self.shifts[level]
+    toll = exp(powers[1] * (toll - self.origin[p, 1]))
+    out[0] = exp(powers[0] * (at[SPECIATION] + self.offsets[p, 0] - self.origin[p, 0])) / powers[0]
     out[1], out[2], out[3] = toll / powers[1], at[FOSSIL], toll * self.shares[level]
 
 

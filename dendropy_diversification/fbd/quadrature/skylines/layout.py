@@ -31,7 +31,8 @@ class SkylinePrior(NamedTuple):
 
 
 class Layout:
-    """`rest` are the coordinates that belong to no skyline."""
+    """`rest` are the coordinates that belong to no skyline. Of those, `followers` leave the rates
+    as they are."""
 
     def __init__(self, model: RangeModel, coordinates: Coordinates) -> None:
         self.coordinates, self.pulsed = coordinates, pulse_pieces(model)
@@ -67,10 +68,11 @@ class Layout:
         self._inverse = np.linalg.pinv(self._walks)
         first = coordinates.rates[FOSSIL if is_walk[FOSSIL] else 1].matrix.shape[1]
         self.rest = slice(first, coordinates.size)
+        self.followers = np.setdiff1d(np.r_[self.rest], coordinates.effect_places)
 
     def state(self, x: np.ndarray) -> np.ndarray:
         coordinates, state = self.coordinates, np.zeros((len(self.prior.lengths), 4))
-        state[:, :FOSSIL] = np.transpose(coordinates.values(x)[:FOSSIL])
+        state[:, :FOSSIL] = np.transpose(coordinates.values(x)[:FOSSIL]) - coordinates.offsets(x)
         state[:, FOSSIL] = self._walks[FOSSIL * len(state) :] @ x[: coordinates.size]
         state[:, FOSSIL] += self.prior.centres[FOSSIL]
         state[self.pulsed, LEVEL] = coordinates.shares.places(x[coordinates.size :])

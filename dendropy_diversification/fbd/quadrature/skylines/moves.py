@@ -31,7 +31,7 @@ _N_WALKS = 1.5, 8
 
 
 class _Rest(NamedTuple):
-    """The coordinates that belong to no skyline, given their prior."""
+    """The layout's followers, given their prior."""
 
     stiffness: np.ndarray
     root: np.ndarray  # of their precision
@@ -58,7 +58,10 @@ class SkylineMoves:
         self._likelihood, self._layout, self._sketch, self._rng = likelihood, layout, sketch, rng
         self._walk = Walk(layout.prior, sketch.origin, sketch.powers)
         self._tilt = np.r_[layout.by_piece(tilt).ravel(), tilt[layout.rest]]
-        self._n_nodes, self._others = len(layout.prior.nodes) - 1, slice(sketch.origin.size, None)
+        self._n_nodes = len(layout.prior.nodes) - 1
+        self._others = sketch.origin.size + layout.followers - layout.rest.start
+        rows = sketch.quadratic.information[self._others]
+        self._information = rows[:, self._others], rows[:, : sketch.origin.size]
         self._n_moves = np.clip(n_slots / _SLOTS_A_MOVE, *_MOVES)
         self._focus = focus
         self.tuning = np.array(FIRST_TUNING)
@@ -90,10 +93,9 @@ class SkylineMoves:
         return point.value + coordinates.prior.log_density_of_scales(deviations, scales)
 
     def _rest(self, hyper: Hyper) -> _Rest:
-        stiffness = self._layout.coordinates.prior.stiffness(hyper)[self._layout.rest]
-        information, others = self._sketch.quadratic.information, self._others
-        root = np.linalg.cholesky(information[others, others] + np.diag(stiffness))
-        return _Rest(stiffness, root, _solved(root, information[others, : others.start], 0))
+        stiffness = self._layout.coordinates.prior.stiffness(hyper)[self._layout.followers]
+        root = np.linalg.cholesky(self._information[0] + np.diag(stiffness))
+        return _Rest(stiffness, root, _solved(root, self._information[1], 0))
 
     def _windows(self) -> Iterator[tuple[int, int]]:
         n = self._n_nodes
@@ -116,11 +118,12 @@ class SkylineMoves:
         old, has_scale = layout.state(x), layout.groups >= 0
         before = features(state_logs(layout, old, x), origin, powers)
         slope = quadratic.at(np.concatenate([before, x[layout.rest]]))[1] + self._tilt
-        pull = _solved(rest.root, slope[self._others] - rest.stiffness * x[layout.rest], 0)
+        pull = _solved(rest.root, slope[self._others] - rest.stiffness * x[layout.followers], 0)
         coupling = rest.coupling[:, own]
         trust, share = _KINDS[self._rng.integers(len(_KINDS))]
         state, places, hoped = self._walk.run(
             old,
+            layout.coordinates.offsets(x),
             np.append(scales, -1)[layout.groups],
             window,
             trust * (slope[own] - pull @ coupling),
@@ -130,7 +133,7 @@ class SkylineMoves:
         )
         x, scales = layout.moved(x, old, state), scales.copy()
         change = (features(state_logs(layout, state, x), origin, powers) - before)[own]
-        x[layout.rest] -= _solved(rest.root, coupling @ change, 1)
+        x[layout.followers] -= _solved(rest.root, coupling @ change, 1)
         scales[layout.groups[has_scale]] = places[has_scale]
         return x, scales, hoped
 

@@ -24,13 +24,14 @@ class Sketch(NamedTuple):
 
 
 def logs(layout: Layout, x: np.ndarray) -> np.ndarray:
-    """By piece: the logs of λ, of the toll and of ψ, and the pulse's share of the toll."""
+    """By piece, with the curves' effects: the logs of λ, of the toll and of ψ, and the pulse's share of the toll."""
     return state_logs(layout, layout.state(x), x)
 
 
 def state_logs(layout: Layout, state: np.ndarray, x: np.ndarray) -> np.ndarray:
     """As `logs`, where the point's state is at hand."""
     out, f = state.copy(), x[layout.coordinates.size :]
+    out[:, :FOSSIL] += layout.coordinates.offsets(x)
     out[layout.pulsed, 1] -= np.log1p(-f)
     out[layout.pulsed, LEVEL] = f
     return out
@@ -64,6 +65,10 @@ def fit_sketch(layout: Layout, points: np.ndarray, rows: np.ndarray, n_steps: in
     own, n = np.array([logs(layout, x) for x in points]), points.shape[1]
     slopes = rows[:, 1 + n :].reshape(own.shape)
     drawn = np.r_[0, 1 + n_steps + np.flatnonzero(np.isfinite(rows[1 + n_steps :, 0]))]
+    coordinates, of_rest = layout.coordinates, rows[:, 1 : 1 + n].copy()
+    of_rest[:, coordinates.effect_places] -= [
+        coordinates.through_offsets(one[:, :FOSSIL]) for one in slopes
+    ]
     # Tied pieces have more features than steps to measure them by. The longer ones count.
     lengths, nodes = layout.prior.lengths, layout.prior.nodes
     weights = np.ones(own.shape[1:])
@@ -76,7 +81,7 @@ def fit_sketch(layout: Layout, points: np.ndarray, rows: np.ndarray, n_steps: in
         steepness[..., LEVEL] = steepness[..., 1]
         ups[..., 1] -= powers[:, 1] * own[..., LEVEL] * slopes[..., LEVEL]
         z = np.c_[features(own, own[0], powers), points[:, layout.rest]]
-        gradients = np.c_[(ups / steepness).reshape(len(z), -1), rows[:, 1:][:, layout.rest]]
+        gradients = np.c_[(ups / steepness).reshape(len(z), -1), of_rest[:, layout.rest]]
         found = fit_quadratic(z, gradients, n_steps, weights)
         misses = rows[drawn, 0] - [found.at(one)[0] for one in z[drawn]]
         # About the draws' middle: the centre lies off their ridge, where slopes are steep.
