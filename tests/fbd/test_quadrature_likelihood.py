@@ -161,8 +161,9 @@ TWINS = {
         {},
     ),
     "a patchy last bin": ({"patchiness": 0.4, "last_patchiness": 2.5}, TAXA, {}),
-    "strays in a patchy last bin": (
-        {"patchiness": 1, "last_patchiness": 0.3, "stray_share": 0.2},
+    "strays in an even last bin": (
+        {"patchiness": 3, "last_patchiness": 0.1, "stray_share": 0.4}
+        | {"efforts": {OLD: 12, MIDDLE: 2, YOUNG: 1.4}},
         [[OLD] * 4 + [YOUNG] * 2, [MIDDLE, YOUNG, YOUNG]],
         {},
     ),

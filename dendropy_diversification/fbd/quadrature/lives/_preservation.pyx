@@ -65,8 +65,8 @@ cdef class Finds:
     cdef const Py_ssize_t[::1] slot_offsets, bin_offsets, feature_offsets
     cdef const int[::1] reading, bins, n_met, flat_features
     cdef const unsigned char[:, ::1] blocks, slot_blocks
-    cdef const float[:, :, ::1] shares
-    cdef const float[:, ::1] outside, classes, multipliers
+    cdef const float[:, :, ::1] shares, outside
+    cdef const float[:, ::1] classes, multipliers
     cdef const float[::1] efforts
     cdef const unsigned char[::1] is_idle
     cdef Reading* readings
@@ -222,12 +222,13 @@ cdef inline void clear(float* rows, int n) noexcept nogil:
 cdef inline void begin_pair(Finds self, Py_ssize_t k, float* logs, float* unseen) noexcept nogil:
     """Its features in every block that it keeps. Without `unseen`, its `logs` are known."""
     cdef Pair* pair = &self.pair
+    cdef float* base = &self.by_class[BASE, 0]
     cdef float* features = &self.by_block[FEATURES, 0, 0]
     cdef int block, j, first = self.blocks[k, 0], after = self.blocks[k, 1]
     pair.bins = &self.bins[BLOCK * self.bin_offsets[k]]
     pair.shares = <const Shares*> &self.shares[self.bin_offsets[k], 0, 0]
     pair.n_rows, pair.n_met = <int> (self.bin_offsets[k + 1] - self.bin_offsets[k]), self.n_met[k]
-    pair.outside_share, pair.n_outside = self.outside[k, 0], self.outside[k, 1]
+    pair.outside_share, pair.n_outside = self.outside[k, 0, 0], self.outside[k, 0, 1]
     pair.spans = &self.flat_features[3 * self.feature_offsets[k]]
     pair.n_features = <int> (self.feature_offsets[k + 1] - self.feature_offsets[k])
     self.slots.after, self.n_own_curved = self.slot_offsets[k], 0
@@ -237,7 +238,7 @@ cdef inline void begin_pair(Finds self, Py_ssize_t k, float* logs, float* unseen
         self.n_own_curved += pair.spans[3 * j] < self.n_curved
     if self.is_counted:
         if self.n_last:
-            part_last_bins(self)
+            part_last_bins(self, k)
             count_features(&self.last, first, after, self.slots.stride, features)
             features += BLOCK * self.last.n_features
         count_features(pair, first, after, self.slots.stride, features)
@@ -251,10 +252,12 @@ cdef inline void begin_pair(Finds self, Py_ssize_t k, float* logs, float* unseen
     else:
         for block in range(first, after):
             find_spans(self, block, logs)
-    close_silences(pair, first, after, logs, unseen, &self.by_class[BASE, 0])
+    close_silences(pair, first, after, logs, unseen, base)
+    if self.last.n_outside:
+        close_silences(&self.last, first, after, base, NULL, base)
 
 
-cdef inline void part_last_bins(Finds self) noexcept nogil:
+cdef inline void part_last_bins(Finds self, Py_ssize_t k) noexcept nogil:
     """They come first among the bins that are met, and among the features."""
     cdef Pair* pair = &self.pair
     cdef int j, n_met = 0, n_features = 0
@@ -264,6 +267,7 @@ cdef inline void part_last_bins(Finds self) noexcept nogil:
         n_features += 1
     self.last = pair[0]
     self.last.spread, self.last.met = self.last_spread, &self.by_bin[LAST_MET, 0]
+    self.last.outside_share, self.last.n_outside = self.outside[k, 1, 0], self.outside[k, 1, 1]
     self.last.n_met, self.last.n_features = n_met, n_features
     pair.spans, pair.n_features = pair.spans + 3 * n_features, pair.n_features - n_features
     clear(self.last.met, (n_met + BLOCK - 1) // BLOCK)
@@ -334,7 +338,7 @@ cdef inline void credit_pair(
     cdef int block, c, first = self.blocks[k, 0], after = self.blocks[k, 1]
     for c in range(first * BLOCK, after * BLOCK):
         lives[c] = self.slots.of_base[c] + unseen[c]
-    out.outside = 0
+    out.outside = last.outside = 0
     if self.is_counted:
         credit_counts(
             pair, first, after, self.slots.stride, logs, lives,
@@ -347,6 +351,8 @@ cdef inline void credit_pair(
     for block in range(first, after):
         if pair.n_outside:
             credit_outside(pair, block, self.slots.of_base, out)
+        if self.last.n_outside:
+            credit_outside(&self.last, block, self.slots.of_base, last)
         if not self.is_counted:
             clear(of_bins, pair.n_met)
             credit_spans(
@@ -354,4 +360,5 @@ cdef inline void credit_pair(
                 &self.by_block[OF_FEATURES, block, 0], pair.n_met, &self.by_bin[WORK, 0], of_bins,
             )
             credit_silences(pair, block, &self.by_block[SILENCES, block, 0], lives, of_bins, out)
+    out.outside += last.outside
     credit_means(pair, out)

@@ -27,7 +27,8 @@ class Locals(NamedTuple):
     n_met: np.ndarray  # as far as the last that is met, or that a span may need
     bin: np.ndarray
     shares: np.ndarray  # by row: flat, what the hat adds, of strays, and whether it is met
-    outside: np.ndarray  # a share of strays, and how many bins of that stand for those not met
+    # For most bins and for the last: a share of strays, and how many of that stand for those not met.
+    outside: np.ndarray
     feature_offsets: np.ndarray
     features: np.ndarray  # columns: the feature, first, after
 
@@ -129,8 +130,9 @@ class Mesh:
         chances = has_strays * bins.n_finds / bins.n_finds.sum()
         shares[at, 2] = chances[which]
         # As so many bins alike that their silence is right to the second order.
-        total, squares = (~is_met @ np.c_[chances, chances**2]).T
-        outside = np.c_[squares / (total + 1e-30), total**2 / (squares + 1e-30)]
+        by_kind = chances[:, None] * np.eye(2)[1 * (np.arange(len(chances)) < bins.n_last)]
+        total, squares = ~is_met @ np.array([by_kind, by_kind**2])
+        outside = np.stack([squares / (total + 1e-30), total**2 / (squares + 1e-30)], axis=2)
         features = np.c_[needed.indices, places[user, spans[0]], before[user, spans[1]]]
         return (
             sizes,

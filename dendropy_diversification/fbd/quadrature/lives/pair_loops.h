@@ -30,7 +30,7 @@ typedef struct {
     int n_features;
     /* By bin: its effort; the true finds expected; all finds; and those if it is met. */
     float *own_efforts, *own, *means, *met;
-    float total, outside;
+    float total;
 } Pair;
 
 INLINE float sum_of(const float *x)
@@ -62,9 +62,12 @@ INLINE void find_means_body(Pair *pair)
         const singles mean = (1 - at.strays) * ROW(at.own, j) + strays * ROW(at.shares[j].of_strays, 0);
         ROW(at.means, j) = mean + FLOOR, ROW(at.met, j) = mean * ROW(at.shares[j].is_met, 0);
     }
-    pair->total = total, pair->outside = strays * at.outside_share;
+    pair->total = total;
 }
 DISPATCHED(find_means, (Pair *pair), (pair))
+
+/* The strays expected in each of the bins outside. */
+INLINE float outside_of(const Pair *at) { return at->strays * at->total * at->outside_share; }
 
 /* The silence of so many finds expected. */
 INLINE singles silence_of(singles mean, float spread)
@@ -76,13 +79,14 @@ INLINE singles silence_of(singles mean, float spread)
 /* From the log chance of no find in the bins that are met: that chance, unless `unseen` is NULL,
  * and the log chance of no find at all. */
 INLINE void close_silences_body(const Pair *at, int first, int after, const float *logs,
-                                float *RESTRICT unseen, float *RESTRICT base)
+                                float *RESTRICT unseen, float *base)
 {
+    const float outside = outside_of(at);
     for (int block = first; block < after; block++) EACH {
         if (unseen) ROW(unseen, block) = exp_singles(ROW(logs, block));
         ROW(base, block) = ROW(logs, block);
         if (at->n_outside > 0)
-            ROW(base, block) -= at->n_outside * silence_of(ROW(at->g, block) * at->outside, at->spread);
+            ROW(base, block) -= at->n_outside * silence_of(ROW(at->g, block) * outside, at->spread);
     }
 }
 DISPATCHED(close_silences,
@@ -95,21 +99,22 @@ typedef struct {
     double *efforts;           /* in their logs, by bin of the record */
     float *log_g, *log_g_rows; /* by class: a term, and a row of further terms */
     float *means;              /* by bin of the pair */
-    float outside;
+    float outside;             /* in the strays expected in all */
 } Credits;
 
 /* For the silence outside, in which the `sampled` lives of one block have no find. */
 INLINE void credit_outside_body(const Pair *at, int block, const float *sampled, Credits *out)
 {
+    const float outside = outside_of(at);
     float slopes[BLOCK], bends[BLOCK];
     EACH {
-        const singles g = ROW(at->g, block), mean = g * at->outside;
+        const singles g = ROW(at->g, block), mean = g * outside;
         const singles lives = at->n_outside * ROW(sampled, block), slope = 1 / (1 + at->spread * mean);
         ROW(slopes, 0) = lives * g * slope;
         ROW(bends, 0) = lives * (silence_of(mean, at->spread) - mean * slope);
     }
-    EACH ROW(out->log_g, block) -= ROW(slopes, 0) * at->outside;
-    out->outside -= sum_of(slopes), out->spread += sum_of(bends);
+    EACH ROW(out->log_g, block) -= ROW(slopes, 0) * outside;
+    out->outside -= sum_of(slopes) * at->outside_share, out->spread += sum_of(bends);
 }
 DISPATCHED(credit_outside, (const Pair *at, int block, const float *sampled, Credits *out),
            (at, block, sampled, out))
@@ -127,7 +132,7 @@ INLINE void credit_means_body(const Pair *pair, Credits *out)
         }
         ROW(sums[0], 0) = of_strays, ROW(sums[1], 0) = of_own;
     }
-    const float of_strays = sum_of(sums[0]) + out->outside * at.outside_share;
+    const float of_strays = sum_of(sums[0]) + out->outside;
     EACH {
         singles of_hat = {0};
         for (int j = 0; j < at.n_rows; j++) {
