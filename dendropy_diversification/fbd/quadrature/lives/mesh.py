@@ -27,7 +27,7 @@ class Locals(NamedTuple):
     n_met: np.ndarray  # as far as the last that is met, or that a span may need
     bin: np.ndarray
     shares: np.ndarray  # by row: flat, what the hat adds, of strays, and whether it is met
-    # For most bins and for the last: a share of strays, and how many of that stand for those not met.
+    # For most bins, then the last: a share of strays, and how many of it stand for those not met.
     outside: np.ndarray
     feature_offsets: np.ndarray
     features: np.ndarray  # columns: the feature, first, after

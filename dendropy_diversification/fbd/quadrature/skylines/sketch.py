@@ -24,7 +24,7 @@ class Sketch(NamedTuple):
 
 
 def logs(layout: Layout, x: np.ndarray) -> np.ndarray:
-    """By piece, with the curves' effects: the logs of λ, of the toll and of ψ, and the pulse's share of the toll."""
+    """By piece, with the curves' effects: log λ, toll and ψ, and the pulse's share of the toll."""
     return state_logs(layout, layout.state(x), x)
 
 
