@@ -27,6 +27,7 @@ from dendropy_diversification.fbd.outputs.cautions import cautions
 from dendropy_diversification.fbd.outputs.diversity import diversity_table
 from dendropy_diversification.fbd.outputs.methods import Questions
 from dendropy_diversification.fbd.outputs.posterior import with_unit
+from dendropy_diversification.fbd.outputs.replicates import replicate
 from dendropy_diversification.fbd.parameters import PARAMETERS
 from dendropy_diversification.fbd.predictors import Covariates, Predictors
 from dendropy_diversification.fbd.priors import FBDPrior
@@ -419,7 +420,8 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         model = self._range_model()
         if model.sampling == "ranges":
             raise InputError("First and last appearances do not give the number of finds.")
-        return checks.finds_table(model, self.posterior_, stream(self.seed_, Stream.FINDS))
+        self.predictive_checks()
+        return checks.finds_table(model, self._replicates)
 
     def _draw_prior(self, n: int, rng: np.random.Generator) -> pd.DataFrame:
         draws = tables.prior_draws(self._model, n, rng)
@@ -514,7 +516,8 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
     def _simulate_checks(self, rng: np.random.Generator) -> dict[str, PredictiveCheck]:
         if not isinstance(self._model, RangeModel):
             return {}
-        return checks.predictive_checks(self._model, self.posterior_, rng)
+        self._replicates = list(replicate(self._model, self.posterior_, rng))
+        return checks.predictive_checks(self._model, self._replicates)
 
 
 def _source(data: Data) -> FossilRecord | FlatTree:

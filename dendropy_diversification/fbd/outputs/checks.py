@@ -5,15 +5,13 @@ from typing import SupportsFloat
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from dendropy_diversification.fbd.model import RangeModel
-from dendropy_diversification.fbd.outputs.replicates import replicate
 from dendropy_diversification.inference.estimator import PredictiveCheck
 
 
 def predictive_checks(
-    model: RangeModel, posterior: xr.Dataset, rng: np.random.Generator
+    model: RangeModel, replicates: list[np.ndarray]
 ) -> dict[str, PredictiveCheck]:
     """Statistics of the finds per taxon or, where only ranges are known, of their lengths."""
     taxa = model.taxa[model.taxa["n_finds"] > 0]
@@ -31,7 +29,7 @@ def predictive_checks(
             "share of taxa with one find": lambda finds: np.mean(finds == 1),
             "sd of log finds per taxon": lambda finds: np.std(np.log(finds)),
         }
-    replicates = [one for one in replicate(model, posterior, rng) if len(one)]
+    replicates = [one for one in replicates if len(one)]
     if not replicates or not len(values):
         return {}
     return {
@@ -40,7 +38,7 @@ def predictive_checks(
     }
 
 
-def finds_table(model: RangeModel, posterior: xr.Dataset, rng: np.random.Generator) -> pd.DataFrame:
+def finds_table(model: RangeModel, replicates: list[np.ndarray]) -> pd.DataFrame:
     """The share of taxa with 1, 2, 3 to 4, 5 to 8, ... finds: observed, and over replicates."""
     finds = model.taxa["n_finds"][model.taxa["n_finds"] > 0].to_numpy()
     least = np.r_[1, 1 + 2 ** np.arange(int(np.log2(finds.max())) + 2)]
@@ -49,7 +47,7 @@ def finds_table(model: RangeModel, posterior: xr.Dataset, rng: np.random.Generat
         classes = np.searchsorted(least, counts, side="right") - 1
         return np.bincount(classes, minlength=len(least)) / max(len(counts), 1)
 
-    replicated = [shares(one) for one in replicate(model, posterior, rng)]
+    replicated = [shares(one) for one in replicates]
     low, median, high = np.quantile(replicated, [0.025, 0.5, 0.975], axis=0)
     columns = {"observed": shares(finds), "median": median, "low": low, "high": high}
     return pd.DataFrame(columns, pd.Index(least, name="least_finds"))

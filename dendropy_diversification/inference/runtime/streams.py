@@ -29,7 +29,6 @@ class Stream(IntEnum):
     CHECKS = 2**20
     RANGE_TREE = 2**21
     PRIOR = 2**21 + 1
-    FINDS = 2**21 + 2
 
 
 def resolve_seed(random_state: RandomState) -> int:
