@@ -258,13 +258,21 @@ def _supported(
         if count > 1 and is_affordable and resolution <= 2 * length / count:
             ages = "taking ages for Ma" if span.unit in ("Ma", None) else f"in {span.unit}"
             return intervals, f"{count} {rank} of the ICS chart {ICS_VERSION}, {ages}"
-    wanted = max(length / min(most, _USUAL_EVEN), resolution)
-    widths = _ROUND_WIDTHS * 10 ** np.floor(np.log10(wanted))
-    width = widths[np.abs(np.log(widths / wanted)).argmin()]
-    intervals = _even(width, span, sliver=0.45)
+    wanted = max(length / n_even_intervals(n_taxa), resolution)
+    intervals = _even(width := round_width(wanted), span, sliver=0.45)
     if 2 * wanted > length or not len(intervals.boundaries):
         return constant
     return intervals, f"{len(intervals.names)} intervals of width {width:g}"
+
+
+def n_even_intervals(n_taxa: int) -> int:
+    """About how many "auto" makes of time that is finely dated."""
+    return min(n_taxa // _TAXA_PER_EVEN_INTERVAL, _USUAL_EVEN)
+
+
+def round_width(wanted: float) -> float:
+    widths = _ROUND_WIDTHS * 10 ** np.floor(np.log10(wanted))
+    return float(widths[np.abs(np.log(widths / wanted)).argmin()])
 
 
 def _of_one_width(bins: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from dendropy_diversification.errors import InputError
+from dendropy_diversification.fbd.intervals import n_even_intervals, round_width
 from dendropy_diversification.fbd.model import RangeModel, last_dated
 from dendropy_diversification.fbd.priors import rough_rates
 from dendropy_diversification.fbd.quadrature.lives.faunas import (
@@ -26,7 +27,6 @@ from dendropy_diversification.inference.distributions import is_distribution
 
 _BLOCKS_A_LIFE = 3
 _BLOCKS = 8, 120  # the fewest and the most in a window
-_ROUND = np.array([1, 2, 2.5, 5, 10])
 _FEW_BINS, _MOST_BINS = 40, 240
 _FEWEST_FINDS = 5  # of a bin that keeps its own bounds in a record of many
 _MOST_WIDENING = 2.0
@@ -127,12 +127,14 @@ def _empty_edges(near: float, far: float, width: float) -> np.ndarray:
 
 
 def _blocks(model: RangeModel) -> np.ndarray:
-    """Rising edges at round ages, a few to the usual range of a taxon."""
+    """Rising edges at round ages, a few to the usual range of a taxon.
+
+    They are as fine as the default intervals, whose rates would otherwise differ by chance alone.
+    """
     end, duration = model.window.end, model.oldest - model.window.end
     width = 1 / (_BLOCKS_A_LIFE * rough_rates(model.taxa, duration)[0])
-    width = min(max(width, duration / _BLOCKS[1]), duration / _BLOCKS[0])
-    widths = _ROUND * 10 ** math.floor(math.log10(width))
-    width = widths[np.abs(np.log(widths / width)).argmin()]
+    fewest = max(_BLOCKS[0], n_even_intervals(len(model.taxa)))
+    width = round_width(min(max(width, duration / _BLOCKS[1]), duration / fewest))
     inner = width * np.arange(math.ceil(end / width + 0.3), model.oldest / width - 0.3)
     return np.r_[end, inner, model.oldest]
 
