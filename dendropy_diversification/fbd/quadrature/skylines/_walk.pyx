@@ -102,9 +102,14 @@ cdef double propose(Walk self) noexcept nogil:
     """Change the trial. Returns the log of the move's Jacobian and its ratio of chances."""
     cdef Py_ssize_t first, after, rate, node = self.first + pick(self, self.after - self.first)
     cdef double kind = uniform(self.rng), size, ratio = 0
-    if not self.smoothed.shape[0] or (kind < 0.25 and self.pulse_odds > 0):
+    if kind < 0.25 and self.pulse_odds > 0:
         ratio = change_pulse(self, node)
         return ratio + compensate(self, node, EXTINCTION if kind < 0.2 else SPECIATION)
+    # Which move follows may depend on the pulses that are on, as none of them changes that.
+    if kind < 0.45 and resize_pulses(self, node):
+        return compensate(self, node, EXTINCTION) if kind < 0.37 else 0
+    if not self.smoothed.shape[0]:
+        return 0
     rate = self.smoothed[pick(self, self.smoothed.shape[0])]
     if kind > 0.97:
         return rescale(self, rate)
@@ -167,25 +172,34 @@ cdef inline double rescale(Walk self, Py_ssize_t rate) noexcept nogil:
 
 
 cdef inline double change_pulse(Walk self, Py_ssize_t node) noexcept nogil:
-    """Turn one on or off, resize it, or swap it with the next."""
+    """Turn one on or off, or swap it with the next."""
     cdef Py_ssize_t p = self.nodes[node] + pick(self, self.nodes[node + 1] - self.nodes[node])
     cdef Py_ssize_t n = self.shares.shape[0] - 1
-    cdef double kind = uniform(self.rng), old = self.state[TRIAL, p, LEVEL], new
+    cdef double kind = uniform(self.rng), old = self.state[TRIAL, p, LEVEL]
     if not self.has_pulse[p]:
         return 0
     touch(self, node, node + 1)
-    if kind < 0.5:
+    if kind < 0.75:
         self.state[TRIAL, p, LEVEL] = 0 if old else 1 + pick(self, n)
         return -log(n) if old else log(n)
-    if kind < 0.8:
-        new = old + (1 + pick(self, 4)) * (2 * pick(self, 2) - 1)
-        if old and 1 <= new <= n:
-            self.state[TRIAL, p, LEVEL] = new
-    elif p + 1 < self.nodes[self.after] and self.has_pulse[p + 1]:
+    if p + 1 < self.nodes[self.after] and self.has_pulse[p + 1]:
         self.high = max(self.high, p + 2)
         self.state[TRIAL, p, LEVEL] = self.state[TRIAL, p + 1, LEVEL]
         self.state[TRIAL, p + 1, LEVEL] = old
     return 0
+
+
+cdef inline bint resize_pulses(Walk self, Py_ssize_t node) noexcept nogil:
+    """Those of the node that are on. Returns whether there are any."""
+    cdef Py_ssize_t p
+    cdef double new
+    for p in range(self.nodes[node], self.nodes[node + 1]):
+        if self.state[TRIAL, p, LEVEL]:
+            touch(self, node, node + 1)
+            new = self.state[TRIAL, p, LEVEL] + (1 + pick(self, 6)) * (2 * pick(self, 2) - 1)
+            if 1 <= new < self.shares.shape[0]:
+                self.state[TRIAL, p, LEVEL] = new
+    return self.low < self.high
 
 
 cdef inline double events(Walk self, int which, Py_ssize_t p, Py_ssize_t rate) noexcept nogil:

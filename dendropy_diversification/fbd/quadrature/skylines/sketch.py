@@ -91,7 +91,11 @@ def fit_sketch(layout: Layout, points: np.ndarray, rows: np.ndarray, n_steps: in
         return np.abs(misses - np.median(misses)).mean(), Sketch(powers, own[0], found)
 
     rates = np.arange(own[0].size).reshape(-1, 4)[:, :FOSSIL]
-    n_events = fitted(np.full(rates.shape, _POWERS[0]))[1].quadratic.information[rates, rates]
-    # A piece that holds few events only adds to its neighbours' sums.
+    information = fitted(np.full(rates.shape, _POWERS[0]))[1].quadratic.information
+    by_node = [
+        information[one[:, None], one].sum(axis=(0, 1)) for one in np.split(rates, nodes[1:-1])
+    ]
+    n_events = np.repeat(by_node, np.diff(nodes), axis=0)
+    # A node that holds few events only adds to its neighbours' sums.
     found = (fitted(1 - (1 - power) * n_events / (n_events + _FEW_EVENTS)) for power in _POWERS)
     return min(found, key=lambda pair: pair[0])[1]
