@@ -131,7 +131,7 @@ def scores_of_moves(extinction, n_sweeps, n_plain, heat):
 @pytest.mark.parametrize(
     ("extinction", "n_sweeps", "heat"),
     [
-        (None, 1200, None),
+        (None, 2400, None),
         (None, 1200, np.array([0.0, 1, 3, 2, 6])),
         (scipy.stats.gamma(3, scale=0.1), 1200, None),
         (0.2, 5000, None),
