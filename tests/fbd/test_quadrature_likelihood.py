@@ -307,6 +307,15 @@ def test_cells_that_each_hold_a_birth_or_a_death_err_little_on_a_large_record():
     assert coarse.evaluate(values).value == pytest.approx(fine.evaluate(values).value, abs=0.5)
 
 
+def test_wide_cells_do_not_overrate_fast_turnover_as_a_clade_dies_out():
+    last = {f"last{k}": [(4, 8)] for k in range(6)}
+    problem = Problem(resolve(record(a=[(8, 10)] * 2, **last), 0, 10, intervals=[8]))
+    values = blank_values(problem)
+    values.speciation[:] = values.extinction[:] = np.log([0.3, 5])
+    coarse, fine = (corrected(likelihood_of(problem, density), values) for density in (1, 8))
+    assert -np.inf < coarse < fine
+
+
 def untidy_model(sampling, is_binned, start_age, prior, has_hypotheses=False):
     rng, bins = np.random.default_rng(1), range(1, 6) if is_binned else None
     fossils, _ = dd.simulate_fossils(

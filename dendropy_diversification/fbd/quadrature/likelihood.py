@@ -21,6 +21,7 @@ from dendropy_diversification.fbd.quadrature.clade.saddle import (
     to_middles,
 )
 from dendropy_diversification.fbd.quadrature.lives._lifetimes import budding
+from dendropy_diversification.fbd.quadrature.lives.cells import BIRTHS_A_CELL
 from dendropy_diversification.fbd.quadrature.lives.factors import Lives, Slopes, Weighed
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.rates import Predictors, Rates
@@ -277,7 +278,10 @@ class Likelihood:
         """What to add to the stand-in. Its exponential is an unbiased estimate on this mesh,
         less the known part of the filter's grid error."""
         weight = particles.run(last.saddle, last.weights, last.founding, rng)
-        births = last.rates[0] * self.mesh.widths * self.is_inhabited
+        # Where the clade may be absent the estimate is far too high, so there it only shuts off
+        # rates that the cells were not cut for.
+        beyond = np.maximum(last.rates[0] * self._guarded - BIRTHS_A_CELL, 0)
+        births = np.where(self.is_inhabited, last.rates[0] * self.mesh.widths, beyond)
         return weight - last.root_term - _ramp(last.saddle) - _fewness(last.saddle, births)
 
 

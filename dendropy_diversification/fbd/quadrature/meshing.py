@@ -9,7 +9,7 @@ import scipy.ndimage
 
 from dendropy_diversification.fbd.quadrature.accuracy import GridError
 from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
-from dendropy_diversification.fbd.quadrature.lives.cells import Cells, make_cells
+from dendropy_diversification.fbd.quadrature.lives.cells import BIRTHS_A_CELL, Cells, make_cells
 from dendropy_diversification.fbd.quadrature.lives.classes import Classes, fossil_scores
 from dendropy_diversification.fbd.quadrature.particles import first_stretches
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
@@ -17,9 +17,7 @@ from dendropy_diversification.fbd.quadrature.values import PATCHINESS, VARIATION
 
 MOST_CELLS = 600
 _EVENTS_A_CELL = 1.15  # births and deaths of a lineage
-# A few lineages multiply too easily within a cell that holds more births than this, which gives a
-# false mode.
-_MOST_BIRTHS, _RARE_RATES = 2.5, 0.005
+_RARE_RATES = 0.005
 _FEWEST_CELLS = 24
 # If no rate is walked, sweeps are cheap and posteriors narrow: a factor on that, and events a cell.
 _STEADY_FINENESS, _STEADY_EVENTS = 3, 0.8
@@ -35,7 +33,7 @@ def _cells(problem: Problem, plan: Plan) -> Cells:
     rates, fastest = drawn.mean(axis=0), np.quantile(drawn[:, 0], 1 - _RARE_RATES, axis=0)
     fewest = _FEWEST_CELLS / (model.oldest - model.window.end)
     fewest *= 1 if problem.layout.is_varied else _STEADY_FINENESS
-    density = np.maximum(rates.sum(axis=0) / _EVENTS_A_CELL, fastest / _MOST_BIRTHS).clip(fewest)
+    density = np.maximum(rates.sum(axis=0) / _EVENTS_A_CELL, fastest / BIRTHS_A_CELL).clip(fewest)
     # Cells before the oldest fossil widen quickly, and so are few.
     lengths = np.diff(np.minimum(model.pieces, model.oldest))[::-1]
     if (n_cells := density * plan.cell_fineness @ lengths) > MOST_CELLS:

@@ -18,6 +18,9 @@ from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins
 from dendropy_diversification.fbd.terms import appearances
 
+#: A lineage's, at all but rare rates. A few lineages multiply too easily within a cell that holds
+#: more, which gives a false mode.
+BIRTHS_A_CELL = 2.5
 _LONE = 0.6  # of the cells that a span asks for: below it, the span gets only one
 _HIGHEST_ORDER = 4
 _WIDENING = 1.12  # of the cells that are older than every fossil
