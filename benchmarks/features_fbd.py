@@ -1,7 +1,7 @@
 """The features of the range model, for `benchmarks.features`.
 
 Default fits take minutes, and are timed by `benchmarks.fbd_records`. Here they are only asked
-questions, and the fits that are timed are of the published model.
+questions, the large one after a rough fit. The fits that are timed are of the published model.
 """
 
 from functools import cached_property
@@ -13,9 +13,13 @@ from scipy.stats import expon
 
 import dendropy_diversification as dd
 from benchmarks.feature_ways import OF_ANY_FIT, SETTINGS, Case, drawn, imports, on_trees, row
+from benchmarks.studies import ROUGH
 
-# A table of fossils, and the intervals of its default fit.
-INPUTS = {"small": ("canidae.csv", "auto"), "large": ("dinoviz_preamble.csv", "stages")}
+# A table of fossils, and the settings of the fit that is asked questions.
+INPUTS = {
+    "small": ("canidae.csv", {}),
+    "large": ("dinoviz_preamble.csv", ROUGH | {"intervals": "stages"}),
+}
 KNOWN = {"speciation": 0.3, "extinction": 0.25, "fossil": 0.5}
 PUBLISHED = {"intervals": None, "prior": dd.FBDPrior(fossil=expon())} | SETTINGS
 
@@ -23,21 +27,21 @@ PUBLISHED = {"intervals": None, "prior": dd.FBDPrior(fossil=expon())} | SETTINGS
 class RecordCase(Case):
     def __init__(self, size: str, data: Path, folder: Path) -> None:
         super().__init__(folder)
-        file, self._intervals = INPUTS[size]
+        file, self._settings = INPUTS[size]
         self.path = data / "fossils/pbdb" / file
         self.record = dd.read_fossils(self.path)
 
     def _fitted(self) -> dd.FBDRangeEstimator:
-        return dd.FBDRangeEstimator(intervals=self._intervals, **SETTINGS).fit(self.record)
+        return dd.FBDRangeEstimator(**self._settings, **SETTINGS).fit(self.record)
 
     @cached_property
     def tree(self) -> object:
         """Its tree of ranges, which stands for a dated tree with fossil tips."""
-        return self.rated
+        return dd.mark_fossils(self.rated)
 
     @cached_property
     def node(self) -> skbio.TreeNode:
-        return self.rated_node
+        return dd.mark_fossils(self.rated_node)
 
     @cached_property
     def lives(self) -> list[pd.Series]:
