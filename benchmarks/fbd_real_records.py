@@ -87,6 +87,12 @@ def living_bears(options):
         yield verdict(f"as {sampling}: least chance of a living bear", survival[living].min(), 0.5)
 
 
+def few_rich_taxa(options):
+    """Eighteen species in 24 bins. Strays could stand in for most of the bins' efforts."""
+    chances = fitted(read(options, "pyrate/Canis_pbdb_data.txt")).strays()["stray_chance"]
+    yield verdict("share of finds that are probably strays", (chances > 0.5).mean(), high=0.05)
+
+
 def pterosaurs(options):
     fit = fitted(read(options, "pbdb/pterosauria_preamble.csv"), end_age=56)
     yield verdict("expected alive at 56", fit.taxa()["survival_probability"].sum(), high=0.5)
@@ -257,7 +263,7 @@ SCENARIOS = {
         for scenario in (
             *(outside_shifts, one_misdated, one_zero_row, wiped_out_clade, units, living_canids),
             *(living_bears, pterosaurs, coral_pulse, marine_mammals, foraminifera, carnivora),
-            *(carnivora_without_drift, dinosaurs),
+            *(carnivora_without_drift, dinosaurs, few_rich_taxa),
         )
     },
     # The few earlier finds lie far from every cut, and their rates mix slowest.

@@ -79,6 +79,17 @@ def _species(truth, n_clades, rng):
     return np.hstack(rows)
 
 
+def _stray_share(truth, taxa):
+    """Less than that given, as far as the efforts would share out the finds otherwise."""
+    expected, found = [], []
+    for (young, old), effort in truth.efforts.items():
+        lived = [min(old, np.max(one)) - max(young, np.min(one)) for one in taxa if one]
+        expected.append(effort * max(np.maximum(lived, 0).sum() / (old - young), 1))
+        found.append(sum(one.count((young, old)) for one in taxa))
+    excess = sum(expected) * np.sum((np.array(found) / sum(found)) ** 2 / expected)
+    return truth.stray_share * math.tanh(3 / excess)
+
+
 def _means(truth, taxa, birth, death, multiplier, is_second):
     """By bin (row) and species: the finds expected, and whether the life meets the bin."""
     (young, old), efforts = np.array(list(truth.efforts)).T[..., None], truth.efforts.values()
@@ -91,7 +102,7 @@ def _means(truth, taxa, birth, death, multiplier, is_second):
     own *= ratios**is_second / (1 + truth.fauna_share * (ratios - 1))
     finds = np.c_[[sum(one.count(pair) for one in taxa) for pair in truth.efforts]]
     strays = finds / finds.sum() * own.sum(axis=0)
-    return multiplier * (own + truth.stray_share * (strays - own)), x[1] > x[0]
+    return multiplier * (own + _stray_share(truth, taxa) * (strays - own)), x[1] > x[0]
 
 
 def log_probability(truth, taxa, living=None, sampling="occurrences", n_clades=200_000):

@@ -252,6 +252,16 @@ def test_the_full_model_matches_simulated_clades(name):
     assert_matches_twin(corrected(*beside_twin(truth, taxa, **facts)), truth, taxa, **facts)
 
 
+def test_strays_of_one_vast_effort_cannot_fill_the_other_bins():
+    taxa = [[OLD] * 3 + [MIDDLE] * 3 + [YOUNG] * 3] * 3
+    honest, lopsided = (
+        corrected(*beside_twin(replace(PLAIN, patchiness=2, stray_share=0.05, efforts=one), taxa))
+        for one in (dict.fromkeys(PLAIN.efforts, 3), {OLD: 1e-3, MIDDLE: 180, YOUNG: 1e-3})
+    )
+    # Each such bin saves about 1.5 in the log evidence, by leaving its effort free.
+    assert lopsided < honest - 20
+
+
 def test_a_covariate_matches_simulated_clades():
     likelihood, values = beside_twin(PLAIN, TAXA, covariates={"heat": pd.Series([7, 1], [0, 3])})
     values.curve_effects[:] = 0.5, -0.6

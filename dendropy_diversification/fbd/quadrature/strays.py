@@ -8,6 +8,7 @@ from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.outputs.posterior import fauna_efforts
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins
 from dendropy_diversification.fbd.quadrature.lives.mesh import under_hat
+from dendropy_diversification.fbd.quadrature.lives.stray_limit import stray_factor
 from dendropy_diversification.inference.samplers.chains import Draws
 
 _MOST_DRAWS = 400
@@ -31,7 +32,8 @@ def stray_chances(model: RangeModel, bins: Bins, draws: Draws) -> np.ndarray:
     for at in (divmod(k, n_draws) for k in chosen):
         draw = {name: values[at] for name, values in draws.items()}
         birth, death = draw["origination_age"][taxon], draw["extinction_age"][taxon]
-        strays, (shares, efforts) = draw["stray_share"], fauna_efforts(draw)
+        strays = draw["stray_share"] * stray_factor(bins, draw["bin_effort"])[0]
+        shares, efforts = fauna_efforts(draw)
         clocks = efforts @ below.T
         ends = np.array([np.interp([birth, death], edges, clock) for clock in clocks])
         expected = ends[:, 0] - ends[:, 1] + 1e-300

@@ -49,6 +49,7 @@ class Bins(NamedTuple):
     terms: Terms
     faunas: Faunas = ONE_FAUNA
     n_last: int = 0  # the first so many are the `_last_bins`
+    n_ranging: np.ndarray = np.empty(0)  # taxa, if both efforts and strays are fitted
 
     def overlaps(self, edges: np.ndarray) -> np.ndarray:
         """The time that each bin (row) shares with each span between descending `edges`."""
@@ -56,6 +57,18 @@ class Bins(NamedTuple):
 
 
 def find_bins(model: RangeModel) -> Bins:
+    bins = _bins(model)
+    if not model.prior.bin_effort or model.prior.stray_share == 0:
+        return bins
+    by_taxon = bins.rows[bins.rows["max_age"] > 0].groupby("taxon")
+    first, last = (
+        np.clip(ages.to_numpy(), bins.young[:, None], bins.old[:, None]).sum(axis=1)
+        for ages in (by_taxon["max_age"].max(), by_taxon["min_age"].min())
+    )
+    return bins._replace(n_ranging=np.maximum((first - last) / (bins.old - bins.young), 1))
+
+
+def _bins(model: RangeModel) -> Bins:
     plain, window = model.has_plain_finds, np.array([model.window.end, model.top])
     rows = model.rows if plain else _pooled(model)
     terms = make_terms(rows, model.sampling)

@@ -13,6 +13,7 @@ from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.quadrature.lives._preservation import Finds
 from dendropy_diversification.fbd.quadrature.lives.classes import Classes, Table
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
+from dendropy_diversification.fbd.quadrature.lives.stray_limit import stray_factor
 from dendropy_diversification.fbd.quadrature.values import (
     HAT,
     PATCHINESS,
@@ -74,6 +75,7 @@ class Preservation:
         self._owner, self._shifts = patterns.readings.pattern, shifts
         self._first_readings = np.searchsorted(self._owner, np.arange(len(rows)))
         self._log_lengths, self._faunas = np.log(mesh.bins.old - mesh.bins.young), mesh.bins.faunas
+        self._bins = mesh.bins
         pulse = np.full(len(mesh.widths), -1)
         pulse[mesh.cells.pulses] = np.arange(len(mesh.cells.pulses))
         self._pulse = pulse[mesh.death]
@@ -102,14 +104,16 @@ class Preservation:
 
     def _settings(self, values: Values, table: Table, shifts: np.ndarray) -> list[Settings]:
         classes = table.log_weights + self._n_exact[:, None] * table.logs
+        efforts = np.exp(values.efforts)
+        strays = values.scalars[STRAYS] * stray_factor(self._bins, efforts)[0]
         return [
             Settings(
-                (np.exp(values.efforts) * factors).astype(np.float32),
+                (efforts * factors).astype(np.float32),
                 np.exp([table.logs, -table.logs]).astype(np.float32),
                 (classes + math.log(share)).astype(np.float32),
                 _spreads(values),
                 values.scalars[HAT],
-                values.scalars[STRAYS],
+                strays,
                 shifts[self._owner],
                 np.append(values.pulses == 0, False)[self._pulse].view(np.uint8),
             )
@@ -182,7 +186,9 @@ class Preservation:
             out.scalars[PATCHINESS] += 2 * spreads.sum() / scalars[PATCHINESS]
             out.last_patchiness[:] += 2 * spreads[1]
         out.scalars[HAT] += hat
-        out.scalars[STRAYS] += strays
+        factor, of_efforts = stray_factor(self._bins, np.exp(values.efforts))
+        out.scalars[STRAYS] += strays * factor
+        out.efforts[:] += strays * scalars[STRAYS] * of_efforts
         slopes = self.classes.gradient(
             scalars[VARIATION],
             values.trait_effects[self._n_traits :],
