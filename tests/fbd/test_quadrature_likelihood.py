@@ -326,6 +326,18 @@ def test_wide_cells_do_not_overrate_fast_turnover_as_a_clade_dies_out():
     assert -np.inf < coarse < fine
 
 
+def test_a_heavy_term_that_stands_for_many_makes_no_false_peak():
+    problem = Problem(resolve(record(**{f"t{k}": [(1, 2)] for k in range(8)}), 0, 3))
+    values, whole = blank_values(problem), likelihood_of(problem, 3)
+    mesh, honest = whole.mesh, whole.evaluate(values)
+    multiples = np.where(honest.weights == honest.weights.max(), 40, 1).astype(np.float32)
+    support = mesh.support._replace(slot_multiples=multiples)
+    mesh = Mesh(mesh.bins, mesh.patterns, mesh.cells, mesh.scores, support)
+    planted = problem.likelihood(mesh, np.zeros(1, np.float32))
+    assert planted.evaluate(values).value > honest.value + 5
+    assert -np.inf < corrected(planted, values) < corrected(whole, values) + 0.1
+
+
 def untidy_model(sampling, is_binned, start_age, prior, has_hypotheses=False):
     rng, bins = np.random.default_rng(1), range(1, 6) if is_binned else None
     fossils, _ = dd.simulate_fossils(

@@ -265,24 +265,30 @@ class Likelihood:
         chances = self._sums.moments(last.saddle.u, last.saddle.v)[1]
         return chances.reshape(2, len(last.births), -1).transpose(0, 2, 1)
 
+    def _chances(self, last: Evaluation) -> np.ndarray:
+        """Of each slot, within its pattern."""
+        mesh, pair = self.mesh, self.mesh.support.pair
+        lives = last.weights * (last.saddle.u[mesh.birth] * last.saddle.v[mesh.death])[pair]
+        return lives / np.bincount(mesh.pattern, lives)[mesh.pattern]
+
     def briefs(self, last: Evaluation) -> np.ndarray:
         """By pattern and station, the chance of a life that both begins and ends there."""
         mesh, pair = self.mesh, self.mesh.support.pair
-        lives = last.weights * (last.saddle.u[mesh.birth] * last.saddle.v[mesh.death])[pair]
         own = np.flatnonzero((mesh.birth == mesh.death)[pair])
         out = np.zeros((len(mesh.patterns.counts), len(mesh.widths)))
-        np.add.at(out, (mesh.pattern[own], mesh.birth[pair[own]]), lives[own])
-        return out / np.bincount(mesh.pattern, lives)[:, None]
+        np.add.at(out, (mesh.pattern[own], mesh.birth[pair[own]]), self._chances(last)[own])
+        return out
 
     def correction(self, last: Evaluation, particles: Filter, rng: np.random.Generator) -> float:
         """What to add to the stand-in. Its exponential is an unbiased estimate on this mesh,
-        less the known part of the filter's grid error."""
+        less the known parts of the grid's error."""
         weight = particles.run(last.saddle, last.weights, last.founding, rng)
         # Where the clade may be absent the estimate is far too high, so there it only shuts off
         # rates that the cells were not cut for.
         beyond = np.maximum(last.rates[0] * self._guarded - BIRTHS_A_CELL, 0)
         births = np.where(self.is_inhabited, last.rates[0] * self.mesh.widths, beyond)
-        return weight - last.root_term - _ramp(last.saddle) - _fewness(last.saddle, births)
+        weight -= _ramp(last.saddle) + _fewness(last.saddle, births)
+        return weight - last.root_term - self.mesh.false_gain(self._chances(last))
 
 
 def _ramp(at: Solution) -> float:

@@ -13,6 +13,7 @@ from dendropy_diversification.fbd.quadrature.lives.classes import doubled
 from dendropy_diversification.fbd.quadrature.lives.patterns import Patterns
 from dendropy_diversification.fbd.quadrature.lives.support import Support
 
+_LIGHT = 0.2  # of the chance of a lone taxon; near the surveyed points no thinned slot adds more
 _AT_ONCE = 4_000_000  # elements of a table of pairs by readings or by bins
 
 
@@ -83,6 +84,16 @@ class Mesh:
         table = scipy.sparse.csc_array((self.support.pair, *places), (len(self.patterns.counts), n))
         rows = table.tocsr()
         return rows.indptr.astype(np.intp), rows.indices.astype(np.intc, copy=False), rows.data
+
+    def false_gain(self, chances: np.ndarray) -> float:
+        """What the log likelihood owes to slots that were kept as light but have these `chances`.
+
+        Far from the surveyed points such a slot, with all that it stands for, makes a false peak.
+        """
+        counts = self.patterns.counts
+        extra = chances * (1 - 1 / self.support.slot_multiples)
+        undue = np.clip(2 * (extra - (_LIGHT / np.sqrt(counts))[self.pattern]), 0, extra)
+        return float(-counts @ np.log1p(-np.bincount(self.pattern, undue)))
 
     def locals(self, has_strays: bool) -> Locals:
         if has_strays not in self._locals:
