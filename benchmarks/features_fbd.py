@@ -22,6 +22,7 @@ INPUTS = {
 }
 KNOWN = {"speciation": 0.3, "extinction": 0.25, "fossil": 0.5}
 PUBLISHED = {"intervals": None, "prior": dd.FBDPrior(fossil=expon())} | SETTINGS
+FOR_A_MINUTE = {"max_time": 60} | SETTINGS
 
 
 class RecordCase(Case):
@@ -44,6 +45,12 @@ class RecordCase(Case):
         return dd.mark_fossils(self.rated_node)
 
     @cached_property
+    def end(self) -> dict[str, float]:
+        """What a fit must be told of a tree that stops before the present."""
+        age = self.fit.window_.end
+        return {"end_age": age, "extant_sampling": 0} if age else {}
+
+    @cached_property
     def lives(self) -> list[pd.Series]:
         draw = self.fit.posterior_.isel(chain=0, draw=0)
         return [draw[f"{end}_age"].to_series() for end in ("attachment", "extinction")]
@@ -62,8 +69,8 @@ FEATURES = {
         command="fbd {path} --intervals none --prior-fossil expon() --seed 1 --jobs 1 --out {out}",
     ),
     "fit a dated tree": row(
-        lambda tree: dd.FBDRangeEstimator(**SETTINGS).fit(tree),
-        node=lambda node: dd.FBDRangeEstimator(**SETTINGS).fit(node),
+        lambda tree, end: dd.FBDRangeEstimator(**FOR_A_MINUTE).fit(tree, **end),
+        node=lambda node, end: dd.FBDRangeEstimator(**FOR_A_MINUTE).fit(node, **end),
     ),
     "likelihood": row(
         lambda record, lives: dd.fbd_range_log_likelihood(record, *lives, **KNOWN),
