@@ -420,8 +420,7 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         model = self._range_model()
         if model.sampling == "ranges":
             raise InputError("First and last appearances do not give the number of finds.")
-        self.predictive_checks()
-        return checks.finds_table(model, self._replicates)
+        return checks.finds_table(model, self._replicated(stream(self.seed_, Stream.CHECKS)))
 
     def _draw_prior(self, n: int, rng: np.random.Generator) -> pd.DataFrame:
         draws = tables.prior_draws(self._model, n, rng)
@@ -497,6 +496,7 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
         self.record_ = source if isinstance(source, FossilRecord) else None
         self.tree_ = source if isinstance(source, FlatTree) else None
         model = self._model = unpack_model(data, self.record_)
+        self._replicates: list[np.ndarray] | None = None
         self.sampling_ = model.sampling if isinstance(model, RangeModel) else None
         self.open_status_: list[str] = (
             model.taxa.index[model.unknown].tolist() if isinstance(model, RangeModel) else []
@@ -516,8 +516,13 @@ class FBDRangeEstimator(Questions, BayesianEstimator):
     def _simulate_checks(self, rng: np.random.Generator) -> dict[str, PredictiveCheck]:
         if not isinstance(self._model, RangeModel):
             return {}
-        self._replicates = list(replicate(self._model, self.posterior_, rng))
-        return checks.predictive_checks(self._model, self._replicates)
+        return checks.predictive_checks(self._model, self._replicated(rng))
+
+    def _replicated(self, rng: np.random.Generator) -> list[np.ndarray]:
+        """Simulated once for each fit, since a report needs them twice."""
+        if self._replicates is None:
+            self._replicates = list(replicate(self._range_model(), self.posterior_, rng))
+        return self._replicates
 
 
 def _source(data: Data) -> FossilRecord | FlatTree:
