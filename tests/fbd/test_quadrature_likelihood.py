@@ -258,7 +258,7 @@ def test_strays_of_one_vast_effort_cannot_fill_the_other_bins():
         corrected(*beside_twin(replace(PLAIN, patchiness=2, stray_share=0.05, efforts=one), taxa))
         for one in (dict.fromkeys(PLAIN.efforts, 3), {OLD: 1e-3, MIDDLE: 180, YOUNG: 1e-3})
     )
-    # Each such bin saves about 1.5 in the log evidence, by leaving its effort free.
+    # The margin must outweigh what the evidence gains by leaving those bins' efforts free.
     assert lopsided < honest - 20
 
 
