@@ -160,3 +160,60 @@ def test_published_trees_with_fossils_are_fitted_and_painted(shared, name, count
     painted = fit.predict().leaf_nodes()
     assert len(painted) == len(dated.leaf_nodes())
     assert all(tip.annotations.get_value("speciation_rate") > 0 for tip in painted)
+
+
+def sparse_tree():
+    """Sixty fossil tips from a clade of thousands, with a turnover of 1."""
+    rng = np.random.default_rng(1)
+    tips = [(f"t{k}", age) for k, age in enumerate(np.r_[0, rng.uniform(0, 100, 59)])]
+    while len(tips) > 1:
+        (a, first), (b, second) = (tips.pop(rng.integers(len(tips))) for _ in range(2))
+        age = max(first, second) + rng.exponential(6)
+        tips.append((f"({a}:{age - first},{b}:{age - second})", age))
+    return tree(tips[0][0])
+
+
+def test_a_clade_that_is_nearly_all_unseen_has_the_diversity_of_its_equations():
+    """Given the tree, the hidden are a birth-death process into which its branches bud."""
+    birth, death, fossil, dated = 1.0, 0.95, 1e-5, sparse_tree()
+    fit = by_chain(intervals=None, prior=dd.FBDPrior(birth, death, fossil), min_ess=400)
+    posterior = fit.fit(dated, end_age=1, extant_sampling=0).posterior_
+    events, origins = fit._model.events, posterior["origin"].values.ravel()
+    ages, width = np.linspace(origins.max(), 1, 40_001, retstep=True)
+    p = solve_ivp(
+        lambda _, p: death - (birth + death + fossil) * p + birth * p**2,
+        ages[[-1, 0]],
+        [1],
+        t_eval=ages[::-1],
+        rtol=1e-10,
+        atol=1e-13,
+    ).y[0, ::-1]
+    begun, splits, ends = (
+        np.r_[0, np.histogram(-one, -ages)[0]]
+        for one in (origins, events.splits, events.last_finds)
+    )
+    sampled = np.cumsum(begun / len(origins) + splits - ends)
+    growth = np.exp(np.cumsum((death / p - birth * p) * width))
+    hidden = growth * np.cumsum((ends - 2 * birth * p * sampled * width) / growth)
+    drawn = posterior["n_lineages"][:, :, 50:]
+    expected = np.interp(drawn["age"], ages[::-1], (hidden + sampled)[::-1])
+    assert expected.max() > 20_000
+    np.testing.assert_allclose(drawn.mean(("chain", "draw")), expected, rtol=0.05)
+    np.testing.assert_allclose(drawn.median(("chain", "draw")), expected, rtol=0.05)
+
+
+def test_a_tree_without_sampled_ancestors_mixes_along_its_ridge():
+    fit = by_chain(intervals=20, min_ess=200, max_rhat=1.03)
+    assert fit.fit(sparse_tree(), end_age=1, extant_sampling=0).info_["n_sweeps"] < 2000
+
+
+def test_bounded_priors_on_a_tree_match_importance_sampling():
+    """The rates bounce off their bounds, under a mass matrix that couples them."""
+    rate, rng = scipy.stats.uniform(0.1, 0.15), np.random.default_rng(1)
+    points = np.vstack([rate.rvs((3, 200_000), random_state=rng), rng.uniform(77, 100, 200_000)])
+    weights = np.exp(extinct_clade(*points))
+    fit = by_chain(prior=dd.FBDPrior(rate, rate, rate, 100), min_ess=3000).fit(EXTINCT, end_age=66)
+    draws = np.dstack([fit.posterior_[f"{name}_rate"] for name in RATES])
+    error = draws.std(axis=(0, 1)) * np.sqrt(1 / 3000 + np.sum(weights**2) / weights.sum() ** 2)
+    difference = draws.mean(axis=(0, 1)) - np.average(points[:3], axis=1, weights=weights)
+    np.testing.assert_array_less(np.abs(difference), 3.5 * error)

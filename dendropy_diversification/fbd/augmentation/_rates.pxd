@@ -1,6 +1,7 @@
 from libc.math cimport exp
 from numpy.random cimport bitgen_t
 
+from dendropy_diversification.fbd.augmentation._mass cimport Mass
 from dendropy_diversification.fbd.augmentation._skyline cimport Skyline
 from dendropy_diversification.fbd.augmentation._tally cimport Tally
 
@@ -45,12 +46,13 @@ cdef class RateSampler:
     cdef double* momentum
     cdef double* velocity
     cdef double* force
-    cdef double* pivots
-    cdef double* links
+    cdef Mass mass
+    cdef const double[:, ::1] information
     cdef double current  # the log likelihood at log_rates
 
     cdef void refresh(self) noexcept nogil
     cdef void update(self) noexcept nogil
+    cdef void slide(self) noexcept nogil
     cdef double try_rates(self, double variation) noexcept nogil
     cdef double log_prior(self, int field, const double* log_rates) noexcept nogil
     cdef void tune(self, double* step, double log_ratio, double aim) noexcept nogil

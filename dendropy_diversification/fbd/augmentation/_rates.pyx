@@ -1,14 +1,14 @@
 """Updates of the rates given a tallied history.
 
 All log rates move together by Hamiltonian Monte Carlo. The mass matrix is the prior's precision
-plus the counts of events: both are held fixed during the move, so it needs no learning.
+plus the counts of events, or plus a whole matrix of information if the chain has learnt one.
 """
 
 import numpy as np
 
 cimport cython
-from libc.math cimport ceil, fabs, isfinite, log, sqrt
-from libc.string cimport memcpy
+from libc.math cimport ceil, expm1, fabs, isfinite, log, sqrt
+from libc.string cimport memcpy, memset
 
 from dendropy_diversification.fbd._common cimport allocate
 from dendropy_diversification._native._density cimport log_density, table_high, table_low
@@ -22,6 +22,8 @@ from dendropy_diversification._native._random cimport (
 # Past a quarter period, so that the rates overshoot the history that holds them back.
 cdef double TRAJECTORY = 2.4
 cdef int MOST_LEAPS = 40
+cdef double NUDGE = 1e-3  # in a log rate, to measure the curvature
+cdef double LEAST_INFORMATION = 0.3
 
 
 @cython.final
@@ -50,12 +52,29 @@ cdef class RateSampler:
         self.step_kinds = share_array(self.state, "step_kinds", kinds)
         self.tuning = share_array(self.state, "tuning", np.full(4, 0.2))
         self.n_updates = share_array(self.state, "n_updates", np.zeros(1))
-        self.trial = <double*> allocate(self.memory, 6 * 3 * n * sizeof(double))
+        self.information, self.mass = None, Mass(3 * n, 1)
+        self.trial = <double*> allocate(self.memory, 4 * 3 * n * sizeof(double))
         self.momentum = self.trial + 3 * n
         self.velocity = self.momentum + 3 * n
         self.force = self.velocity + 3 * n
-        self.pivots = self.force + 3 * n
-        self.links = self.pivots + 3 * n
+
+    def use_information(self, const double[:, ::1] information):
+        """It must be positive semidefinite, and 0 for the rates that are fixed."""
+        self.information, self.mass = information, Mass(3 * self.n, 3 * self.n - 1)
+
+    def curvature(self):
+        """Of the log likelihood in the log rates, for the history last tallied."""
+        cdef double[:, ::1] slopes = np.zeros((3 * self.n + 1, 3 * self.n))
+        cdef int at
+        with nogil:
+            for at in range(3 * self.n + 1):
+                memcpy(self.trial, self.log_rates, 3 * self.n * sizeof(double))
+                if at:
+                    self.trial[at - 1] += NUDGE
+                self.sky.solve(self.trial, self.variation[0])
+                self.tally.gradient(&slopes[at, 0])
+            self.refresh()
+        return np.subtract(slopes[1:], slopes[0]) / NUDGE
 
     cdef void refresh(self) noexcept nogil:
         """Bring the skyline to the current rates."""
@@ -72,6 +91,24 @@ cdef class RateSampler:
             if self.fields[f].kind == SMOOTHED and self.n > 1:
                 draw_scale_and_jumps(self, f)
                 stretch(self, f)
+
+    cdef void slide(self) noexcept nogil:
+        """Scale λ, and keep λψ and λ − μ − ψ. Were no fossil known to end its line, a tree without
+        living tips could not tell. Call it after `update`."""
+        cdef double change = normal(self.rng) * exp(-4 * uniform(self.rng)), log_ratio = 0
+        cdef const double* x = self.log_rates
+        cdef double* y = self.trial
+        cdef int j, n = self.n
+        if FIXED in (self.fields[0].kind, self.fields[1].kind, self.fields[2].kind):
+            return
+        for j in range(n):
+            y[j], y[2 * n + j] = x[j] + change, x[2 * n + j] - change
+            y[n + j] = log(
+                exp(x[n + j]) + exp(x[j]) * expm1(change) - exp(x[2 * n + j]) * expm1(-change)
+            )
+            log_ratio += x[n + j] - y[n + j]
+        if isfinite(log_ratio):
+            consider(self, log_ratio + log_priors(self, y) - log_priors(self, x))
 
     cdef double try_rates(self, double variation) noexcept nogil:
         """The log likelihood at the rates in `trial`."""
@@ -114,41 +151,34 @@ cdef inline double stiffness(RateSampler s, int field, int j) noexcept nogil:
     return 1 / (s.jump_sd if kind == JUMP else s.tied_sd) ** 2
 
 
-cdef inline double information(RateSampler s, int field, int j) noexcept nogil:
-    return 0.3 + s.tally.events[field * s.n + j] + (s.tally.n_handovers[j] if field == 1 else 0)
+cdef inline double counted(RateSampler s, int field, int j) noexcept nogil:
+    """The information that a rate's own events would give."""
+    cdef double n_events = s.tally.events[field * s.n + j]
+    return LEAST_INFORMATION + n_events + (s.tally.n_handovers[j] if field == 1 else 0)
 
 
 cdef void factor_mass(RateSampler s) noexcept nogil:
-    """The tridiagonal mass matrix as L D L', with D in `pivots` and L below its diagonal."""
-    cdef int f, j, at
+    cdef int f, j, k, at
     cdef double before, after, own
+    cdef double* row
     cdef bint smoothed
     for f in range(3):
-        smoothed = s.fields[f].kind == SMOOTHED
+        smoothed, before = s.fields[f].kind == SMOOTHED, 0
         own = 1 / (s.fields[f].spread ** 2 * (s.n if smoothed else 1))
-        before = 0
         for j in range(s.n):
             at = f * s.n + j
+            row = &s.mass.band[at, 0]
+            if s.information is None:
+                row[0], row[1] = counted(s, f, j), 0
+            else:
+                for k in range(at + 1):
+                    row[k] = s.information[at, at - k]
+                row[0] += LEAST_INFORMATION
             after = stiffness(s, f, j) if smoothed and j < s.n - 1 else 0
-            s.pivots[at] = information(s, f, j) + own + before + after
-            if j > 0:
-                s.pivots[at] += before * s.links[at - 1]
-            s.links[at] = -after / s.pivots[at]
+            row[0] = 1 if s.fields[f].kind == FIXED else row[0] + own + before + after
+            row[1] -= before
             before = after
-
-
-cdef double find_velocity(RateSampler s) noexcept nogil:
-    """Solve for the velocity, and return the kinetic energy."""
-    cdef int at
-    cdef double carried = 0, energy = 0
-    for at in range(3 * s.n):
-        carried = s.momentum[at] - carried
-        s.velocity[at] = carried / s.pivots[at]
-        energy += 0.5 * carried * s.velocity[at]
-        carried *= s.links[at]
-    for at in range(3 * s.n - 2, -1, -1):
-        s.velocity[at] -= s.links[at] * s.velocity[at + 1]
-    return energy
+    s.mass.factor()
 
 
 cdef void push(RateSampler s, double duration) noexcept nogil:
@@ -182,21 +212,36 @@ cdef void push(RateSampler s, double duration) noexcept nogil:
 
 cdef bint drift(RateSampler s, double duration) noexcept nogil:
     """Move `trial`, bouncing off the bounds of the priors. False if it has diverged."""
-    cdef int at
-    cdef double bound
-    cdef Field* prior
-    find_velocity(s)
-    for at in range(3 * s.n):
-        prior = s.fields + at // s.n
-        s.trial[at] += duration * s.velocity[at]
-        if prior.kind == INDEPENDENT:
-            bound = min(max(s.trial[at], table_low(prior.table)), table_high(prior.table))
-            if bound != s.trial[at]:
-                s.trial[at] = 2 * bound - s.trial[at]
-                s.momentum[at] = -s.momentum[at]
-        if not fabs(s.trial[at]) < 60:
-            return False
-    return True
+    cdef int _, at, wall
+    cdef double time, speed
+    for _ in range(MOST_LEAPS * s.n):
+        s.mass.solve(s.momentum, s.velocity)
+        time, wall = next_bounce(s, duration)
+        for at in range(3 * s.n):
+            s.trial[at] += time * s.velocity[at]
+            if not fabs(s.trial[at]) < 60:
+                return False
+        if wall < 0:
+            return True
+        duration, speed = duration - time, s.velocity[wall]
+        memset(s.velocity, 0, 3 * s.n * sizeof(double))
+        s.velocity[wall] = 1
+        s.momentum[wall] -= speed / s.mass.solve(s.velocity, s.velocity)
+    return False
+
+
+cdef (double, int) next_bounce(RateSampler s, double latest) noexcept nogil:
+    """When, and which rate meets its bound; or else `latest` and -1."""
+    cdef int f, at, wall = -1
+    cdef double time
+    cdef const double* table
+    for f in range(3):
+        table = s.fields[f].table
+        for at in range(f * s.n, (f + (s.fields[f].kind == INDEPENDENT)) * s.n):
+            time = (table_high(table) if s.velocity[at] > 0 else table_low(table)) - s.trial[at]
+            if s.velocity[at] and time / s.velocity[at] < latest:
+                latest, wall = time / s.velocity[at], at
+    return latest, wall
 
 
 cdef double log_priors(RateSampler s, const double* log_rates) noexcept nogil:
@@ -206,13 +251,12 @@ cdef double log_priors(RateSampler s, const double* log_rates) noexcept nogil:
 cdef void leap(RateSampler s) noexcept nogil:
     cdef double step = min(s.tuning[0], 1.2) * (0.7 + 0.6 * uniform(s.rng))
     cdef int at, n_leaps = <int> min(ceil(TRAJECTORY / s.tuning[0] - 0.5), MOST_LEAPS)
-    cdef double kick, carried = 0, log_ratio, likelihood
+    cdef double log_ratio, likelihood
     factor_mass(s)
     for at in range(3 * s.n):
-        kick = 0 if s.fields[at // s.n].kind == FIXED else sqrt(s.pivots[at]) * normal(s.rng)
-        s.momentum[at] = kick + carried
-        carried = kick * s.links[at]
-    log_ratio = find_velocity(s) - s.current - log_priors(s, s.log_rates)
+        s.momentum[at] = 0 if s.fields[at // s.n].kind == FIXED else normal(s.rng)
+    s.mass.scale_normals(s.momentum)
+    log_ratio = s.mass.solve(s.momentum, s.velocity) - s.current - log_priors(s, s.log_rates)
     memcpy(s.trial, s.log_rates, 3 * s.n * sizeof(double))
     push(s, step / 2)
     for at in range(n_leaps):
@@ -222,7 +266,7 @@ cdef void leap(RateSampler s) noexcept nogil:
         s.sky.solve(s.trial, s.variation[0])
         push(s, step if at < n_leaps - 1 else step / 2)
     likelihood = s.tally.log_likelihood(s.trial)
-    log_ratio += likelihood + log_priors(s, s.trial) - find_velocity(s)
+    log_ratio += likelihood + log_priors(s, s.trial) - s.mass.solve(s.momentum, s.velocity)
     s.tune(s.tuning, log_ratio, 0.8)
     if isfinite(likelihood) and accept(s.rng, log_ratio):
         memcpy(s.log_rates, s.trial, 3 * s.n * sizeof(double))
@@ -276,7 +320,8 @@ cdef void stretch(RateSampler s, int field) noexcept nogil:
     cdef const double* x = s.log_rates + field * s.n
     cdef double* y = s.trial + field * s.n
     cdef double factor = exp(s.tuning[1 + field] * normal(s.rng)), scale = s.scales[field]
-    cdef double shift = 0, weight = 0, likelihood, log_ratio
+    cdef double shift = 0, weight = 0, log_ratio
+    cdef bint is_accepted
     cdef int j
     memcpy(s.trial, s.log_rates, 3 * s.n * sizeof(double))
     for j in range(s.n - 1):
@@ -284,18 +329,27 @@ cdef void stretch(RateSampler s, int field) noexcept nogil:
             factor if s.step_kinds[field * s.n + j] == ORDINARY else 1
         )
     for j in range(s.n):
-        shift += information(s, field, j) * (x[j] - y[j])
-        weight += information(s, field, j)
+        shift += counted(s, field, j) * (x[j] - y[j])
+        weight += counted(s, field, j)
     for j in range(s.n):
         y[j] += shift / weight
-    likelihood = s.try_rates(s.variation[0])
-    log_ratio = likelihood - s.current - s.log_prior(field, s.log_rates) - log_scale_prior(s, scale)
+    log_ratio = -s.log_prior(field, s.log_rates) - log_scale_prior(s, scale)
     # The Jacobian cancels the steps' normalising constants, which `log_prior` leaves out.
     s.scales[field] = scale * factor
     log_ratio += s.log_prior(field, s.trial) + log_scale_prior(s, scale * factor)
+    log_ratio, is_accepted = consider(s, log_ratio)
     s.tune(s.tuning + 1 + field, log_ratio, 0.4)
-    if accept(s.rng, log_ratio):
+    if not is_accepted:
+        s.scales[field] = scale
+
+
+cdef (double, bint) consider(RateSampler s, double log_ratio) noexcept nogil:
+    """Add the likelihood's part for `trial`, and go there or not. Returns both."""
+    cdef double likelihood = s.try_rates(s.variation[0])
+    cdef bint is_accepted
+    log_ratio += likelihood - s.current
+    is_accepted = accept(s.rng, log_ratio)
+    if is_accepted:
         memcpy(s.log_rates, s.trial, 3 * s.n * sizeof(double))
         s.current = likelihood
-    else:
-        s.scales[field] = scale
+    return log_ratio, is_accepted

@@ -35,8 +35,19 @@ cdef struct Moment:
     Cell* cell
 
 
-# One class of species in one cell: its p and what the gradient needs.
+# How 1 − p nears its limit within a cell, where there is one class.
+cdef struct Approach:
+    double limit
+    double speed
+    double gap  # above the limit, at the young end
+    double excess  # above it, on average
+    double left  # exp(−speed × width)
+    double span  # the integral of that over the cell
+
+
+# Each class of species in one cell: its p and what the gradient needs.
 cdef struct Step:
+    Approach approach
     double young[MAX_CLASSES]
     double mean[MAX_CLASSES]
     double decay[MAX_CLASSES]

@@ -2,13 +2,14 @@
 
 With classes k of fossilisation rate, p_k' = μ − (λ + μ + ψ g_k − λp) p_k, where p is the mean over
 classes. Each cell takes p at its own average over the cell, which makes the rest linear. That is
-stable for any width, exact at equilibrium and otherwise of second order.
+stable for any width, exact at equilibrium and otherwise of second order. One class has a closed
+form, which a tree needs: its cells may each span many lifetimes.
 """
 
 import numpy as np
 
 cimport cython
-from libc.math cimport exp, fabs, log
+from libc.math cimport exp, expm1, fabs, log, log1p, sqrt
 
 from dendropy_diversification._native._random cimport uniform
 from dendropy_diversification.fbd._common cimport allocate
@@ -143,17 +144,31 @@ cdef wide_void cross_cells(Skyline sky) noexcept nogil:
     for c in range(sky.n_cells):
         j, step = sky.cells[c].interval, sky.steps + c
         width, guess = sky.cells[c + 1].start - sky.cells[c].start, step.young_unsampled
+        if sky.n_classes == 1:
+            cross_exactly(step, sky.rates + j, sky.n_intervals, width)
+            continue
         if c and sky.cells[c - 1].interval == j:
             guess = min(max(2 * guess - sky.steps[c - 1].unsampled, 0.0), 1.0)
-        # Constant counts let the compiler unroll and vectorise.
-        if sky.n_classes == 1:
-            cross_cell(sky, step, 1, sky.rates + j, width, guess)
-        else:
-            cross_cell(sky, step, MAX_CLASSES, sky.rates + j, width, guess)
+        cross_cell(sky, step, sky.rates + j, width, guess)
+
+
+cdef inline void cross_exactly(Step* step, const double* rates, int n, double width) noexcept nogil:
+    """Find the cell's average p, and p at its old end. The three `rates` are n apart."""
+    cdef double birth = rates[0], fossil = rates[2 * n], net = birth - rates[n] - fossil
+    cdef Approach* at = &step.approach
+    at.speed = sqrt(net * net + 4 * birth * fossil)
+    at.limit = (net + at.speed) / (2 * birth) if net > 0 else 2 * fossil / (at.speed - net)
+    at.gap = 1 - step.young_unsampled - at.limit
+    at.span = -expm1(-at.speed * width) / at.speed
+    at.left, at.excess = 1 - at.speed * at.span, log1p(birth * at.gap * at.span) / (birth * width)
+    step.mean[0] = step.unsampled = min(max(1 - at.limit - at.excess, 1e-30), 1.0)
+    step[1].young[0] = step[1].young_unsampled = min(
+        max(1 - at.limit - at.gap * at.left / (1 + birth * at.gap * at.span), 0.0), 1.0
+    )
 
 
 cdef inline void cross_cell(
-    Skyline sky, Step* step, int n_classes, const double* rates, double width, double guess
+    Skyline sky, Step* step, const double* rates, double width, double guess
 ) noexcept nogil:
     """Find the cell's average p by Newton's method, and p at its old end."""
     cdef double births = rates[0] * width, deaths = rates[sky.n_intervals] * width
@@ -162,10 +177,10 @@ cdef inline void cross_cell(
     cdef double p0, p1, p2, d0, d1, d2, decay, first, second, first_slope
     cdef double multiplier[MAX_CLASSES]
     cdef int k, _
-    for k in range(n_classes):
+    for k in range(MAX_CLASSES):
         multiplier[k] = sky.multiplier[k]
     for _ in range(60):
-        for k in range(n_classes):
+        for k in range(MAX_CLASSES):
             # exp(z) = 1 + z p1 and p1 = 1 + z p2 as series: no cancellation at small z.
             z = births * (1 - guess) + deaths + fossils * multiplier[k]
             p2 = (1 / 2.0 + z * (1 / 6.0)) + z * z * (
@@ -186,7 +201,7 @@ cdef inline void cross_cell(
             )
             step.old_slope[k] = deaths * first_slope - step.young[k] * d0 * decay * decay
         mean = slope = 0
-        for k in range(n_classes):
+        for k in range(MAX_CLASSES):
             mean += sky.share[k] * step.mean[k]
             slope -= sky.share[k] * step.mean_slope[k]
         slope *= births
@@ -197,12 +212,13 @@ cdef inline void cross_cell(
         step.damping = 1 / (1 - slope)
         change = (mean - guess) * step.damping
         guess = max(guess + change, 0.0)
-        if fabs(change) * births < min(1e-3, 0.1 * (1 - guess)) + 1e-13:
+        # Where p is near 1, the gradient is a small difference that rests on 1 − p.
+        if fabs(change) * births < min(1e-3, 5e-3 * (1 - guess)) + 1e-13:
             break
     step.unsampled = min(guess, 1.0)
     change *= births
     mean = 0
-    for k in range(n_classes):
+    for k in range(MAX_CLASSES):
         step.mean[k] -= change * step.mean_slope[k]
         step[1].young[k] = (
             step.young[k] * step.decay[k] + deaths * step.first[k] - change * step.old_slope[k]

@@ -68,10 +68,6 @@ cdef class Sweeper:
     cdef int advance(self) except -1 nogil:
         raise NotImplementedError
 
-    cdef void update_rates(self) noexcept nogil:
-        self.rates.update()
-        self.rates.refresh()
-
 
 cdef class RangeSweeper(Sweeper):
     """`kappa_table` is the prior of log κ, or None if κ is fixed or there is no window."""
@@ -127,7 +123,8 @@ cdef class RangeSweeper(Sweeper):
     cdef void finish_round(self) noexcept nogil:
         self.watch(0, self.n_focus)
         self.tally.close_watch()
-        self.update_rates()
+        self.rates.update()
+        self.rates.refresh()
 
     cdef int move_species(self, int n) except -1 nogil:
         """Of the first n species, all births and then all deaths, as the ledger needs."""
@@ -301,5 +298,7 @@ cdef class TreeSweeper(Sweeper):
         # A tree does not say which side of a split continues the species.
         for i in range(self.sky.n_cells):
             shelter[i] *= 2
-        self.update_rates()
+        self.rates.update()
+        self.rates.slide()
+        self.rates.refresh()
         return 0

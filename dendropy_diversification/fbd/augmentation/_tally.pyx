@@ -8,7 +8,13 @@ from libc.math cimport expm1, log
 from libc.string cimport memcpy, memset
 
 from dendropy_diversification.fbd._common cimport allocate
-from dendropy_diversification.fbd.augmentation._skyline cimport MAX_CLASSES, Cell, Step, locate
+from dendropy_diversification.fbd.augmentation._skyline cimport (
+    MAX_CLASSES,
+    Approach,
+    Cell,
+    Step,
+    locate,
+)
 
 
 @cython.final
@@ -100,9 +106,9 @@ cdef class Tally:
             carried[k] = pull * part * self.sky.share[k]
         for c in range(top.index, -1, -1):
             if self.sky.n_classes == 1:
-                pull_back(self, c, 1, carried, out)
+                pull_back_exactly(self, c, carried, out)
             else:
-                pull_back(self, c, MAX_CLASSES, carried, out)
+                pull_back(self, c, carried, out)
             if c == top.index:
                 for k in range(self.sky.n_classes):
                     carried[k] += pull * (1 - part) * self.sky.share[k]
@@ -126,9 +132,29 @@ cdef inline double searched(Tally tally, int j) noexcept nogil:
     return total
 
 
-cdef inline void pull_back(
-    Tally tally, int c, int n_classes, double* carried, double* out
-) noexcept nogil:
+cdef inline void pull_back_exactly(Tally tally, int c, double* carried, double* out) noexcept nogil:
+    """As `pull_back`, for one class. The derivatives here are by 1 − p."""
+    cdef Cell* cell = tally.sky.cells + c
+    cdef Approach at = tally.sky.steps[c].approach
+    cdef int j = cell.interval, n = tally.sky.n_intervals
+    cdef double width = cell[1].start - cell.start, unsampled = tally.sky.steps[c].unsampled
+    cdef double birth = tally.sky.rates[j], fossil = tally.sky.rates[2 * n + j]
+    cdef double by_mean = -tally.handovers[c] / unsampled - birth * tally.shelter[c]
+    cdef double by_old = -carried[0], over = 1 / (1 + birth * at.gap * at.span)
+    cdef double by_product = (by_mean / (birth * width) - by_old * at.gap * at.left * over) * over
+    cdef double by_gap = by_product * birth * at.span + by_old * at.left * over
+    cdef double by_limit = (by_mean + by_old - by_gap) / at.speed, by_net
+    cdef double by_speed = by_product * birth * at.gap * (width * at.left - at.span) / at.speed
+    by_speed = (by_speed - by_old * at.gap * over * width * at.left) / at.speed
+    by_net = by_limit * at.limit + by_speed * (birth - tally.sky.rates[n + j] - fossil)
+    out[j] += unsampled * tally.shelter[c] + by_net + 2 * by_speed * fossil - by_limit * at.limit**2
+    out[j] += by_product * at.gap * at.span - by_mean * at.excess / birth
+    out[n + j] -= by_net
+    out[2 * n + j] += by_limit + 2 * by_speed * birth - by_net
+    carried[0] = -by_gap
+
+
+cdef inline void pull_back(Tally tally, int c, double* carried, double* out) noexcept nogil:
     """Turn the derivatives by p at a cell's old end into those by its rates and its young end."""
     cdef Cell* cell = tally.sky.cells + c
     cdef Step* step = tally.sky.steps + c
@@ -136,14 +162,14 @@ cdef inline void pull_back(
     cdef double width = cell[1].start - cell.start, birth = tally.sky.rates[j]
     cdef double by_mean[MAX_CLASSES]
     cdef double by_z, feedback = 0, by_decay = 0, by_deaths = 0, by_fossils = 0
-    for k in range(n_classes):
+    for k in range(MAX_CLASSES):
         by_mean[k] = (
-            tally.handovers[c * n_classes + k] / step.mean[k]
+            tally.handovers[c * MAX_CLASSES + k] / step.mean[k]
             + tally.sky.share[k] * birth * tally.shelter[c]
         )
         feedback += by_mean[k] * step.mean_slope[k] + carried[k] * step.old_slope[k]
     feedback *= -birth * width * step.damping
-    for k in range(n_classes):
+    for k in range(MAX_CLASSES):
         by_mean[k] += tally.sky.share[k] * feedback
         by_z = by_mean[k] * step.mean_slope[k] + carried[k] * step.old_slope[k]
         by_decay += by_z

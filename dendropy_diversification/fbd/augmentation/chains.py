@@ -1,5 +1,7 @@
 """Markov chains for the runner: their starts, their draws and their states."""
 
+import math
+
 import numpy as np
 
 from dendropy_diversification.fbd import priors
@@ -13,7 +15,7 @@ from dendropy_diversification.fbd.augmentation._tally import Tally
 from dendropy_diversification.fbd.augmentation._variation import Variation
 from dendropy_diversification.fbd.augmentation.grid import cell_ends
 from dendropy_diversification.fbd.augmentation.layout import Layout, lay_out
-from dendropy_diversification.fbd.model import N_AGES, Model, RangeModel, TreeModel
+from dendropy_diversification.fbd.model import Model, RangeModel, TreeModel
 from dendropy_diversification.fbd.parameters import RATES
 from dendropy_diversification.fbd.terms import UNWATCHED
 from dendropy_diversification.inference.densities import tabulate
@@ -28,6 +30,7 @@ from dendropy_diversification.inference.samplers.chains import Draws
 
 # A tree's fossil tips sit at fixed ages, where nothing averages the grid's error away.
 _TREE_REFINEMENT = 4
+_MOST_COUPLED = 300  # rates; the work on their matrix of information grows as the cube
 
 
 class _Chain:
@@ -51,7 +54,7 @@ class _Chain:
             variation,
             self._rng,
         )
-        self._census = Census(self._sky, model.oldest, N_AGES, self._census_rng)
+        self._census = Census(self._sky, model.ages, self._census_rng)
 
     def sweep(self, n_sweeps: int) -> None:
         self._sweeper.sweep(n_sweeps)
@@ -132,7 +135,7 @@ class RangeChain(_Chain):
         table = self._history.table[self._place]
         return self.observe_parameters() | {
             **{name: table[column].astype(self._age_type) for name, column in self._ages.items()},
-            "n_lineages": self._census.of_history(self._history, kappa)[::-1],
+            "n_lineages": self._census.of_history(self._history, kappa),
         }
 
     def get_state(self) -> State:
@@ -144,20 +147,55 @@ class RangeChain(_Chain):
 
 
 class TreeChain(_Chain):
+    """It learns the rates' information. A tree fixes λ - μ far better than counts of its events
+    say, and λ + μ far worse."""
+
     def __init__(self, model: TreeModel, seed: int, index: int) -> None:
         super().__init__(model, seed, index, _TREE_REFINEMENT)
         events = self._events = model.events
         self._sweeper = TreeSweeper(self._rates, events, self._rng.uniform(events.root, model.top))
-        # Pairing the sorted starts and ends of branches gives the same count at every age.
-        self._starts = np.sort(events.splits)
-        self._ends = np.sort(np.r_[events.last_finds, np.zeros(events.n_living)])
+        is_free = np.repeat(
+            [field.kind != "fixed" for field in model.fields], len(model.pieces) - 1
+        )
+        self._is_free, self._information = is_free, np.empty((0, 0))
+
+    def sweep(self, n_sweeps: int) -> None:
+        """The curvature is measured at each square number of sweeps."""
+        while n_sweeps:
+            n_done = int(self._rates.state["n_updates"][0])
+            root = math.isqrt(n_done) + 1
+            super().sweep(n := min(n_sweeps, root**2 - n_done))
+            n_sweeps -= n
+            if n_done + n == root**2 and len(self._is_free) <= _MOST_COUPLED:
+                self._learn(weight=4 / (root + 3))
+
+    def _learn(self, weight: float) -> None:
+        curvature = self._rates.curvature()
+        information = -(curvature + curvature.T) / 2
+        if self._information.size:
+            information = weight * information + (1 - weight) * self._information
+        if np.isfinite(information).all():
+            values, vectors = np.linalg.eigh(information * np.outer(*[self._is_free] * 2))
+            vectors *= self._is_free[:, None]
+            self._use(vectors * np.maximum(values, 0) @ vectors.T)
+
+    def _use(self, information: np.ndarray) -> None:
+        self._information = information
+        if information.size:
+            self._rates.use_information(information)
+
+    def get_state(self) -> State:
+        return super().get_state() | {"information": self._information}
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        self._use(state.get("information", self._information))  # format 1 has none
 
     def observe(self) -> Draws:
-        origin = self._rates.state["origin"][0]
-        counts = self._census.of_tree(
-            np.append(self._starts, origin), self._ends, self._events.last_finds
-        )
-        return self.observe_parameters() | {"origin": origin, "n_lineages": counts[::-1]}
+        origin, events = self._rates.state["origin"][0], self._events
+        ends = np.r_[events.last_finds, np.zeros(events.n_living)]
+        counts = self._census.of_tree(np.append(events.splits, origin), ends, events.last_finds)
+        return self.observe_parameters() | {"origin": origin, "n_lineages": counts}
 
 
 def _start_rates(model: Model, rng: np.random.Generator) -> np.ndarray:

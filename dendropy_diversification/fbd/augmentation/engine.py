@@ -9,7 +9,7 @@ from dendropy_diversification.inference.estimator import Fitted
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.samplers.chains import Chain, run_chains
 
-_FIRST_THINNING = 12
+_FIRST_THINNING = {RangeModel: 12, TreeModel: 6}
 
 
 def sample(model: RangeModel | TreeModel, run: Run) -> Fitted | None:
@@ -24,7 +24,7 @@ def sample(model: RangeModel | TreeModel, run: Run) -> Fitted | None:
     else:
         chains = [TreeChain(model, run.seed, index) for index in range(run.n_chains)]
     monitored = [name for name in model.parameters if name in PRIOR_SETTINGS]
-    found = run_chains(chains, run, monitored, _FIRST_THINNING)
+    found = run_chains(chains, run, monitored, _FIRST_THINNING[type(model)])
     if found is None:
         return None
     posterior = as_posterior(model, found.draws)

@@ -6,15 +6,8 @@ cimport cython
 from libc.stdint cimport int64_t
 from numpy.random cimport bitgen_t
 
+from dendropy_diversification._native._counts cimport binomial, poisson
 from dendropy_diversification._native._random cimport bit_generator_of, uniform
-
-
-cdef extern from "numpy/random/distributions.h" nogil:
-    ctypedef struct binomial_t:
-        int has_binomial
-
-    int64_t random_poisson(bitgen_t* rng, double mean)
-    int64_t random_binomial(bitgen_t* rng, double chance, int64_t n, binomial_t* work)
 
 cdef double MOST_LIVES = 1e15
 
@@ -31,7 +24,6 @@ cdef class Hidden:
     cdef int n
     cdef object generator
     cdef bitgen_t* rng
-    cdef binomial_t work
 
     def __init__(self, evaluation, edges, ages, generator):
         self.edges, self.ages, self.n = edges, ages, len(edges) + 1
@@ -61,25 +53,19 @@ cdef class Hidden:
         with nogil:
             for c in range(self.n - 1):
                 if c == 0:
-                    born = self.poisson(self.kappa * self.unsampled[0])
+                    born = poisson(self.rng, self.kappa * self.unsampled[0])
                 else:
                     # Those that die in the cell of their birth count for no time.
                     rate = self.births[c] * max(self.unsampled[c] - self.lives[c, c], 0.0)
-                    born = self.poisson(rate * (alive + (self.exposure[c] - dying[c]) / 2))
+                    born = poisson(self.rng, rate * (alive + (self.exposure[c] - dying[c]) / 2))
                     newborn = born
                     while newborn and born < MOST_LIVES:
-                        newborn = self.poisson(rate * newborn / 2)
+                        newborn = poisson(self.rng, rate * newborn / 2)
                         born += newborn
                 alive += self.exposure[c] + born - dying[c]
                 self.share_deaths(c, born, &dying[0])
                 age = self.pass_ages(c, age, born, dying[c])
         return np.cumsum(self.changes[: len(self.ages)])
-
-    cdef int64_t poisson(self, double mean) noexcept nogil:
-        return random_poisson(self.rng, min(mean, MOST_LIVES)) if mean > 0 else 0
-
-    cdef int64_t binomial(self, double chance, int64_t n) noexcept nogil:
-        return n if chance >= 1 else random_binomial(self.rng, max(chance, 0.0), n, &self.work)
 
     cdef void share_deaths(self, int born_in, int64_t left, int64_t* dying) noexcept nogil:
         cdef double rest = self.unsampled[born_in] - self.lives[born_in, born_in]
@@ -90,7 +76,7 @@ cdef class Hidden:
         for d in range(born_in + 1, last):
             if not left:
                 return
-            some = self.binomial(self.lives[born_in, d] / rest if rest > 0 else 1, left)
+            some = binomial(self.rng, self.lives[born_in, d] / rest if rest > 0 else 1, left)
             dying[d], left, rest = dying[d] + some, left - some, rest - self.lives[born_in, d]
         dying[last] += left
 
@@ -100,7 +86,7 @@ cdef class Hidden:
         cdef int64_t births, deaths
         while age < self.ages.shape[0] and self.ages[age] > self.edges[c]:
             share = (reached - self.ages[age]) / (reached - self.edges[c])
-            births, deaths = self.binomial(share, born), self.binomial(share, dying)
+            births, deaths = binomial(self.rng, share, born), binomial(self.rng, share, dying)
             self.changes[age] += births - deaths
             born, dying, reached, age = born - births, dying - deaths, self.ages[age], age + 1
         self.changes[age] += born - dying
