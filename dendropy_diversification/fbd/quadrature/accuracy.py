@@ -25,6 +25,7 @@ _TILTED = 0.6  # the most that a tilt may leave of the error's sd
 _TILTED_SD = 0.3  # of a log rate, beyond which its slope counts for less and less
 _NOISE = 5  # standard errors, were the draws independent
 _N_SLOPED, _POINTS_A_COORDINATE = 120, 4  # to fit the slope of the filter's error
+_N_IN_THIRDS, _MOST_SLOTS = 6, 300_000  # points, and slots: thirds need nine times the memory
 _REACH = 2.5  # posterior sds either side of the mean, between which a slope is measured
 
 
@@ -113,6 +114,21 @@ class Meshes:
     def finer(self, parts: int) -> Surface:
         """The plain stand-in on that mesh."""
         return self.surface(self.refined(parts))
+
+    def irregularity(self, points: np.ndarray) -> float:
+        """How far cells in thirds move the error that halves gave, at a few of these points.
+
+        Where a rich taxon's last exact age lies within a cell, the error is not of second order.
+        """
+        if len(self._survey.mesh.pattern) > _MOST_SLOTS:
+            return 0.0
+        some = spaced(points, _N_IN_THIRDS)
+        base, halves, thirds = np.array(
+            self._run.map(lambda parts: [x.value for x in map(self.finer(parts), some)], (1, 2, 3))
+        )
+        with np.errstate(invalid="ignore"):
+            gaps = 9 / 8 * (thirds - base) - errors_of(base, base, halves)[1]
+        return float(np.mean(gaps[np.isfinite(gaps)])) if np.isfinite(gaps).any() else 0.0
 
     def _filtered(self, parts: int) -> tuple[Surface, Filter]:
         """The chains' stand-in and filter on a `refined` mesh."""

@@ -23,8 +23,8 @@ from dendropy_diversification.inference.runtime.run import Run
 _POWERS = np.linspace(0, 1, 11)  # of the weights. A higher one mends more, and loses more draws
 _LEAST_SHARE = 0.45  # of the draws, as which the weights must count
 _NOISE, _MOST_NOISE = 0.25, 0.7  # of the tolerance, in a harm: that aimed at, and that allowed
-# A harm above this share of the tolerance is worked out at every draw, and mended as far as leaves
-# the weights counting as this share of the draws.
+# A harm whose mendable part is above this share of the tolerance is worked out at every draw, and
+# mended as far as leaves the weights counting as this share of the draws.
 _SLIGHT, _CHEAP_SHARE = 0.6, 0.95
 _FEWEST_POINTS, _POINTS = 24, 0.8  # the second over the square of the tolerance
 _ALL = 10**9
@@ -65,7 +65,8 @@ class Weigher:
             doubtful = DOUBT * (errors[1] + flat[some] @ self._of_filter.slope)
             harm_under = _Harm(scores[some], logs, doubtful)
             harm, needed = harm_under(np.ones(len(some))), (logs.std() / _NOISE / self._aim) ** 2
-            if len(some) == len(flat) or (needed <= n and harm <= _SLIGHT * self._aim):
+            is_slight = harm <= self._aim and harm_under.mendable <= _SLIGHT * self._aim
+            if len(some) == len(flat) or (needed <= n and is_slight):
                 break
             n = min(math.ceil(1.2 * needed), 4 * n) if needed > n else 4 * n
         self.n_points = n if len(some) < len(flat) else _ALL
@@ -73,7 +74,7 @@ class Weigher:
         level = scipy.special.logsumexp(left, b=1 / len(left)) + self._of_filter.level
         doubts = left.std() / len(left) ** 0.5, DOUBT * errors[1].mean(), self._of_filter.doubt
         picks, mended = None, harm
-        if harm > _SLIGHT * self._aim:
+        if not is_slight:
             picks, mended = self._resampled(logs.reshape(points.shape[:2]), harm_under, harm)
         return Weighed(harm, picks, mended, float(level), math.hypot(*doubts))
 
@@ -134,12 +135,20 @@ class _Harm:
         squares = (gaps @ self._moments) ** 2 - gaps**2 @ self._moments**2  # less their noise
         return np.sqrt(np.maximum(squares.max(axis=0), 0))
 
-    def __call__(self, weights: np.ndarray) -> float:
-        """That which is left if the draws are given these weights instead."""
+    def _left(self, weights: np.ndarray) -> np.ndarray:
         shifts = self._shifts(self.right - weights / weights.sum())
         if self._is_uneven and not np.ptp(weights):
-            shifts = np.maximum(shifts, self._shifts(self._linear))
-        return float(np.hypot(shifts, self._doubts).max())
+            return np.maximum(shifts, self._shifts(self._linear))
+        return shifts
+
+    @property
+    def mendable(self) -> float:
+        """Without the doubts, which no weights take out."""
+        return float(self._left(np.ones(len(self.right))).max())
+
+    def __call__(self, weights: np.ndarray) -> float:
+        """That which is left if the draws are given these weights instead."""
+        return float(np.hypot(self._left(weights), self._doubts).max())
 
 
 def _picks(weights: np.ndarray) -> np.ndarray:
