@@ -6,6 +6,7 @@ Records are as in `fbd_remedies`. A fit claims an effect if its 95% interval lea
 shift if ``shifts()`` lists one. A scenario's kind is the first word of its name.
 """
 
+import copy
 from functools import cache
 
 import numpy as np
@@ -22,6 +23,7 @@ BOUNDARIES = EDGES[1:-1]
 SHIFT_AGE, SHIFT_RATES = 10, (0.4, 0.16)
 MISSING_TRAITS = 0.2
 RECORDS_PER_RIVAL = 10
+CLOSE, LONGER = 0.5 / 3.92, {"min_ess": 300}  # half a posterior sd, as a share of an interval
 
 
 def simulate(rng, **settings):
@@ -108,10 +110,23 @@ def diversity_null(rng, _):
     return effect_scores(rng, truth, {"diversity_dependence": True})
 
 
+TRAITS = {
+    "traits": {"mass": scipy.stats.norm(), "diet": scipy.stats.bernoulli(0.3)},
+    "extinction_effects": {"mass": 0.35, "diet": 0.5},
+}
+
+
+def is_close(score):
+    """Whether an absent effect's interval ends within a rough fit's noise of 0, on either side."""
+    ends = np.array([score["low"], score["high"]])
+    return score["truth"] == 0 and np.abs(ends).min() < CLOSE * np.ptp(ends)
+
+
 def trait(rng, _):
-    traits = {"mass": scipy.stats.norm(), "diet": scipy.stats.bernoulli(0.3)}
-    truth = {"traits": traits, "extinction_effects": {"mass": 0.35, "diet": 0.5}}
-    return effect_scores(rng, truth)
+    """The shortest 95% of a rough fit's few draws hold only about 93% of its posterior. So a close
+    call is settled by a longer fit."""
+    scores = list(effect_scores(copy.deepcopy(rng), TRAITS))
+    return effect_scores(rng, TRAITS, LONGER) if any(map(is_close, scores)) else scores
 
 
 def trait_fossil(rng, _):

@@ -68,7 +68,7 @@ class Weigher:
             is_slight = harm <= self._aim and harm_under.mendable <= _SLIGHT * self._aim
             if len(some) == len(flat) or (needed <= n and is_slight):
                 break
-            n = min(math.ceil(1.2 * needed), 4 * n) if needed > n else 4 * n
+            n = min(math.ceil(1.2 * needed), 4 * n) if needed > n else 2 * n
         self.n_points = n if len(some) < len(flat) else _ALL
         left = errors.sum(axis=0) - flat[some] @ tilts[-1]
         level = scipy.special.logsumexp(left, b=1 / len(left)) + self._of_filter.level

@@ -1,5 +1,7 @@
 """All the moves under the stand-in."""
 
+import math
+
 import numpy as np
 
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
@@ -11,6 +13,8 @@ from dendropy_diversification.inference.samplers.hamiltonian import Hamiltonian
 from dendropy_diversification.inference.samplers.quadratics import Point
 from dendropy_diversification.inference.samplers.scales import Hyper
 
+_SLOTS_A_NUDGE, _MOST_NUDGES = 10_000, 8  # so that nudges cost less than the evaluation after them
+
 
 class Mover:
     """Turns move all coordinates at once. Walks reach the pulses, the jumps and the long tails."""
@@ -20,8 +24,9 @@ class Mover:
     ) -> None:
         self._layout, self._surface, self._rng = problem.layout, surface, rng
         self._guide = problem.guide(plan)
-        self._turns = Hamiltonian(surface, self._guide, rng)
         tilt, n_slots = plan.tilts.sum(axis=0), len(problem.survey(plan).mesh.pattern)
+        n_nudges = min(math.ceil(n_slots / _SLOTS_A_NUDGE), _MOST_NUDGES)
+        self._turns = Hamiltonian(surface, self._guide, rng, n_nudges)
         self._walks = SkylineMoves(
             surface, self._layout, plan.sketch, tilt, plan.focus, n_slots, rng
         )

@@ -20,6 +20,7 @@ from dendropy_diversification.inference.samplers.scales import Hyper, Scales
 
 FIRST_TUNING = 0.4, 0.0
 _TURN = 2.0  # radians: a quarter turn would do, were no tail longer than the normal's
+_BOLD = 0.75  # the share of the scales' moves that go far
 _MOST_LEAPS = 30
 _ACCEPTANCE = 0.75
 _DIVERGED = 50.0  # an error in the energy from which a trajectory does not come back
@@ -43,11 +44,14 @@ def adapted(tuning: np.ndarray, excess: float, low: float, high: float) -> tuple
 
 
 class Hamiltonian:
-    """`tuning` holds the step in radians and its count, as for `adapted`."""
+    """`tuning` holds the step in radians and its count, as for `adapted`. A move of the scales
+    gives each up to `n_nudges` under the quadratic."""
 
-    def __init__(self, likelihood: Likelihood, guide: Guide, rng: np.random.Generator) -> None:
+    def __init__(
+        self, likelihood: Likelihood, guide: Guide, rng: np.random.Generator, n_nudges: int = 1
+    ) -> None:
         self._likelihood, self._guide, self._rng, self._n = likelihood, guide, rng, guide.prior.size
-        self.tuning = np.array(FIRST_TUNING)
+        self._n_nudges, self.tuning = n_nudges, np.array(FIRST_TUNING)
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
         """It reads the same backwards, and so is reversible."""
@@ -70,7 +74,8 @@ class Hamiltonian:
         """Where the data say little, coordinates and their scale can only move together."""
         prior, rng, f = self._guide.prior, self._rng, point.x[self._n :]
         new, level = normal, normal.log_marginal(f)
-        for group in rng.permutation(len(prior.groups)):
+        n_rounds = self._n_nudges if rng.random() < _BOLD else 1
+        for group in rng.permutation(np.tile(np.arange(len(prior.groups)), n_rounds)):
             if (hyper := prior.nudged(new.hyper, group, rng)) is not None:
                 trial = self._guide.normal(hyper)
                 if (found := trial.log_marginal(f)) - level > -rng.exponential():
