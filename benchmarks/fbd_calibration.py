@@ -62,7 +62,9 @@ STUDIES = {
         "occurrences", (1.5, 2, 3.5), BINS, True, 0, "sampling", SMOOTHED, end_age=0.5
     ),
 }
-PLANTED = STUDIES["occurrences, exact, origin"]._replace(fitted_extant_sampling=0.9)
+PLANTED = STUDIES["occurrences, exact, origin"]._replace(
+    extant_sampling=0.2, fitted_extant_sampling=1
+)
 
 
 def simulate(study, rng):

@@ -187,7 +187,7 @@ def test_varying_fossil_rates_match_rejection_sampling():
 def test_ranks_are_uniform_and_a_wrong_model_is_caught():
     study = fbd_calibration.STUDIES["occurrences, binned, defaults"]
     assert is_calibrated(fbd_calibration.calibrate(study, 50, 1, n_draws=29))
-    wrong = fbd_calibration.PLANTED._replace(extant_sampling=0.2, fitted_extant_sampling=1)
+    wrong = fbd_calibration.PLANTED
     assert not is_calibrated(fbd_calibration.calibrate(wrong, 40, 1, n_draws=19, thin=10))
 
 
