@@ -160,7 +160,7 @@ class Ensemble:
                     break
             self._plan_round(growth=min(max(1.1 * self._targets.ess / max(1, mixing.ess), 1.2), 2))
         run.save(get_state, now=True)
-        return self._salvage([run.stop_reason, *problems])
+        return self._salvage(problems)
 
     def _finish_round(self, get_state: Callable[[], State]) -> bool:
         run = self._run
@@ -204,7 +204,11 @@ class Ensemble:
                 return None
             trace.advance(trace.n_sweeps + missing, 1, math.inf)
         n_sweeps = min(trace.n_sweeps for trace in self._traces)
-        return Sample(self._draws(), problems, n_sweeps)
+        draws, run = self._draws(), self._run
+        if not run.interrupted:  # those of the last round are out of date
+            mixing = worst_mixing((draws[name] for name in self._monitored), lambda: False)
+            problems = mixing.short_of(self._targets)
+        return Sample(draws, [run.stop_reason, *problems], n_sweeps)
 
 
 def run_chains(
