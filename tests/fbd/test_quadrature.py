@@ -16,6 +16,8 @@ from dendropy_diversification.fbd.quadrature import (
     reweighing,
     sharpening,
 )
+from dendropy_diversification.fbd.quadrature.accuracy import Meshes
+from dendropy_diversification.fbd.quadrature.likelihood import Likelihood
 from dendropy_diversification.fbd.quadrature.lives import cells
 from dendropy_diversification.inference.diagnostics import mean_ess
 from dendropy_diversification.inference.runtime.run import Run
@@ -24,6 +26,7 @@ from tests.fbd.helpers import DATA, estimator, marginal_density, record
 
 QUICK = {"method": "quadrature", "intervals": [2.5], "min_ess": 40, "max_rhat": 1.2, "n_chains": 2}
 PUBLISHED = priors.without_remedies(dd.FBDPrior())
+ONE_RATE = QUICK | {"intervals": None, "prior": dd.FBDPrior(None, 0.6, 1.5, kappa=4)}
 
 
 @pytest.fixture(scope="module")
@@ -230,6 +233,33 @@ def test_resampling_mends_a_planted_error_or_else_it_is_not_called_converged(fos
     shift = 3
     with pytest.warns(dd.ConvergenceWarning, match="the grid's error may move"):
         estimator(**settings | {"min_ess": 60}).fit(fossils)
+
+
+def test_a_cut_off_that_bites_into_the_posterior_is_not_called_converged(fossils, monkeypatch):
+    def cut_off(_, last):
+        return 4 * last.values.speciation[0]
+
+    monkeypatch.setattr(Likelihood, "cut_off", cut_off)
+    monkeypatch.setattr(planning, "_MOST_REPEATS", 0)
+    with pytest.warns(dd.ConvergenceWarning, match="the grid's error may move"):
+        estimator(**ONE_RATE).fit(fossils)
+
+
+def test_the_evidence_is_right_though_halved_cells_mislead(fossils, monkeypatch):
+    right, finer = estimator(**ONE_RATE).fit(fossils), Meshes.finer
+
+    def misleading(meshes, parts):
+        surface = finer(meshes, parts)
+        evaluate = surface.likelihood.evaluate
+        surface.likelihood.evaluate = lambda values: (
+            (found := evaluate(values)) and found._replace(value=found.value - 3 * (parts == 2))
+        )
+        return surface
+
+    monkeypatch.setattr(Meshes, "finer", misleading)
+    misled = estimator(**ONE_RATE).fit(fossils)
+    assert misled.log_evidence_ == pytest.approx(right.log_evidence_, abs=0.01)
+    assert right.log_evidence_error_ < 0.5 < 2 < misled.log_evidence_error_
 
 
 def test_what_quadrature_cannot_take_is_refused(fossils):

@@ -283,12 +283,15 @@ class Likelihood:
         """What to add to the stand-in. Its exponential is an unbiased estimate on this mesh,
         less the known parts of the grid's error."""
         weight = particles.run(last.saddle, last.weights, last.founding, rng)
-        # Where the clade may be absent the estimate is far too high, so there it only shuts off
-        # rates that the cells were not cut for.
-        beyond = np.maximum(last.rates[0] * self._guarded - BIRTHS_A_CELL, 0)
-        births = np.where(self.is_inhabited, last.rates[0] * self.mesh.widths, beyond)
+        births = self.is_inhabited * last.rates[0] * self.mesh.widths
         weight -= _ramp(last.saddle) + _fewness(last.saddle, births)
-        return weight - last.root_term - self.mesh.false_gain(self._chances(last))
+        return weight - last.root_term - self.cut_off(last)
+
+    def cut_off(self, last: Evaluation) -> float:
+        """What is taken off to shut false peaks, at rates that the mesh was not made for."""
+        # Where the clade may be absent `_fewness` is far too high, so it counts only the excess.
+        beyond = np.maximum(last.rates[0] * self._guarded - BIRTHS_A_CELL, 0) * ~self.is_inhabited
+        return _fewness(last.saddle, beyond) + self.mesh.false_gain(self._chances(last))
 
 
 def _ramp(at: Solution) -> float:

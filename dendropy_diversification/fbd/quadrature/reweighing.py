@@ -18,6 +18,7 @@ from dendropy_diversification.fbd.quadrature.accuracy import (
     tolerance,
 )
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
+from dendropy_diversification.fbd.quadrature.surface import evaluation
 from dendropy_diversification.inference.runtime.run import Run
 
 _POWERS = np.linspace(0, 1, 11)  # of the weights. A higher one mends more, and loses more draws
@@ -59,10 +60,11 @@ class Weigher:
         scores = self._meshes.scores(flat)
         while True:
             some = np.sort(spaced(np.arange(len(flat)), n))
-            if (errors := self._errors(flat[some])) is None:
+            if (found := self._errors(flat[some])) is None:
                 return None
+            errors, cut_off = found[:2], found[2]
             logs = errors.sum(axis=0) - tilted[some]
-            doubtful = DOUBT * (errors[1] + flat[some] @ self._of_filter.slope)
+            doubtful = DOUBT * (errors[1] + flat[some] @ self._of_filter.slope) + cut_off
             harm_under = _Harm(scores[some], logs, doubtful)
             harm, needed = harm_under(np.ones(len(some))), (logs.std() / _NOISE / self._aim) ** 2
             is_slight = harm <= self._aim and harm_under.mendable <= _SLIGHT * self._aim
@@ -95,9 +97,10 @@ class Weigher:
         return found
 
     def _errors(self, points: np.ndarray) -> np.ndarray | None:
+        """Rows of `errors_of`, and of the chains' `Likelihood.cut_off`, which is all in doubt."""
         new = {key: x for x in points if (key := x.tobytes()) not in self._known}
 
-        def values(parts: int) -> list[float]:
+        def values(parts: int) -> list[tuple[float, float]]:
             surface = self._meshes.finer(parts)
             surface(self._centre)
             # Each search starts alike, so that a value does not depend on those asked for before.
@@ -105,13 +108,18 @@ class Weigher:
             start = saddle.start, saddle.inverse
             for x in new.values():
                 saddle.start, saddle.inverse = start
-                found.append(surface(x).value)
+                point = surface(x)
+                is_cut = parts == 1 and point.found is not None
+                cut_off = surface.likelihood.cut_off(evaluation(point)) if is_cut else 0.0
+                found.append((point.value, cut_off))
             return found
 
         if new:
-            halves, wide, base = np.array(self._run.map(values, (2, 0, 1)))
+            table = np.array(self._run.map(values, (2, 0, 1)))
+            halves, wide, base = table[..., 0]
             with np.errstate(invalid="ignore"):
-                self._known.update(zip(new, errors_of(wide, base, halves).T, strict=True))
+                rows = np.c_[errors_of(wide, base, halves).T, table[2, :, 1]]
+            self._known.update(zip(new, rows, strict=True))
         errors = np.array([self._known[x.tobytes()] for x in points])
         if np.mean(is_unknown := ~np.isfinite(errors).all(axis=1)) > _MOST_UNKNOWN:
             return None
