@@ -217,3 +217,13 @@ def test_bounded_priors_on_a_tree_match_importance_sampling():
     error = draws.std(axis=(0, 1)) * np.sqrt(1 / 3000 + np.sum(weights**2) / weights.sum() ** 2)
     difference = draws.mean(axis=(0, 1)) - np.average(points[:3], axis=1, weights=weights)
     np.testing.assert_array_less(np.abs(difference), 3.5 * error)
+
+
+def test_extinction_fixed_at_next_to_nothing_leaves_the_other_rates_free():
+    def speciation(extinction):
+        fit = by_chain(intervals=None, prior=dd.FBDPrior(extinction=extinction), min_ess=1000)
+        return np.log(fit.fit(tree(NEWICK)).posterior_["speciation_rate"].values)
+
+    small, tiny = speciation(1e-8), speciation(1e-20)
+    assert tiny.mean() == pytest.approx(small.mean(), abs=4 * small.std() * np.sqrt(2 / 1000))
+    assert tiny.std() == pytest.approx(small.std(), rel=0.15)

@@ -52,15 +52,16 @@ cdef class RateSampler:
         self.step_kinds = share_array(self.state, "step_kinds", kinds)
         self.tuning = share_array(self.state, "tuning", np.full(4, 0.2))
         self.n_updates = share_array(self.state, "n_updates", np.zeros(1))
-        self.information, self.mass = None, Mass(3 * n, 1)
+        self.use_information(np.empty((0, 0)))
         self.trial = <double*> allocate(self.memory, 4 * 3 * n * sizeof(double))
         self.momentum = self.trial + 3 * n
         self.velocity = self.momentum + 3 * n
         self.force = self.velocity + 3 * n
 
     def use_information(self, const double[:, ::1] information):
-        """It must be positive semidefinite, and 0 for the rates that are fixed."""
-        self.information, self.mass = information, Mass(3 * self.n, 3 * self.n - 1)
+        """It must be positive semidefinite and 0 for the rates that are fixed, or else empty."""
+        self.information = information
+        self.mass = Mass(3 * self.n, max(information.shape[0] - 1, 1))
 
     def curvature(self):
         """Of the log likelihood in the log rates, for the history last tallied."""
@@ -168,7 +169,7 @@ cdef void factor_mass(RateSampler s) noexcept nogil:
         for j in range(s.n):
             at = f * s.n + j
             row = &s.mass.band[at, 0]
-            if s.information is None:
+            if not s.information.shape[0]:
                 row[0], row[1] = counted(s, f, j), 0
             else:
                 for k in range(at + 1):

@@ -38,11 +38,13 @@ cdef struct Moment:
 # How 1 − p nears its limit within a cell, where there is one class.
 cdef struct Approach:
     double limit
+    double settled  # p at that limit, with its own digits
     double speed
     double gap  # above the limit, at the young end
     double excess  # above it, on average
     double left  # exp(−speed × width)
     double span  # the integral of that over the cell
+    double divisor  # 1 + λ × gap × span
 
 
 # Each class of species in one cell: its p and what the gradient needs.

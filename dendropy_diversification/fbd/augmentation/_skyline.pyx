@@ -158,13 +158,16 @@ cdef inline void cross_exactly(Step* step, const double* rates, int n, double wi
     cdef Approach* at = &step.approach
     at.speed = sqrt(net * net + 4 * birth * fossil)
     at.limit = (net + at.speed) / (2 * birth) if net > 0 else 2 * fossil / (at.speed - net)
-    at.gap = 1 - step.young_unsampled - at.limit
+    # These forms keep their digits as μ or ψ nears 0.
+    at.settled = 2 * rates[n] / (birth + rates[n] + fossil + at.speed)
+    at.gap, at.left = at.settled - step.young_unsampled, exp(-at.speed * width)
     at.span = -expm1(-at.speed * width) / at.speed
-    at.left, at.excess = 1 - at.speed * at.span, log1p(birth * at.gap * at.span) / (birth * width)
-    step.mean[0] = step.unsampled = min(max(1 - at.limit - at.excess, 1e-30), 1.0)
-    step[1].young[0] = step[1].young_unsampled = min(
-        max(1 - at.limit - at.gap * at.left / (1 + birth * at.gap * at.span), 0.0), 1.0
-    )
+    at.divisor = at.left + (birth * (1 - step.young_unsampled) + fossil / at.limit) * at.span
+    at.excess = log(at.divisor) if at.divisor < 0.5 else log1p(birth * at.gap * at.span)
+    at.excess /= birth * width
+    step.mean[0] = step.unsampled = min(max(at.settled - at.excess, 1e-300), 1.0)
+    step[1].young_unsampled = min(max(at.settled - at.gap * at.left / at.divisor, 0.0), 1.0)
+    step[1].young[0] = step[1].young_unsampled
 
 
 cdef inline void cross_cell(

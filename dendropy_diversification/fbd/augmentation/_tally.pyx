@@ -140,17 +140,17 @@ cdef inline void pull_back_exactly(Tally tally, int c, double* carried, double* 
     cdef double width = cell[1].start - cell.start, unsampled = tally.sky.steps[c].unsampled
     cdef double birth = tally.sky.rates[j], fossil = tally.sky.rates[2 * n + j]
     cdef double by_mean = -tally.handovers[c] / unsampled - birth * tally.shelter[c]
-    cdef double by_old = -carried[0], over = 1 / (1 + birth * at.gap * at.span)
+    cdef double by_old = -carried[0], over = 1 / at.divisor
     cdef double by_product = (by_mean / (birth * width) - by_old * at.gap * at.left * over) * over
     cdef double by_gap = by_product * birth * at.span + by_old * at.left * over
     cdef double by_limit = (by_mean + by_old - by_gap) / at.speed, by_net
     cdef double by_speed = by_product * birth * at.gap * (width * at.left - at.span) / at.speed
     by_speed = (by_speed - by_old * at.gap * over * width * at.left) / at.speed
-    by_net = by_limit * at.limit + by_speed * (birth - tally.sky.rates[n + j] - fossil)
-    out[j] += unsampled * tally.shelter[c] + by_net + 2 * by_speed * fossil - by_limit * at.limit**2
-    out[j] += by_product * at.gap * at.span - by_mean * at.excess / birth
-    out[n + j] -= by_net
-    out[2 * n + j] += by_limit + 2 * by_speed * birth - by_net
+    by_net = by_speed * (birth - tally.sky.rates[n + j] - fossil)
+    out[j] += unsampled * tally.shelter[c] + by_limit * at.limit * at.settled + by_net
+    out[j] += 2 * by_speed * fossil + by_product * at.gap * at.span - by_mean * at.excess / birth
+    out[n + j] -= by_limit * at.limit + by_net
+    out[2 * n + j] += by_limit * at.settled + 2 * by_speed * birth - by_net
     carried[0] = -by_gap
 
 

@@ -181,8 +181,7 @@ class TreeChain(_Chain):
 
     def _use(self, information: np.ndarray) -> None:
         self._information = information
-        if information.size:
-            self._rates.use_information(information)
+        self._rates.use_information(information)
 
     def get_state(self) -> State:
         return super().get_state() | {"information": self._information}

@@ -64,8 +64,8 @@ class Weigher:
                 return None
             errors, cut_off = found[:2], found[2]
             logs = errors.sum(axis=0) - tilted[some]
-            doubtful = DOUBT * (errors[1] + flat[some] @ self._of_filter.slope) + cut_off
-            harm_under = _Harm(scores[some], logs, doubtful)
+            doubtful = DOUBT * (errors[1] + flat[some] @ self._of_filter.slope)
+            harm_under = _Harm(scores[some], logs, doubtful, cut_off)
             harm, needed = harm_under(np.ones(len(some))), (logs.std() / _NOISE / self._aim) ** 2
             is_slight = harm <= self._aim and harm_under.mendable <= _SLIGHT * self._aim
             if len(some) == len(flat) or (needed <= n and is_slight):
@@ -78,7 +78,7 @@ class Weigher:
         picks, mended = None, harm
         if not is_slight:
             picks, mended = self._resampled(logs.reshape(points.shape[:2]), harm_under, harm)
-        return Weighed(harm, picks, mended, float(level), math.hypot(*doubts))
+        return Weighed(harm, picks, mended, float(level), math.hypot(*doubts, cut_off.mean()))
 
     def _resampled(
         self, logs: np.ndarray, harm_under: "_Harm", harm: float
@@ -129,12 +129,13 @@ class Weigher:
 
 class _Harm:
     """For draws with these standard `scores`, whose right weights have these `logs`, give or take
-    the `doubtful` part."""
+    each `doubtful` part."""
 
-    def __init__(self, scores: np.ndarray, logs: np.ndarray, doubtful: np.ndarray) -> None:
+    def __init__(self, scores: np.ndarray, logs: np.ndarray, *doubtful: np.ndarray) -> None:
         self._moments = np.array([scores, (scores**2 - 1) / 2])
         self.right = scipy.special.softmax(logs)
-        self._doubts = self._shifts((doubtful - doubtful.mean()) / len(logs))
+        doubts = [self._shifts((one - one.mean()) / len(logs)) for one in doubtful]
+        self._doubts = np.linalg.norm(doubts, axis=0)
         # Among very uneven weights the shifts are all noise, and the logs' slope shows more.
         self._is_uneven = np.sum(self.right**2) * len(logs) > 1 / _LEAST_SHARE
         self._linear = (logs - logs.mean()) / len(logs)
