@@ -55,8 +55,11 @@ class Mover:
         name = list(FELT)[self._rng.integers(len(FELT))]
         if name not in coordinates.scalar_places:
             return point, hyper
-        normal = self._guide.normal(hyper)
-        return redraw(name, self._surface, coordinates, normal, centre, point, self._rng), hyper
+        normal, n_failures = self._guide.normal(hyper), self._surface.n_failures
+        point = redraw(name, self._surface, coordinates, normal, centre, point, self._rng)
+        # A blind draw may land anywhere, so its failure is no sign of a hole in the posterior.
+        self._surface.n_failures = n_failures
+        return point, hyper
 
     def remember_proposals(self) -> list[np.ndarray]:
         """A list that will fill with the walks' near misses, which show where the sketch errs."""
