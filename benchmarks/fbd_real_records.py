@@ -226,7 +226,7 @@ def effect_rows(fit):
 def carnivora(options):
     """PyRate's tutorial finds more extinction when colder, and little effect of body mass."""
     facts, started = carnivora_facts(options), time.process_time()
-    limit = {"max_time": 2 * CARNIVORA_SECONDS}
+    limit = {"max_time": 4 * CARNIVORA_SECONDS}
     fit = dd.FBDRangeEstimator(n_jobs=1, progress=False, random_state=1, **limit).fit(**facts)
     seconds = time.process_time() - started
     yield from effect_rows(fit)
