@@ -94,8 +94,8 @@ cdef class RateSampler:
                 stretch(self, f)
 
     cdef void slide(self) noexcept nogil:
-        """Scale λ, and keep λψ and λ − μ − ψ. Were no fossil known to end its line, a tree without
-        living tips could not tell. Call it after `update`."""
+        """Scale λ and keep λψ and λ − μ − ψ, which a sparse tree hardly feels. Call it after
+        `update`."""
         cdef double change = normal(self.rng) * exp(-4 * uniform(self.rng)), log_ratio = 0
         cdef const double* x = self.log_rates
         cdef double* y = self.trial
