@@ -37,10 +37,18 @@ typedef unsigned long long words __attribute__((vector_size(8 * LANES), aligned(
     ((vec)(((vec_bits)((a) < (b)) & (vec_bits)(yes)) | (~(vec_bits)((a) < (b)) & (vec_bits)(no))))
 #define ABS(a) ((vec)((vec_bits)(a) & ~(vec_bits)SPLAT(-0.0)))
 #define UNROLLED _Pragma("GCC unroll 8")
+/* For a short loop that the compiler is to vectorise, and would otherwise unroll first. */
+#define ROLLED _Pragma("GCC unroll 1")
 /* For loops over registers, which would otherwise become a slow memset or memcpy. */
 #define IN_FULL _Pragma("GCC unroll 16")
-#define prefetch(address) __builtin_prefetch(address)
 #define lowest_bit(word) __builtin_ctzll(word)
+
+/* GCC takes a function that only prefetches to do nothing, and drops the calls to it. */
+INLINE void prefetch(const void *address)
+{
+    __builtin_prefetch(address);
+    __asm__ volatile("");
+}
 
 /* log(a) for a normal number above 0, to 1e-12. */
 INLINE vec log_of(vec a)
@@ -82,6 +90,7 @@ typedef uint64_t words;
 #define TOTAL(a) (a)
 #define WIDENED(floats) ((double)(floats)[0])
 #define UNROLLED
+#define ROLLED
 #define IN_FULL
 #define prefetch(address) ((void)(address))
 #define log_of(a) log(a)

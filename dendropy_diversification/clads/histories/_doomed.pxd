@@ -12,6 +12,7 @@ cdef extern from "doomed_loops.h" nogil:
     enum:
         MOST_TRIES
         N_BANDS
+        N_STREAMS
         ENDED
         REJECTED
         DIVIDED
@@ -36,7 +37,7 @@ cdef extern from "doomed_loops.h" nogil:
         int* doubtful
         int* counted
 
-    void try_daughters(Tries* tries, const Daughter* daughters, Generators* generators)
+    void try_daughters(Tries* tries, Daughter* daughters, Generators* generators)
     void replace_daughters(const Tries* tries, Daughter* daughters, int* n_left, int* n_kept)
 
 
@@ -65,7 +66,7 @@ cdef class DoomedClades:
     cdef bint is_warped, has_background
     cdef double[::1] step_ages  # in the tries' unit, and then infinity
     cdef int[::1] step_after  # by quarter of that unit, the first step that is not before it
-    cdef Generators generators
+    cdef Generators[N_STREAMS] generators  # the first also serves for all else
     cdef Tries tries
 
     # A stack of daughters. Their origins are followed only where they matter.

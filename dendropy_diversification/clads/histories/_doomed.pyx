@@ -45,6 +45,7 @@ cdef class DoomedClades:
 
     cdef int start(self, const Process* process, Buffer* tree, n_slices, bitgen_t* rng) except -1:
         """Begin a draw. With `n_slices`, lineages are counted into the curves rather than kept."""
+        cdef int stream
         self.process, self.tree, self.rng = process, tree, rng
         self.keeps_hidden = n_slices is None
         self.has_background = self.clock is not None and self.clock.has_background
@@ -55,7 +56,8 @@ cdef class DoomedClades:
         self.curves_discarded = curves_in(self.discarded, self.crown_age)
         self.step_length = 1 / self.curves_discarded.per_age
         self.n_waiting = self.n_hidden = self.n_fruitless = 0
-        seed_generators(&self.generators, rng)
+        for stream in range(<int> N_STREAMS):
+            seed_generators(self.generators + stream, rng)
         self.set_bands()
         if self.is_warped:
             self.place_steps(n_slices or 1)
@@ -134,7 +136,7 @@ cdef class DoomedClades:
         cdef float most = <float> (self.clock.most_hazard * self.step_length)
         cdef double hazard, dying, end
         cdef int i, j, n_doubtful = 0
-        fill_uniforms(&self.generators, lucks, tries.size)
+        fill_uniforms(self.generators, lucks, tries.size)
         for j in range(tries.size):
             is_cut[j] = lucks[j] < most * (daughters[j].start - tries.end[j])
             if is_cut[j]:  # so far by a bound on the chance
@@ -165,7 +167,7 @@ cdef class DoomedClades:
         cdef double unsampled
         cdef int i, j, n_left, n_kept, branch = 1
         tries.size, curves.per_age = size, 1
-        try_daughters(tries, daughters, &self.generators)
+        try_daughters(tries, daughters, self.generators)
         if self.has_background:
             self.cut_short(daughters)
         if self.is_warped:  # the tries' own list is of those alive at even steps

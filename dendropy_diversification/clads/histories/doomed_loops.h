@@ -7,7 +7,8 @@
 
 #define MOST_TRIES MOST_VARIATES
 #define N_BANDS 4
-#define MARKS_A_WORD 32
+#define ROW 16 /* tries; there are as many rows */
+#define N_STREAMS 3 /* of random bits: for the growths, the waits and the luck */
 
 /* A daughter that is known to leave no sample, and has yet to be drawn. */
 typedef struct {
@@ -37,55 +38,64 @@ typedef struct {
     int n_counted, counted[MOST_TRIES];   /* tries that are alive at a step of the curves */
 } Tries;
 
-/* List where `marks`, which are 0 or 1, are set. Most are not. */
-INLINE int list_marked(int *list, const uint32_t *marks, int size)
+/* List the tries that are marked. Most are not. Try j has bit j / ROW of word j % ROW. */
+INLINE int list_marked(int *list, const uint32_t *marks)
 {
-    int first, j, n_listed = 0;
-    for (first = 0; first < size; first += 2 * MARKS_A_WORD) {
-        uint32_t low = 0, high = 0;
-        uint64_t word;
-        for (j = 0; j < MARKS_A_WORD; j++) {
-            low |= marks[first + j] << j;
-            high |= marks[first + MARKS_A_WORD + j] << j;
+    int first, k, n_listed = 0;
+    for (first = 0; first < ROW; first += 4) {
+        uint64_t word = 0;
+        for (k = 0; k < 4; k++) word |= (uint64_t)marks[first + k] << ROW * k;
+        for (; word; word &= word - 1) {
+            const unsigned place = lowest_bit(word);
+            list[n_listed++] = place % ROW * ROW + first + place / ROW;
         }
-        for (word = (uint64_t)high << MARKS_A_WORD | low; word; word &= word - 1)
-            list[n_listed++] = first + lowest_bit(word);
     }
     return n_listed;
 }
 
 INLINE void try_daughters_body(
-    Tries *RESTRICT tries, const Daughter *RESTRICT daughters, Generators *generators)
+    Tries *RESTRICT tries, Daughter *RESTRICT daughters, Generators *RESTRICT generators)
 {
-    const int size = tries->size, n_variates = whole_variates(size);
-    uint32_t is_doubtful[MOST_TRIES], is_counted[MOST_TRIES];
-    int j, k;
-    fill_growths(tries->kernel, generators, tries->growth, n_variates);
-    fill_exponentials(generators, tries->wait, n_variates);
-    fill_uniforms_body(generators, tries->luck, n_variates);
-    for (j = 0; j < size; j++) {
-        const float rate = clamped_single(daughters[j].rate * tries->growth[j], 1e-25f, 1e30f);
-        const float event = daughters[j].start - tries->wait[j] / (tries->events * rate);
-        tries->rate[j] = rate, tries->end[j] = event > 0 ? event : 0;
-        is_counted[j] = (float)(int)daughters[j].start > event || event <= 0;
-    }
-    for (j = 0; j < size; j++) {
-        const float u = tries->rate[j] * tries->end[j], luck = tries->luck[j];
-        float sure = tries->sure[0], hopeless = tries->hopeless[0];
-        for (k = 1; k < N_BANDS; k++) {
-            const float band_sure = tries->sure[k], band_hopeless = tries->hopeless[k];
-            sure = u < tries->band_start[k] ? sure : band_sure;
-            hopeless = u < tries->band_start[k] ? hopeless : band_hopeless;
+    const int size = tries->size, n_rows = (size + ROW - 1) / ROW;
+    uint32_t bits[N_STREAMS][MOST_VARIATES], are_doubtful[ROW] = {0}, are_counted[ROW] = {0};
+    ptrdiff_t row;
+    int k, band;
+    for (k = size; k < n_rows * ROW; k++) daughters[k] = daughters[0];
+    fill_streams(generators, N_STREAMS, bits[0], n_rows * ROW);
+    growths_from(tries->kernel, bits[0], generators, tries->growth, n_rows * ROW);
+    for (k = 0; k < n_rows * ROW; k++) tries->wait[k] = exponential_of(bits[1][k]);
+    for (row = 0; row < n_rows; row++)
+        ROLLED for (k = 0; k < ROW; k++) {
+            const ptrdiff_t j = row * ROW + k;
+            const float rate = clamped_single(daughters[j].rate * tries->growth[j], 1e-25f, 1e30f);
+            const float event = daughters[j].start - tries->wait[j] / (tries->events * rate);
+            const uint32_t is_counted = ((float)(int)daughters[j].start > event) | (event <= 0);
+            tries->rate[j] = rate, tries->end[j] = event > 0 ? event : 0;
+            are_counted[k] |= is_counted << (int)row;
         }
-        tries->outcome[j] = (luck >= tries->dying) * DIVIDED - (luck >= sure);
-        is_doubtful[j] = (luck >= sure) & (luck < hopeless) & (tries->end[j] > 0);
+    for (row = 0; row < n_rows; row++)
+        ROLLED for (k = 0; k < ROW; k++) {
+            const ptrdiff_t j = row * ROW + k;
+            const float end = tries->end[j], u = tries->rate[j] * end;
+            const float luck = tries->luck[j] = uniform_of(bits[2][j]);
+            float sure = tries->sure[0], hopeless = tries->hopeless[0];
+            for (band = 1; band < N_BANDS; band++) {
+                const float band_sure = tries->sure[band], band_hopeless = tries->hopeless[band];
+                sure = u < tries->band_start[band] ? sure : band_sure;
+                hopeless = u < tries->band_start[band] ? hopeless : band_hopeless;
+            }
+            tries->outcome[j] = (luck >= tries->dying) * DIVIDED - (luck >= sure);
+            are_doubtful[k] |= (uint32_t)((luck >= sure) & (luck < hopeless) & (end > 0)) << (int)row;
+        }
+    for (k = 0; k < ROW; k++) {
+        const uint32_t tried = (1U << (size - k + ROW - 1) / ROW) - 1;
+        are_doubtful[k] &= tried, are_counted[k] &= tried;
     }
-    for (j = size; j < MOST_TRIES; j++) is_doubtful[j] = is_counted[j] = 0;
-    tries->n_doubtful = list_marked(tries->doubtful, is_doubtful, size);
-    tries->n_counted = list_marked(tries->counted, is_counted, size);
+    tries->n_doubtful = list_marked(tries->doubtful, are_doubtful);
+    tries->n_counted = list_marked(tries->counted, are_counted);
 }
 DISPATCHED_WIDEST(
-    try_daughters, (Tries *tries, const Daughter *daughters, Generators *generators),
+    try_daughters, (Tries *tries, Daughter *daughters, Generators *generators),
     (tries, daughters, generators))
 
 /* Put in place of the tried daughters those that they leave, for which there must be room.

@@ -12,10 +12,11 @@ typedef struct {
 } BulkKernel;
 
 /* Each daughter's rate over her mother's. `size` is a multiple of VARIATE_BLOCK. */
-INLINE void fill_growths(BulkKernel kernel, Generators *generators, float *out, int size)
+INLINE void growths_from(
+    BulkKernel kernel, const uint32_t *bits, Generators *generators, float *out, int size)
 {
     int j;
-    fill_normals(generators, out, size);
+    normals_from(bits, out, size);
     if (kernel.jump_chance > 0) {
         const float stretch = kernel.jump_sigma / kernel.sigma;
         float luck[MOST_VARIATES];
@@ -23,6 +24,13 @@ INLINE void fill_growths(BulkKernel kernel, Generators *generators, float *out, 
         for (j = 0; j < size; j++) out[j] *= luck[j] < kernel.jump_chance ? stretch : 1;
     }
     for (j = 0; j < size; j++) out[j] = exp_single(kernel.drift + kernel.sigma * out[j]);
+}
+
+INLINE void fill_growths(BulkKernel kernel, Generators *generators, float *out, int size)
+{
+    uint32_t bits[MOST_VARIATES];
+    fill_bits(generators, bits, size);
+    growths_from(kernel, bits, generators, out, size);
 }
 
 /* Sets or adds height * exp(-z^2 / 2), as z grows by `width` a tap. Each ratio of taps follows from

@@ -59,7 +59,7 @@ cdef class Walks:
         cdef Walk* walk
         cdef int j, lane, n_fresh, n_started = 0, n_under_way = 0
         self.is_terminal, self.walks = terminal, walks
-        self.generators, self.rng = &trail.doomed.generators, trail.doomed.rng
+        self.generators, self.rng = trail.doomed.generators, trail.doomed.rng
         self.prepare_walks()
         searches.size = searches.n_ending = N_WALKS
         for lane in range(searches.size):
