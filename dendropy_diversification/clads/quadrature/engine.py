@@ -218,11 +218,11 @@ class ImportanceSampling(ImportanceSampler[Parameters, Accuracy]):
         else:
             self._proposal = proposal
 
-    def _gather_batch(self, proposal: Proposal) -> None:
+    def _gather_batch(self, proposal: Proposal, n_particles: int) -> None:
         if self._data.has_polytomies:
             self._gather_resolution(proposal)
         else:
-            super()._gather_batch(proposal)
+            super()._gather_batch(proposal, n_particles)
         # Such draws are the slowest, and those that are left would not be a fair sample.
         if self._harvest.n_given_up > max(_MOST_CAPPED, self._harvest.n_draws / 4):
             raise InputError(

@@ -27,7 +27,7 @@ from dendropy_diversification.inference.samplers.proposals import (
 from dendropy_diversification.inference.samplers.surrogate import NARROW, WIDE, Learner, find_peak
 from dendropy_diversification.inference.samplers.targets import MOST_COPIES, Level, Target, Values
 
-BATCH = 32  # particles
+BATCH, _LAST_BATCH = 32, 8  # particles; the latter once few draws are lacking, if they are dear
 # Draws a particle of average weight. Few are duplicated, unless the weights are nearly equal.
 _YIELD, _DEAR_YIELD = 0.85, 1.0
 _MOST_CORRECTION = 0.2  # of the log of the latter, so that the median particle gives one draw
@@ -235,7 +235,8 @@ class ImportanceSampler(Generic[Values, Level]):
         wanted = max(surplus * run.min_ess, 16 * run.n_chains)
         while True:
             while harvest.n_draws < wanted and (is_last or not harvest.has_overflowed):
-                self._gather_batch(proposal)
+                is_last_few = self._is_dear and wanted - harvest.n_draws < BATCH
+                self._gather_batch(proposal, _LAST_BATCH if is_last_few else BATCH)
                 run.report(0.9 * harvest.n_draws / wanted, f"{harvest.n_draws} draws")
                 if len(harvest.log_weights) > 20 * (harvest.n_draws + BATCH):
                     return ["the proposal misses the posterior"]
@@ -254,14 +255,18 @@ class ImportanceSampler(Generic[Values, Level]):
             if problems or not mixing.short_of(run.targets):
                 run.report(1, str(mixing))
                 return problems
-            wanted = harvest.n_draws * min(max(1.03 * run.min_ess / mixing.ess, 1.05), 1.5)
+            growth = run.min_ess / mixing.ess
+            # Kish's size, unlike the measured one, grows in step with the draws.
+            if not (self._is_dear and harvest.effective_size < run.min_ess):
+                growth = max(1.03 * growth, 1.05)
+            wanted = harvest.n_draws * min(growth, 1.5)
 
-    def _gather_batch(self, proposal: Proposal) -> None:
+    def _gather_batch(self, proposal: Proposal, n_particles: int) -> None:
         harvest = self._harvest
         if self._is_dear and harvest.log_weights:  # the surface's height is a few percent off
             usual = np.clip(np.median(harvest.log_weights), -_MOST_CORRECTION, _MOST_CORRECTION)
             harvest.log_yield = -float(usual)
-        self._gather(self._target, proposal, BATCH)
+        self._gather(self._target, proposal, n_particles)
 
     def _gather(
         self,
