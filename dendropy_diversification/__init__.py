@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from dendropy_diversification import accessor as accessor
-from dendropy_diversification.collector import collector_paused as _collector_paused
+from dendropy_diversification.collector import importing as _importing
 from dendropy_diversification.errors import ConvergenceWarning, InputError
 
 __version__ = "0.2.0"
@@ -48,7 +48,7 @@ __all__ += _MODULE_OF
 
 
 def _load(module: str) -> ModuleType:
-    with _collector_paused():
+    with _importing():
         return import_module(f"{__name__}.{module}")
 
 
