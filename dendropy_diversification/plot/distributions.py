@@ -204,7 +204,12 @@ def tip_rates(fit: ClaDSEstimator, *, ax: Axes | None = None, time_unit: str | N
     >>> ax = dd.plot.tip_rates(fit, time_unit="Myr")
     """
     style.check_fit(fit, ClaDSEstimator)
-    tips, unit = fit.tip_rates().dropna(subset="dr"), style.unit_of(fit, time_unit)
+    return draw_tip_rates(fit.tip_rates(), ax, style.unit_of(fit, time_unit))
+
+
+def draw_tip_rates(table: pd.DataFrame, ax: Axes | None, unit: str | None) -> Axes:
+    """`tip_rates`, from the fit's table of them."""
+    tips = table.dropna(subset="dr")
     if tips.empty:
         raise InputError("The DR statistic needs at least two living tips.")
     ax = style.new_axes(ax, 4.5, 4.3)

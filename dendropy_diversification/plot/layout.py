@@ -1,5 +1,7 @@
 """Where a tree's branches lie on the page."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from dendropy_diversification.trees.flat import FlatTree
@@ -43,4 +45,5 @@ def arcs(parent: np.ndarray, radius: np.ndarray, angle: np.ndarray) -> list[np.n
     angles = angle[above][branch] + turn[branch] * np.minimum(step / n_steps[branch], 1)
     radii = radius[above][branch]
     radii[ends - 1] = radius[1:]
-    return np.split(np.column_stack([radii * np.cos(angles), radii * np.sin(angles)]), ends[:-1])
+    points = np.column_stack([radii * np.cos(angles), radii * np.sin(angles)])
+    return [points[first:last] for first, last in pairwise([0, *ends.tolist()])]

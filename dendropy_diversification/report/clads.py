@@ -7,6 +7,7 @@ import pandas as pd
 from dendropy_diversification import plot
 from dendropy_diversification.analysis.hypotheses import name_of
 from dendropy_diversification.clads.estimator import ClaDSEstimator
+from dendropy_diversification.plot.distributions import draw_tip_rates
 from dendropy_diversification.plot.trees import tree_size
 from dendropy_diversification.report import fits, markup, methods
 from dendropy_diversification.report.figures import panel
@@ -162,12 +163,13 @@ def _curves(fit: ClaDSEstimator, unit: str | None) -> list[str]:
 
 
 def _tips(fit: ClaDSEstimator, unit: str | None) -> list[str]:
-    tips = fit.tip_rates().sort_values("tip_rate", ascending=False)
-    table = markup.folded("Table of tips, fastest first", markup.table(fits.titled(tips)))
+    tips = fit.tip_rates()
+    fastest = fits.titled(tips.sort_values("tip_rate", ascending=False))
+    table = markup.folded("Table of tips, fastest first", markup.table(fastest))
     if not methods.has_dr(fit):
         return [table]
     figure = panel(
-        partial(plot.tip_rates, fit, time_unit=unit),
+        partial(draw_tip_rates, tips, unit=unit),
         (4.8, 4.4),
         "Present-day speciation rates against the DR statistic. DR makes no allowance for "
         "missing species or for extinction.",

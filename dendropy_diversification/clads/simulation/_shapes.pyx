@@ -9,7 +9,7 @@ import numpy as np
 
 cimport cython
 from libc.math cimport ldexp
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
@@ -29,12 +29,14 @@ cdef extern from "shape_loops.h" nogil:
         float* wait
         float* luck
         float** growth
+        double* pick
 
     void fill_trials(Trials* trials, BulkKernel kernel, Generators* generators)
 
 
 cdef enum:
     N_BINS = 38  # the bounds of 2^25 lineages then add up exactly
+    LIKELY_BINS = 8
     FASTEST_BIN = 28  # where sorting anew puts the fastest, which then outweighs the lowest bin
 
 cdef struct Living:
@@ -189,7 +191,7 @@ cdef class ShapeRun:
         cdef double events = 1 + self.chances.process.epsilon
         cdef double luck, rate, wait = 0
         cdef const Trials* trials = &self.chances.trials
-        cdef int64_t target
+        cdef int64_t target, rest
         cdef Living* chosen
         cdef Living mother
         cdef int b, k, trial
@@ -199,7 +201,13 @@ cdef class ShapeRun:
             self.highest_bin -= 1
         while True:
             trial, b = self.chances.next_trial(), self.highest_bin
-            target = min(<int64_t> (uniform(self.chances.rng) * self.total), self.total - 1)
+            target = min(<int64_t> (trials.pick[trial] * self.total), self.total - 1)
+            # Which of the highest bins it is in is a toss-up, quicker counted than branched on.
+            rest = target
+            for k in range(self.highest_bin, max(self.highest_bin - LIKELY_BINS, 0), -1):
+                rest -= <int64_t> self.bins[k].size << k
+                b -= rest >= 0
+                target = <int64_t> min(<uint64_t> target, <uint64_t> rest)
             while target >= <int64_t> self.bins[b].size << b:
                 target -= <int64_t> self.bins[b].size << b
                 b -= 1
