@@ -1,6 +1,6 @@
 from dendropy_diversification.clads.process._unsampled cimport Extent
 from dendropy_diversification.clads.quadrature.messages._grid_loops cimport Stencil
-from dendropy_diversification.clads.quadrature.messages._tables cimport ByTable, Tables
+from dendropy_diversification.clads.quadrature.messages._tables cimport ByTable, ScaledTables, Tables
 
 
 cdef extern from "blend_loops.h" nogil:
@@ -22,6 +22,7 @@ cdef struct Propagators:
     double step
     int n_matrices  # for each tabulated fraction
     float* matrices
+    double* cherries  # by matrix and cell: see `carry_cherries`
     double* memory
     Py_ssize_t capacity
 
@@ -37,6 +38,10 @@ cdef int build_propagators(
 cdef void blend_at(
     Blend* blend, const Propagators* propagators, const Tables* tables, int branch, double span,
     int first_cell,
+) noexcept nogil
+cdef void carry_cherries(Propagators* propagators, ScaledTables source) noexcept nogil
+cdef void cross_cherry(
+    double* out, const Propagators* propagators, double span, int first_cell, double scale, int size
 ) noexcept nogil
 
 

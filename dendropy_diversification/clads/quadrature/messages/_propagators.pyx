@@ -11,6 +11,7 @@ from libc.string cimport memmove, memset
 
 from dendropy_diversification._native._memory cimport aligned, claim
 from dendropy_diversification.clads.quadrature.messages._grid_loops cimport (
+    apply_stencil,
     cubic_weights,
     whole_blocks,
 )
@@ -84,6 +85,7 @@ cdef int build_propagators(
     cdef int size = propagators.size
     cdef Py_ssize_t area = size * size
     cdef Py_ssize_t n_doubles = area * propagators.n_matrices * tables.n_fractions // 2
+    cdef Py_ssize_t n_cherries = size * (propagators.n_matrices + 1)
     cdef double high = propagators.low + size * tables.grid.spacing
     # In log(rate * length), with room for the daughters of the slowest cell that counts.
     cdef double negligible = tables.grid.idle_below + min(kernel.shifts[0], 0) * tables.grid.spacing
@@ -94,9 +96,13 @@ cdef int build_propagators(
     cdef int table, index, n_active
     system.spacing, system.kernel, system.events = tables.grid.spacing, kernel, events
     system.size = system.n_columns = size
-    claim(&propagators.memory, &propagators.capacity, n_doubles + implicit_memory(&system) + 7)
+    claim(
+        &propagators.memory, &propagators.capacity,
+        n_doubles + n_cherries + implicit_memory(&system) + 7,
+    )
     out = propagators.matrices = <float*> aligned(propagators.memory)
-    memory = aligned(propagators.memory) + n_doubles
+    propagators.cherries = aligned(propagators.memory) + n_doubles
+    memory = propagators.cherries + n_cherries
     for table in range(tables.n_fractions):
         system.branch, system.low, system.size, elapsed = table, high, 0, 0
         for index in range(propagators.n_matrices):
@@ -112,6 +118,43 @@ cdef int build_propagators(
             out += area
             elapsed += length
     return 0
+
+
+cdef void carry_cherries(Propagators* propagators, ScaledTables source) noexcept nogil:
+    """On this grid, every split into two tips has the same D. Carry it up by every matrix.
+
+    A third of a tree's branches end in such a cherry. The tree must have one sampling fraction.
+    """
+    cdef int cell, index, size = propagators.size
+    cdef double* below = propagators.cherries + size * propagators.n_matrices
+    cdef double s
+    cdef Blend blend
+    for cell in range(size):
+        s = propagators.low + cell * source.tables.grid.spacing
+        below[cell] = exp(s) * source.daughter_tip(0, s, 0) ** 2
+    memset(&blend, 0, sizeof(Blend))
+    blend.n_terms, blend.stride, blend.weights[0] = 4, size, 1
+    for index in range(propagators.n_matrices):
+        blend.source = propagators.matrices + <Py_ssize_t> index * size * size
+        apply_blend(propagators.cherries + index * size, &blend, below, size)
+
+
+cdef void cross_cherry(
+    double* out, const Propagators* propagators, double span, int first_cell, double scale, int size
+) noexcept nogil:
+    """D at the top of a cherry's branch, times `scale`."""
+    cdef Py_ssize_t[4] shifts
+    cdef double[4] cubic
+    cdef double share
+    cdef Py_ssize_t first = matrix_before(propagators, span, &share) // propagators.size
+    cdef Stencil rows = Stencil(propagators.cherries + first + first_cell, &shifts[0], &cubic[0], 4)
+    cdef int k
+    cubic_weights(share, cubic)
+    for k in range(4):
+        shifts[k], cubic[k] = k * propagators.size, scale * cubic[k]
+    apply_stencil(out, &rows, size)
+    for k in range(size):
+        out[k] = max(out[k], 0.0)
 
 
 cdef void blend_at(

@@ -44,7 +44,7 @@ cdef class Messages:
     cdef double plan_switch(self, bitgen_t* rng) noexcept nogil
     cdef int switch(self) except -1 nogil
     cdef int switch_to_propagators(self) except -1 nogil
-    cdef void propagate(self, int node) noexcept nogil
+    cdef void propagate(self, int node, double log_scale) noexcept nogil
     cdef double start_branch(self, int node) noexcept nogil
     cdef double climb(self, double allowed_steps) except? -1 nogil
     cdef double crown_message(self, int child, double x) noexcept nogil

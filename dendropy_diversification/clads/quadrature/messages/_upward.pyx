@@ -35,10 +35,13 @@ from dendropy_diversification.clads.quadrature.messages._propagators cimport (
     blend_at,
     build_propagators,
     building_cost,
+    carry_cherries,
+    cross_cherry,
     plan_propagators,
 )
 
 cdef double IMPLICIT_COST = 700  # of crossing a branch, in explicit steps
+cdef double FAINTEST_CHERRY = -20  # in log D. Their table is not scaled, and could underflow
 
 
 @cython.final
@@ -175,6 +178,8 @@ cdef class Messages:
             &self.propagators, self.by_table, &self.branches.kernel,
             1 + self.branches.process.epsilon,
         )
+        if self.tables.n_fractions == 1:
+            carry_cherries(&self.propagators, self.source)
         for place in range(self.branches.postorder.shape[0]):
             node = self.branches.postorder[place]
             if not needs_implicit_steps(self.branches, node):
@@ -186,8 +191,17 @@ cdef class Messages:
         self.uses_propagators = True
         return 0
 
-    cdef void propagate(self, int node) noexcept nogil:
+    cdef void propagate(self, int node, double log_scale) noexcept nogil:
+        """`log_scale` is what `start_branch` gave."""
+        cdef bint is_cherry = max(self.left[self.left[node]], self.left[self.right[node]]) < 0
         cdef Blend blend
+        log_scale += self.branches.log_age[node]  # since the cherries' table is in rate * age
+        if is_cherry and self.tables.n_fractions == 1 and log_scale > FAINTEST_CHERRY:
+            cross_cherry(
+                top_of(self.branches, node), &self.propagators, self.span[node],
+                self.first_cell[node], exp(-log_scale), self.branches.windows[node].size,
+            )
+            return
         blend_at(
             &blend, &self.propagators, self.tables, node, self.span[node],
             self.first_cell[node],
@@ -220,16 +234,17 @@ cdef class Messages:
 
     cdef double climb(self, double allowed_steps) except? -1 nogil:
         """Fill the messages, and return the log of all that was scaled out of them."""
-        cdef double total = self.log_fractions
+        cdef double log_scale, total = self.log_fractions
         cdef int place, node
         for place in range(self.branches.postorder.shape[0]):
             node = self.branches.postorder[place]
-            total += self.start_branch(node)
+            log_scale = self.start_branch(node)
+            total += log_scale
             if total == -INFINITY:
                 return total
             if is_propagated(self, node):
                 fetch_ahead(self, node - 16)
-                self.propagate(node)
+                self.propagate(node, log_scale)
                 continue
             if self.branches.is_stiff:
                 self.branches.cross_and_keep(node)

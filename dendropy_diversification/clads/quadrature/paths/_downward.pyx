@@ -168,17 +168,18 @@ cdef class DownwardPaths(Paths):
         cell = self.in_window(branch, cell + self.choose_tap(&trail.luck[0, branch]))
         if is_propagated(self.messages, branch):
             self.walks.top_cell[branch] = self.messages.first_cell[branch] + cell
-            cell = self.draw_bottom_cell(branch, cell, &trail.luck[1, branch])
+            cell = self.draw_bottom_cell(branch, cell, top[cell], &trail.luck[1, branch])
             self.walks.bottom_cell[branch] = self.messages.first_cell[branch] + cell
         else:
             cell = self.draw_splits(trail, branch, cell)
         self.walks.end_x[branch] = low + cell * self.grid.spacing
         return 0
 
-    cdef int draw_bottom_cell(self, int branch, int top_cell, float* luck) noexcept nogil:
-        """D at the top is the sum of the chances, so the search can start among the likeliest."""
+    cdef int draw_bottom_cell(
+        self, int branch, int top_cell, double total, float* luck
+    ) noexcept nogil:
+        """D at the top is the chances' `total`, so the search can start among the likeliest."""
         cdef const double* bottom = bottom_of(self.branches, branch)
-        cdef double total = top_of(self.branches, branch)[top_cell]
         cdef double target = uniform(self.rng) * total
         cdef double enough = (1 - UNSEEN_SHARE) * total
         cdef double chance, seen = 0, near = 0, moment = 0
@@ -199,6 +200,8 @@ cdef class DownwardPaths(Paths):
                 seen += chance
                 if seen > max(target, enough):
                     break
+        if 0 < seen < target:  # a cherry's total takes in rates beyond its window
+            return self.draw_bottom_cell(branch, top_cell, seen, luck)
         if target < near:
             luck[0] = <float> ((chosen - moment / near) * self.grid.spacing)
         return chosen
