@@ -294,6 +294,15 @@ def test_a_long_ladder_is_refused_rather_than_fitted_at_its_lesser_peak():
     assert fit(tree, model="birth_death", **QUICK).converged_
 
 
+def test_the_sampler_of_large_trees_stops_soon_after_its_target(monkeypatch):
+    monkeypatch.setattr(engine, "_DEAR_TIPS", 0)
+    prior = dd.ClaDSPrior(sigma2=stats.lognorm(0.6, scale=0.2), epsilon=stats.uniform(0, 0.6))
+    fits = [fit(TWELVE_TIPS, 0.7, prior=prior, random_state=seed) for seed in range(5)]
+    sizes = [each.info_["effective_size"] for each in fits]
+    assert min(sizes) >= 400
+    assert np.median(sizes) < 410
+
+
 def test_the_sampler_of_large_trees_agrees_with_that_of_small_ones(monkeypatch):
     def logs():
         clads = fit(TWELVE_TIPS, 0.7, prior=prior, min_ess=3000)

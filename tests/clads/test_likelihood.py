@@ -81,6 +81,19 @@ def test_all_ways_of_crossing_agree_on_a_larger_tree(epsilon, monkeypatch):
     assert np.ptp(values) < 0.01
 
 
+@pytest.mark.parametrize("epsilon", [0, 0.97])
+def test_cherries_that_share_a_table_give_what_each_gives_alone(epsilon, monkeypatch):
+    """A second sampling fraction, however close to the first, ends the sharing."""
+    force_crossing(monkeypatch, "propagators")
+    parameters = Parameters(0.5, math.log(0.8), epsilon, None)
+    tree, alike = newick(TWELVE_TIPS), dict.fromkeys("ABCDEFGHIJKL", 0.5)
+    shared, alone = (
+        averaged_over_the_root(tree, fractions, monkeypatch, parameters)[0]
+        for fractions in (alike, alike | {"L": 0.5 + 1e-12})
+    )
+    assert 1e-10 < abs(shared - alone) < 1e-4
+
+
 def test_a_very_fast_root_near_critical_is_not_overstated_on_the_first_grid():
     """Both crown lineages must slow down through a hundred hidden splits, which steps lag."""
     ours = likelihood.Likelihood(TreeData.checked(newick(TWELVE_TIPS), 0.9).resolved(0), False)
