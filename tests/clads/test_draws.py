@@ -14,7 +14,7 @@ from dendropy_diversification.clads.histories._lineages import Fate
 from dendropy_diversification.clads.histories.draws import rounded
 from dendropy_diversification.clads.parameters import Parameters
 from dendropy_diversification.clads.priors import prepare_prior
-from dendropy_diversification.clads.quadrature.grids import Accuracy
+from dendropy_diversification.clads.quadrature.grids import Accuracy, GridPlanner
 from dendropy_diversification.clads.quadrature.likelihood import Likelihood
 from tests.clads.helpers import (
     SIX_TIPS,
@@ -184,6 +184,23 @@ def test_lineages_that_are_only_counted_give_the_curves_of_those_that_are_kept(
         mean, error = independent_mean(np.log(rows))
         means.append((mean, error + 1e-7))  # counted rates are in single precision
     assert_agree(*means)
+
+
+def test_a_cherry_may_split_at_a_rate_beyond_its_window(monkeypatch):
+    """The likelihood counts such rates, so a finer grid would not show that draws lack them."""
+
+    def log_rates(**forced):
+        force_crossing(monkeypatch, "propagators")
+        plan = GridPlanner.grid
+        monkeypatch.setattr(GridPlanner, "grid", lambda *given: plan(*given) | forced)
+        sampler = sampler_for("(((A:0.02,B:0.02):3.5,C:3.52):0.48,D:4);", 0.1, 0.3, 0.5, 1, 0.5)
+        sampler.leave_out_doomed_clades()
+        monkeypatch.undo()
+        return independent_mean(
+            [np.log(sampler.rates()[1, 2]) for _ in range(4000) if sampler.draw(1)]
+        )
+
+    assert_agree(log_rates(usual_low=-3.0, usual_high=0.5, headroom=-9.0), log_rates())
 
 
 def test_a_cascade_just_below_the_crown_is_not_counted_at_the_crown():

@@ -45,6 +45,11 @@ cdef void cross_cherry(
 ) noexcept nogil
 
 
+cdef inline double* below_cherries(const Propagators* propagators) noexcept nogil:
+    """D at the bottom of a cherry's branch, across the whole grid."""
+    return propagators.cherries + propagators.size * propagators.n_matrices
+
+
 cdef inline const float* matrices_of(
     const Propagators* propagators, const Tables* tables, int branch
 ) noexcept nogil:

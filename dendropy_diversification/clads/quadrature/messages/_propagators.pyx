@@ -126,7 +126,7 @@ cdef void carry_cherries(Propagators* propagators, ScaledTables source) noexcept
     A third of a tree's branches end in such a cherry. The tree must have one sampling fraction.
     """
     cdef int cell, index, size = propagators.size
-    cdef double* below = propagators.cherries + size * propagators.n_matrices
+    cdef double* below = below_cherries(propagators)
     cdef double s
     cdef Blend blend
     for cell in range(size):

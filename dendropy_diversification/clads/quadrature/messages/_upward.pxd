@@ -57,6 +57,12 @@ cdef inline bint is_propagated(Messages messages, int node) noexcept nogil:
     return messages.uses_propagators and not needs_implicit_steps(messages.branches, node)
 
 
+cdef inline bint is_tabled_cherry(Messages messages, int node) noexcept nogil:
+    """For a branch that is propagated: whether `carry_cherries` has done the work."""
+    cdef int below = max(messages.left[messages.left[node]], messages.left[messages.right[node]])
+    return below < 0 and messages.tables.n_fractions == 1
+
+
 cdef inline void fetch_ahead(Messages messages, int node) noexcept nogil:
     """The propagators' scattered reads keep the processor from foreseeing these."""
     node = min(max(node, 0), messages.n_nodes - 1)

@@ -193,10 +193,9 @@ cdef class Messages:
 
     cdef void propagate(self, int node, double log_scale) noexcept nogil:
         """`log_scale` is what `start_branch` gave."""
-        cdef bint is_cherry = max(self.left[self.left[node]], self.left[self.right[node]]) < 0
         cdef Blend blend
         log_scale += self.branches.log_age[node]  # since the cherries' table is in rate * age
-        if is_cherry and self.tables.n_fractions == 1 and log_scale > FAINTEST_CHERRY:
+        if is_tabled_cherry(self, node) and log_scale > FAINTEST_CHERRY:
             cross_cherry(
                 top_of(self.branches, node), &self.propagators, self.span[node],
                 self.first_cell[node], exp(-log_scale), self.branches.windows[node].size,

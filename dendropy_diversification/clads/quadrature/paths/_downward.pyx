@@ -37,18 +37,23 @@ from dendropy_diversification.clads.quadrature.messages._grid_loops cimport (
 )
 from dendropy_diversification.clads.quadrature.messages._propagators cimport (
     Blend,
+    Propagators,
+    below_cherries,
     blend_at,
+    cross_cherry,
     transition,
 )
 from dendropy_diversification.clads.quadrature.messages._upward cimport (
     Messages,
     fetch_ahead,
     is_propagated,
+    is_tabled_cherry,
 )
 from dendropy_diversification.clads.quadrature.paths._hidden_splits cimport Walks
 
 # The mean of a branch's last rate is taken over the cells that hold all but this much of its law.
 cdef double UNSEEN_SHARE = 0.01
+cdef double LEAST_TABLED = 1e-100  # a cherry's D, which is flushed to 0 not far below this
 cdef int LONG_RUN = 2000  # of hidden splits on one branch, which cost more than crossing it anew
 
 # The source term across one recorded step, as a quadratic in the share of the step.
@@ -168,31 +173,35 @@ cdef class DownwardPaths(Paths):
         cell = self.in_window(branch, cell + self.choose_tap(&trail.luck[0, branch]))
         if is_propagated(self.messages, branch):
             self.walks.top_cell[branch] = self.messages.first_cell[branch] + cell
-            cell = self.draw_bottom_cell(branch, cell, top[cell], &trail.luck[1, branch])
+            cell = self.draw_bottom_cell(branch, cell, &trail.luck[1, branch])
             self.walks.bottom_cell[branch] = self.messages.first_cell[branch] + cell
         else:
             cell = self.draw_splits(trail, branch, cell)
         self.walks.end_x[branch] = low + cell * self.grid.spacing
         return 0
 
-    cdef int draw_bottom_cell(
-        self, int branch, int top_cell, double total, float* luck
-    ) noexcept nogil:
-        """D at the top is the chances' `total`, so the search can start among the likeliest."""
+    cdef int draw_bottom_cell(self, int branch, int top_cell, float* luck) noexcept nogil:
+        """D at the top is the sum of the chances, so the search can start among the likeliest."""
+        cdef const Propagators* propagators = &self.messages.propagators
         cdef const double* bottom = bottom_of(self.branches, branch)
-        cdef double target = uniform(self.rng) * total
-        cdef double enough = (1 - UNSEEN_SHARE) * total
-        cdef double chance, seen = 0, near = 0, moment = 0
-        cdef int size = self.branches.windows[branch].size
+        cdef double total = top_of(self.branches, branch)[top_cell]
+        cdef double span = self.messages.span[branch]
+        cdef double chance, target, enough, seen = 0, near = 0, moment = 0
+        cdef double[BLOCK] tabled
+        cdef int first = self.messages.first_cell[branch]
+        cdef int low = 0, high = self.branches.windows[branch].size
         cdef int turn, cell, chosen = top_cell
         cdef Blend blend
-        blend_at(
-            &blend, &self.messages.propagators, self.messages.tables, branch,
-            self.messages.span[branch], self.messages.first_cell[branch],
-        )
-        for turn in range(2 * size):
+        if is_tabled_cherry(self.messages, branch):  # its D takes in rates beyond its window
+            cross_cherry(tabled, propagators, span, first + top_cell, 1, BLOCK)
+            if tabled[0] > LEAST_TABLED:
+                bottom, total = below_cherries(propagators) + first, tabled[0]
+                low, high = -first, propagators.size - first
+        target, enough = uniform(self.rng) * total, (1 - UNSEEN_SHARE) * total
+        blend_at(&blend, propagators, self.messages.tables, branch, span, first)
+        for turn in range(2 * (high - low)):
             cell = top_cell + (-(turn + 1) // 2 if turn % 2 else turn // 2)
-            if 0 <= cell < size:
+            if low <= cell < high:
                 chance = bottom[cell] * transition(&blend, top_cell, cell)
                 chosen = cell if (chance > 0) & (seen <= target) else chosen
                 if seen < enough:
@@ -200,8 +209,6 @@ cdef class DownwardPaths(Paths):
                 seen += chance
                 if seen > max(target, enough):
                     break
-        if 0 < seen < target:  # a cherry's total takes in rates beyond its window
-            return self.draw_bottom_cell(branch, top_cell, seen, luck)
         if target < near:
             luck[0] = <float> ((chosen - moment / near) * self.grid.spacing)
         return chosen
