@@ -20,8 +20,8 @@ INLINE int whole_variates(int size)
     return (size + VARIATE_BLOCK - 1) & -VARIATE_BLOCK;
 }
 
-/* A row of MOST_VARIATES for each of a few `Generators`. Each step of one waits for its last, so up
- * to MOST_STREAMS take hardly longer than one. */
+/* A row of MOST_VARIATES for each of a few `Generators`. Each step of one waits for its last, so
+ * up to MOST_STREAMS take hardly longer than one. */
 INLINE void fill_streams(Generators *generators, int n_streams, uint32_t *bits, int size)
 {
     words a[MOST_STREAMS], b[MOST_STREAMS], c[MOST_STREAMS], counter[MOST_STREAMS];

@@ -60,6 +60,7 @@ INLINE void try_daughters_body(
     uint32_t bits[N_STREAMS][MOST_VARIATES], are_doubtful[ROW] = {0}, are_counted[ROW] = {0};
     ptrdiff_t row;
     int k, band;
+    /* The last row is filled with copies, for which there must be room, and which go unlisted. */
     for (k = size; k < n_rows * ROW; k++) daughters[k] = daughters[0];
     fill_streams(generators, N_STREAMS, bits[0], n_rows * ROW);
     growths_from(tries->kernel, bits[0], generators, tries->growth, n_rows * ROW);
@@ -79,13 +80,15 @@ INLINE void try_daughters_body(
             const float end = tries->end[j], u = tries->rate[j] * end;
             const float luck = tries->luck[j] = uniform_of(bits[2][j]);
             float sure = tries->sure[0], hopeless = tries->hopeless[0];
+            uint32_t is_doubtful;
             for (band = 1; band < N_BANDS; band++) {
                 const float band_sure = tries->sure[band], band_hopeless = tries->hopeless[band];
                 sure = u < tries->band_start[band] ? sure : band_sure;
                 hopeless = u < tries->band_start[band] ? hopeless : band_hopeless;
             }
             tries->outcome[j] = (luck >= tries->dying) * DIVIDED - (luck >= sure);
-            are_doubtful[k] |= (uint32_t)((luck >= sure) & (luck < hopeless) & (end > 0)) << (int)row;
+            is_doubtful = (luck >= sure) & (luck < hopeless) & (end > 0);
+            are_doubtful[k] |= is_doubtful << (int)row;
         }
     for (k = 0; k < ROW; k++) {
         const uint32_t tried = (1U << (size - k + ROW - 1) / ROW) - 1;

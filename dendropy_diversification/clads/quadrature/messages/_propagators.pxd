@@ -1,6 +1,10 @@
 from dendropy_diversification.clads.process._unsampled cimport Extent
 from dendropy_diversification.clads.quadrature.messages._grid_loops cimport Stencil
-from dendropy_diversification.clads.quadrature.messages._tables cimport ByTable, ScaledTables, Tables
+from dendropy_diversification.clads.quadrature.messages._tables cimport (
+    ByTable,
+    ScaledTables,
+    Tables,
+)
 
 
 cdef extern from "blend_loops.h" nogil:
@@ -40,8 +44,8 @@ cdef void blend_at(
     int first_cell,
 ) noexcept nogil
 cdef void carry_cherries(Propagators* propagators, ScaledTables source) noexcept nogil
-cdef void cross_cherry(
-    double* out, const Propagators* propagators, double span, int first_cell, double scale, int size
+cdef double cross_cherry(
+    double* out, const Propagators* propagators, double span, int first_cell, int size
 ) noexcept nogil
 
 

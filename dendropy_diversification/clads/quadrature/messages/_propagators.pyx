@@ -139,22 +139,24 @@ cdef void carry_cherries(Propagators* propagators, ScaledTables source) noexcept
         apply_blend(propagators.cherries + index * size, &blend, below, size)
 
 
-cdef void cross_cherry(
-    double* out, const Propagators* propagators, double span, int first_cell, double scale, int size
+cdef double cross_cherry(
+    double* out, const Propagators* propagators, double span, int first_cell, int size
 ) noexcept nogil:
-    """D at the top of a cherry's branch, times `scale`."""
+    """Fill D at the top of a cherry's branch, and return its sum."""
     cdef Py_ssize_t[4] shifts
     cdef double[4] cubic
-    cdef double share
+    cdef double share, total = 0
     cdef Py_ssize_t first = matrix_before(propagators, span, &share) // propagators.size
     cdef Stencil rows = Stencil(propagators.cherries + first + first_cell, &shifts[0], &cubic[0], 4)
     cdef int k
     cubic_weights(share, cubic)
     for k in range(4):
-        shifts[k], cubic[k] = k * propagators.size, scale * cubic[k]
+        shifts[k] = k * propagators.size
     apply_stencil(out, &rows, size)
     for k in range(size):
         out[k] = max(out[k], 0.0)
+        total += out[k]
+    return total
 
 
 cdef void blend_at(

@@ -33,6 +33,7 @@ cdef class Messages:
     cdef readonly bint uses_propagators
     cdef const double[::1] span  # by node, log(length / age at the bottom)
     cdef int[::1] first_cell  # by node, where its window starts in the propagators' grid
+    cdef unsigned char[::1] is_tabled  # by propagated node, whether its D is that of all cherries
 
     cdef double root_low, root_spacing
     cdef int n_root
@@ -44,7 +45,8 @@ cdef class Messages:
     cdef double plan_switch(self, bitgen_t* rng) noexcept nogil
     cdef int switch(self) except -1 nogil
     cdef int switch_to_propagators(self) except -1 nogil
-    cdef void propagate(self, int node, double log_scale) noexcept nogil
+    cdef bint look_up_cherry(self, int node) noexcept nogil
+    cdef void propagate(self, int node) noexcept nogil
     cdef double start_branch(self, int node) noexcept nogil
     cdef double climb(self, double allowed_steps) except? -1 nogil
     cdef double crown_message(self, int child, double x) noexcept nogil
@@ -55,12 +57,6 @@ cdef class Messages:
 
 cdef inline bint is_propagated(Messages messages, int node) noexcept nogil:
     return messages.uses_propagators and not needs_implicit_steps(messages.branches, node)
-
-
-cdef inline bint is_tabled_cherry(Messages messages, int node) noexcept nogil:
-    """For a branch that is propagated: whether `carry_cherries` has done the work."""
-    cdef int below = max(messages.left[messages.left[node]], messages.left[messages.right[node]])
-    return below < 0 and messages.tables.n_fractions == 1
 
 
 cdef inline void fetch_ahead(Messages messages, int node) noexcept nogil:

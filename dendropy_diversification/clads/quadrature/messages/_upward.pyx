@@ -41,7 +41,7 @@ from dendropy_diversification.clads.quadrature.messages._propagators cimport (
 )
 
 cdef double IMPLICIT_COST = 700  # of crossing a branch, in explicit steps
-cdef double FAINTEST_CHERRY = -20  # in log D. Their table is not scaled, and could underflow
+cdef double FAINTEST_CHERRY = 1e-9  # their table is not scaled, so fainter ones would lose tails
 
 
 @cython.final
@@ -62,6 +62,7 @@ cdef class Messages:
         self.left, self.right, self.parent = tree.left, tree.right, tree.parent
         self.n_nodes = len(tree.age)
         self.first_cell = np.zeros(self.n_nodes, dtype=np.intc)
+        self.is_tabled = np.zeros(self.n_nodes, dtype=np.uint8)
         self.log_fractions = np.log(tree.fraction[(tree.left < 0) & (tree.age == 0)]).sum()
         self.date(tree, windows)
 
@@ -191,16 +192,19 @@ cdef class Messages:
         self.uses_propagators = True
         return 0
 
-    cdef void propagate(self, int node, double log_scale) noexcept nogil:
-        """`log_scale` is what `start_branch` gave."""
-        cdef Blend blend
-        log_scale += self.branches.log_age[node]  # since the cherries' table is in rate * age
-        if is_tabled_cherry(self, node) and log_scale > FAINTEST_CHERRY:
-            cross_cherry(
+    cdef bint look_up_cherry(self, int node) noexcept nogil:
+        """Fill D times age at the top of a propagated branch, if the cherries' table has it."""
+        cdef bint is_cherry = max(self.left[self.left[node]], self.left[self.right[node]]) < 0
+        self.is_tabled[node] = is_cherry and self.tables.n_fractions == 1 and (
+            FAINTEST_CHERRY < cross_cherry(
                 top_of(self.branches, node), &self.propagators, self.span[node],
-                self.first_cell[node], exp(-log_scale), self.branches.windows[node].size,
+                self.first_cell[node], self.branches.windows[node].size,
             )
-            return
+        )
+        return self.is_tabled[node]
+
+    cdef void propagate(self, int node) noexcept nogil:
+        cdef Blend blend
         blend_at(
             &blend, &self.propagators, self.tables, node, self.span[node],
             self.first_cell[node],
@@ -233,17 +237,20 @@ cdef class Messages:
 
     cdef double climb(self, double allowed_steps) except? -1 nogil:
         """Fill the messages, and return the log of all that was scaled out of them."""
-        cdef double log_scale, total = self.log_fractions
+        cdef double total = self.log_fractions
         cdef int place, node
         for place in range(self.branches.postorder.shape[0]):
             node = self.branches.postorder[place]
-            log_scale = self.start_branch(node)
-            total += log_scale
+            if is_propagated(self, node):
+                fetch_ahead(self, node - 16)
+                if self.look_up_cherry(node):
+                    total -= self.branches.log_age[node]
+                    continue
+            total += self.start_branch(node)
             if total == -INFINITY:
                 return total
             if is_propagated(self, node):
-                fetch_ahead(self, node - 16)
-                self.propagate(node, log_scale)
+                self.propagate(node)
                 continue
             if self.branches.is_stiff:
                 self.branches.cross_and_keep(node)

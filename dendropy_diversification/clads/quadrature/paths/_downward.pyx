@@ -37,23 +37,19 @@ from dendropy_diversification.clads.quadrature.messages._grid_loops cimport (
 )
 from dendropy_diversification.clads.quadrature.messages._propagators cimport (
     Blend,
-    Propagators,
     below_cherries,
     blend_at,
-    cross_cherry,
     transition,
 )
 from dendropy_diversification.clads.quadrature.messages._upward cimport (
     Messages,
     fetch_ahead,
     is_propagated,
-    is_tabled_cherry,
 )
 from dendropy_diversification.clads.quadrature.paths._hidden_splits cimport Walks
 
 # The mean of a branch's last rate is taken over the cells that hold all but this much of its law.
 cdef double UNSEEN_SHARE = 0.01
-cdef double LEAST_TABLED = 1e-100  # a cherry's D, which is flushed to 0 not far below this
 cdef int LONG_RUN = 2000  # of hidden splits on one branch, which cost more than crossing it anew
 
 # The source term across one recorded step, as a quadratic in the share of the step.
@@ -182,23 +178,22 @@ cdef class DownwardPaths(Paths):
 
     cdef int draw_bottom_cell(self, int branch, int top_cell, float* luck) noexcept nogil:
         """D at the top is the sum of the chances, so the search can start among the likeliest."""
-        cdef const Propagators* propagators = &self.messages.propagators
         cdef const double* bottom = bottom_of(self.branches, branch)
         cdef double total = top_of(self.branches, branch)[top_cell]
-        cdef double span = self.messages.span[branch]
-        cdef double chance, target, enough, seen = 0, near = 0, moment = 0
-        cdef double[BLOCK] tabled
+        cdef double target = uniform(self.rng) * total
+        cdef double enough = (1 - UNSEEN_SHARE) * total
+        cdef double chance, seen = 0, near = 0, moment = 0
         cdef int first = self.messages.first_cell[branch]
         cdef int low = 0, high = self.branches.windows[branch].size
         cdef int turn, cell, chosen = top_cell
         cdef Blend blend
-        if is_tabled_cherry(self.messages, branch):  # its D takes in rates beyond its window
-            cross_cherry(tabled, propagators, span, first + top_cell, 1, BLOCK)
-            if tabled[0] > LEAST_TABLED:
-                bottom, total = below_cherries(propagators) + first, tabled[0]
-                low, high = -first, propagators.size - first
-        target, enough = uniform(self.rng) * total, (1 - UNSEEN_SHARE) * total
-        blend_at(&blend, propagators, self.messages.tables, branch, span, first)
+        if self.messages.is_tabled[branch]:  # then the sum takes in rates beyond the window
+            bottom = below_cherries(&self.messages.propagators) + first
+            low, high = -first, self.messages.propagators.size - first
+        blend_at(
+            &blend, &self.messages.propagators, self.messages.tables, branch,
+            self.messages.span[branch], first,
+        )
         for turn in range(2 * (high - low)):
             cell = top_cell + (-(turn + 1) // 2 if turn % 2 else turn // 2)
             if low <= cell < high:
