@@ -62,6 +62,8 @@ def serve(data: Path, fits: Path, is_other: bool) -> None:
     plt.switch_backend("agg")
     for name in dir(dd):
         getattr(dd, name)
+    python("-c", "import dendropy_diversification as dd; dd.ClaDSEstimator")  # warms the caches
+    print("ready", flush=True)
     cases: dict[str, Case] = {}
     for line in sys.stdin:
         model, size, feature, interface = line.rstrip("\n").split(":")
@@ -92,7 +94,9 @@ def start_timer(
         cwd=folder,
         env=os.environ | {"PYTHONPATH": str(checkout.resolve())},
     )
-    return stack.enter_context(timer)
+    stack.enter_context(timer)
+    timer.stdout.readline()  # or its start would slow the other's first cell
+    return timer
 
 
 def run(data: Path, against: Path | None, only: str, fits: Path | None) -> pd.DataFrame:
