@@ -9,6 +9,24 @@ cimport cython
 from libc.math cimport log
 from libc.string cimport memset
 
+
+cdef extern from "mix_loops.h" nogil:
+    enum:
+        MIXED
+
+    ctypedef struct Mixing:
+        const int* pattern
+        const float* finds
+        const float* chances
+        const double* mixes
+        Py_ssize_t first, after
+
+    void weigh_mixed(const Mixing* at, const double* lives, double* out)
+    void credit_mixed(
+        const Mixing* at, const double* lives, double ends, const double* scales, double* of_lives,
+        double* of_mixes,
+    )
+
 SLIGHT = 1e-5  # lives expected in a slot, below which the gradient leaves it out
 
 
@@ -37,11 +55,16 @@ cdef class Sums:
     def weigh(self, const float[::1] finds, const double[:, ::1] lives, const double[:, ::1] mixes):
         """The slots' weights. `lives` are by pair and class, which each pattern `mixes`."""
         cdef double[::1] out = np.empty(finds.shape[0])
+        cdef Mixing at = Mixing(&self.pattern[0], &finds[0], &self.chances[0], &mixes[0, 0], 0, 0)
         cdef Py_ssize_t k, s
         with nogil:
             for k in range(lives.shape[0]):
-                for s in range(self.offsets[k], self.offsets[k + 1]):
-                    out[s] = finds[s] * self.chances[s] * mixed(lives, k, mixes, self.pattern[s])
+                at.first, at.after = self.offsets[k], self.offsets[k + 1]
+                if lives.shape[1] == MIXED:
+                    weigh_mixed(&at, &lives[k, 0], &out[0])
+                else:
+                    for s in range(at.first, at.after):
+                        out[s] = finds[s] * self.chances[s] * lives[k, 0]
         return np.asarray(out)
 
     cdef double add_up(self, const double* u, const double* v, double* slopes) noexcept nogil:
@@ -90,25 +113,23 @@ cdef class Sums:
         """Of `add_up` in the arguments of `weigh`: `finds`, and the logs of the other two."""
         cdef float[::1] of_finds = np.empty(finds.shape[0], np.float32)
         cdef double[:, ::1] of_lives = np.zeros_like(lives), of_mixes = np.zeros_like(mixes)
-        cdef double ends, expected, part, total, slight = SLIGHT
-        cdef Py_ssize_t k, s, a
-        cdef int i
+        cdef Mixing at = Mixing(&self.pattern[0], &finds[0], &self.chances[0], &mixes[0, 0], 0, 0)
+        cdef double expected, total, slight = SLIGHT
+        cdef Py_ssize_t k, s
         with nogil:
             add_totals(self, &u[0], &v[0])
             for k in range(self.birth.shape[0]):
-                ends, total = u[self.birth[k]] * v[self.death[k]], 0
-                for s in range(self.offsets[k], self.offsets[k + 1]):
-                    i = self.pattern[s]
-                    expected = ends * self.weights[s] * self.scales[i]
+                at.first, at.after, total = self.offsets[k], self.offsets[k + 1], 0
+                for s in range(at.first, at.after):
+                    expected = self.ends[k] * self.weights[s] * self.scales[self.pattern[s]]
                     of_finds[s] = (expected > slight) * <float> expected / max(finds[s], 1e-30)
                     total += expected
-                    if lives.shape[1] > 1:
-                        expected = ends * finds[s] * self.chances[s] * self.scales[i]
-                        for a in range(lives.shape[1]):
-                            part = expected * lives[k, a] * mixes[i, a]
-                            of_lives[k, a] += part
-                            of_mixes[i, a] += part
-                if lives.shape[1] == 1:
+                if lives.shape[1] == MIXED:
+                    credit_mixed(
+                        &at, &lives[k, 0], self.ends[k], &self.scales[0], &of_lives[k, 0],
+                        &of_mixes[0, 0],
+                    )
+                else:
                     of_lives[k, 0] = total
         return np.asarray(of_finds), np.asarray(of_lives), np.asarray(of_mixes)
 
@@ -147,15 +168,3 @@ cdef inline double gathered(
     if s < after:
         even += weights[s] * factors[places[s]]
     return even + odd
-
-
-cdef inline double mixed(
-    const double[:, ::1] lives, Py_ssize_t k, const double[:, ::1] mixes, int i
-) noexcept nogil:
-    cdef double total = 0
-    cdef Py_ssize_t a
-    if lives.shape[1] == 1:
-        return lives[k, 0]
-    for a in range(lives.shape[1]):
-        total += lives[k, a] * mixes[i, a]
-    return total

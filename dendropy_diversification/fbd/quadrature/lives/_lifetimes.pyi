@@ -1,5 +1,7 @@
 import numpy as np
 
+N_MIXED: int
+
 def budding(events: np.ndarray, leans: np.ndarray, is_lone: np.ndarray) -> np.ndarray: ...
 
 class Deaths:

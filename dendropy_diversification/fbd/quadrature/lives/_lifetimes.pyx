@@ -9,6 +9,13 @@ import numpy as np
 cimport cython
 from libc.math cimport exp, expm1, tanh
 
+
+cdef extern from "mix_loops.h":
+    enum:
+        MIXED
+
+N_MIXED = MIXED  # classes of extinction, where traits make more than one
+
 cdef double TINY = 1e-5  # a hazard below which the series serve
 
 

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.interpolate
 
+from dendropy_diversification.fbd.quadrature.lives._lifetimes import N_MIXED
 from dendropy_diversification.fbd.quadrature.lives._preservation import N_IN_BLOCK
 
-TRAIT_SCORES = np.linspace(-3, 3, 12)  # for extinction
+TRAIT_SCORES = np.linspace(-3, 3, N_MIXED)  # for extinction
 _REACH = 3.9
 _SPACING = 1.2, 1.7  # in sds of the prior, and of what a species' finds say
 _DENSEST_BLOCKS = 16
