@@ -16,7 +16,6 @@ from dendropy_diversification.fbd.quadrature import (
     reweighing,
     sharpening,
 )
-from dendropy_diversification.fbd.quadrature.accuracy import Meshes
 from dendropy_diversification.fbd.quadrature.likelihood import Likelihood
 from dendropy_diversification.fbd.quadrature.lives import cells
 from dendropy_diversification.inference.diagnostics import mean_ess
@@ -192,8 +191,8 @@ def test_a_grid_error_that_matters_is_refined_away_or_else_not_called_converged(
     settings = QUICK | {"intervals": None, "prior": dd.FBDPrior(fossil_variation=0)}
     retilted = planning._retilted
 
-    def at_first_untilted(plan, which, slope):
-        return retilted(plan, which, slope * bool(which or plan.n_attempts))
+    def at_first_untilted(problem, plan, which, slope):
+        return retilted(problem, plan, which, slope * bool(which or plan.n_attempts))
 
     monkeypatch.setattr(planning, "_retilted", at_first_untilted)
     monkeypatch.setattr(planning, "_SAFE_SPREAD", np.inf)
@@ -217,10 +216,10 @@ def test_resampling_mends_a_planted_error_or_else_it_is_not_called_converged(fos
     right, retilted = estimator(**settings).fit(fossils), planning._retilted
     logs = np.log(right.posterior_["speciation_rate"].values)
 
-    def with_error(plan, which, slope):
+    def with_error(problem, plan, which, slope):
         """The first coordinate is log λ, in its prior's standard deviations."""
         error = shift * PUBLISHED.spread / logs.std() * (np.arange(len(slope)) == 0)
-        return retilted(plan, which, slope if which else error)
+        return retilted(problem, plan, which, slope if which else error)
 
     monkeypatch.setattr(planning, "_retilted", with_error)
     monkeypatch.setattr(planning, "_MOST_REPEATS", 0)
@@ -245,21 +244,14 @@ def test_a_cut_off_that_bites_into_the_posterior_is_not_called_converged(fossils
         estimator(**ONE_RATE).fit(fossils)
 
 
-def test_the_evidence_is_right_though_halved_cells_mislead(fossils, monkeypatch):
-    right, finer = estimator(**ONE_RATE).fit(fossils), Meshes.finer
-
-    def misleading(meshes, parts):
-        surface = finer(meshes, parts)
-        evaluate = surface.likelihood.evaluate
-        surface.likelihood.evaluate = lambda values: (
-            (found := evaluate(values)) and found._replace(value=found.value - 3 * (parts == 2))
-        )
-        return surface
-
-    monkeypatch.setattr(Meshes, "finer", misleading)
+def test_a_fit_is_right_though_halved_cells_mislead(fossils, monkeypatch):
+    right, errors = estimator(**ONE_RATE).fit(fossils), reweighing.Weigher._errors
+    monkeypatch.setattr(
+        reweighing.Weigher, "_errors", lambda *given: errors(*given) * [[40], [1]] - [[3], [0]]
+    )
     misled = estimator(**ONE_RATE).fit(fossils)
     assert misled.log_evidence_ == pytest.approx(right.log_evidence_, abs=0.01)
-    assert right.log_evidence_error_ < 0.5 < 2 < misled.log_evidence_error_
+    assert right.log_evidence_error_ < 0.5 < 1 < misled.log_evidence_error_
 
 
 def test_what_quadrature_cannot_take_is_refused(fossils):

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.special
 
 from dendropy_diversification.fbd.quadrature.clade._filter import Filter
+from dendropy_diversification.fbd.quadrature.extrapolation import USUAL
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.particles import fitted_slope
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter, spaced
@@ -19,13 +20,10 @@ from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts, eval
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.runtime.streams import Stream, stream
 
-#: The share of an extrapolated error by which it may be out. Cells in thirds bore this out.
-DOUBT = 0.25
 _TILTED = 0.6  # the most that a tilt may leave of the error's sd
 _TILTED_SD = 0.3  # of a log rate, beyond which its slope counts for less and less
 _NOISE = 5  # standard errors, were the draws independent
 _N_SLOPED, _POINTS_A_COORDINATE = 120, 4  # to fit the slope of the filter's error
-_N_IN_THIRDS, _MOST_SLOTS = 6, 300_000  # points, and slots: thirds need nine times the memory
 _REACH = 2.5  # posterior sds either side of the mean, between which a slope is measured
 
 
@@ -34,14 +32,9 @@ def tolerance(run: Run) -> float:
     return max(0.1, 2 / math.sqrt(run.min_ess))
 
 
-def errors_of(wide: np.ndarray, base: np.ndarray, halves: np.ndarray) -> np.ndarray:
-    """From what `Meshes.finer` gives for 0, 1 and 2 parts: the error from the terms that are
-    thinned and from the classes; and that from the cells, taken to be of second order."""
-    return np.array([wide - base, 4 / 3 * (halves - base)])
-
-
 class GridError(NamedTuple):
-    """What a few draws show of `errors_of`."""
+    """What a few draws show of two errors: from the thinned terms and the classes, and from the
+    cells."""
 
     slope: np.ndarray  # the best tilt
     # The `_spreads` of the two errors under it. That of the cells is at least the shift that is in
@@ -111,25 +104,6 @@ class Meshes:
             return whole.with_classes_doubled()
         return mesh.refined(parts) if parts > 1 else mesh
 
-    def finer(self, parts: int) -> Surface:
-        """The plain stand-in on that mesh."""
-        return self.surface(self.refined(parts))
-
-    def irregularity(self, points: np.ndarray) -> float:
-        """How far cells in thirds move the error that halves gave, at a few of these points.
-
-        Where a rich taxon's last exact age lies within a cell, the error is not of second order.
-        """
-        if len(self._survey.mesh.pattern) > _MOST_SLOTS:
-            return 0.0
-        some = spaced(points, _N_IN_THIRDS)
-        base, halves, thirds = np.array(
-            self._run.map(lambda parts: [x.value for x in map(self.finer(parts), some)], (1, 2, 3))
-        )
-        with np.errstate(invalid="ignore"):
-            gaps = 9 / 8 * (thirds - base) - errors_of(base, base, halves)[1]
-        return float(np.mean(gaps[np.isfinite(gaps)])) if np.isfinite(gaps).any() else 0.0
-
     def _filtered(self, parts: int) -> tuple[Surface, Filter]:
         """The chains' stand-in and filter on a `refined` mesh."""
         surface, (ends, sizes) = self.surface(self.refined(parts), False), self._plan.stretches
@@ -152,7 +126,7 @@ class Meshes:
         untilted = 1 - _TILTED_SD**2 / np.maximum(logs.var(axis=0), _TILTED_SD**2)
 
         def evaluate(parts: int) -> np.ndarray:
-            surface = self.finer(parts)
+            surface = self.surface(self.refined(parts))
             rows = np.full((len(points), 1 + n + logs[0].size), np.nan)
             for row, x in zip(rows, points, strict=True):
                 point = surface.with_gradient(surface(x))
@@ -160,22 +134,24 @@ class Meshes:
                     flat = np.zeros(sum(map(len, own)))
                     flat[: logs[0].size] = np.ravel(untilted * own[:2])
                     gradient = point.gradient - coordinates.gradient(x, flat)
+                    gradient /= np.maximum(coordinates.steepness(x), 1e-12)
                     row[:] = np.r_[point.value, gradient, own.speciation, own.extinction]
             return rows
 
         halves, wide, base = self._run.map(evaluate, (2, 0, 1))
-        errors = errors_of(wide, base, halves)
+        errors = np.array([wide - base, USUAL.factor * (halves - base)])
         known = np.isfinite(errors).all(axis=(0, 2))
         if known.sum() < max(0.7 * len(points), 2):
             return None
-        points, errors = points[known], errors[:, known]
+        points, errors = coordinates.straightened(points[known]), errors[:, known]
         slopes = np.array([_best_slope(points, rows[:, : 1 + n]) for rows in errors])
         spreads = _spreads(errors[..., 0] - slopes @ points.T)
-        along = (draws - draws.mean(axis=0)) @ slopes[1]
+        along = coordinates.straightened(draws) @ slopes[1]
+        along -= along.mean()
         # Among few draws, the largest of many shifts is mostly noise.
         shift = np.abs(along @ self.scores(draws)).max() / len(draws)
         shift -= _NOISE * along.std() / math.sqrt(len(draws))
-        spreads[1] = max(spreads[1], DOUBT * shift / tolerance(self._run))
+        spreads[1] = max(spreads[1], USUAL.doubt * shift / tolerance(self._run))
         by_rate = errors[1, :, 1 + n :].std(axis=0).reshape(2, -1) * logs.std(axis=0)
         return GridError(slopes.sum(axis=0), spreads, np.hypot(*by_rate))
 
@@ -197,13 +173,15 @@ class Meshes:
             for rate in coordinates.split(of_pace)[:2]:
                 rate[:] = 1 / (2 * len(rate))
             slope = np.diff(errors) / (2 * _REACH * sd) * coordinates.gradient(centre, of_pace)
+            slope /= np.maximum(coordinates.steepness(centre), 1e-12)
             slope[coordinates.size :] = 0
         level = errors.mean()
         if len(points := spaced(draws, _N_SLOPED)) > _POINTS_A_COORDINATE * coordinates.size:
-            left = self._filter_errors(points, 2)[0] - points @ slope
+            left = self._filter_errors(points, 2)[0] - coordinates.straightened(points) @ slope
             if (known := np.isfinite(left)).any():
                 slope = slope + fitted_slope(self._problem, self._plan, points[known], left[known])
-        return FilterError(level - slope @ centre, np.hypot(noise, level / 4), slope)
+        doubt = np.hypot(noise, USUAL.doubt * level)
+        return FilterError(level - slope @ coordinates.straightened(centre), doubt, slope)
 
     def _filter_errors(self, points: np.ndarray, n_repeats: int) -> tuple[np.ndarray, float]:
         """The correction's error at each point, from the mesh of halves, and its noise."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dendropy_diversification.fbd.quadrature.accuracy import FilterError, Meshes
+from dendropy_diversification.fbd.quadrature.accuracy import FilterError
 from dendropy_diversification.fbd.quadrature.evidence import log_evidence
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
 from dendropy_diversification.fbd.quadrature.reweighing import Weighed, Weigher
@@ -71,9 +71,8 @@ class Appraisal:
             draws |= {name: _picked(values, found.picks) for name, values in draws.items()}
         evidence, noise = log_evidence(problem, plan, inner, run, self._pause)
         if math.isfinite(evidence):
-            gap = Meshes(problem, plan, run, self._pause).irregularity(np.concatenate(inner["x"]))
-            info["log_evidence"] = evidence + found.level + gap
-            info["log_evidence_error"] = math.hypot(noise, found.level_error, gap / 2)
+            info["log_evidence"] = evidence + found.level
+            info["log_evidence_error"] = math.hypot(noise, found.level_error)
 
 
 def _picked(values: np.ndarray, picks: np.ndarray) -> np.ndarray:

@@ -48,10 +48,12 @@ class QuadratureChain:
 
     def adopt(self, plan: Plan) -> None:
         """Go on under the tilts and guides of a plan that has the same mesh."""
-        changes, (x, value, gradient, _) = plan.tilts - self._surface.tilts, self._point
+        x, value, gradient, _ = self._surface.with_gradient(self._point)
+        changes, coordinates = plan.tilts - self._surface.tilts, self._problem.coordinates
         self._steer_by(plan, self._surface.likelihood, self._mover.tunings * [1, 0.25])
-        self._point = Point(x, value + changes.sum(axis=0) @ x, gradient + changes.sum(axis=0))
-        self._exact += changes[0] @ x
+        rises, slopes = changes @ coordinates.straightened(x), changes * coordinates.steepness(x)
+        gradient = None if gradient is None else gradient + slopes.sum(axis=0)
+        self._point, self._exact = Point(x, value + rises.sum(), gradient), self._exact + rises[0]
 
     def sweep(self, n_sweeps: int) -> None:
         for _ in range(n_sweeps):
@@ -66,10 +68,7 @@ class QuadratureChain:
         point, hyper = self._mover.sweep(self._point, self._hyper)
         is_accepted = True
         if point.x is not self._point.x or not self._history:
-            point = surface.with_gradient(point)
-            exact = (
-                -np.inf if point.gradient is None else surface.exact(point, self._particles, rng)
-            )
+            exact = surface.exact(point, self._particles, rng)
             gain = (
                 (exact - point.value) - (self._exact - self._point.value)
                 if exact > -np.inf
@@ -91,12 +90,12 @@ class QuadratureChain:
 
     def observe(self) -> Draws:
         x, rates = self._point.x, self._surface.likelihood.rates
-        tilt, steering = self._surface.tilts
+        (tilt, steering), straight = self._surface.tilts, self._problem.coordinates.straightened(x)
         inner = self._hyper._asdict() | {
             "x": x,
             "tilt": tilt,
-            "untilted": np.array(self._exact - tilt @ x),
-            "correction": np.array(self._exact - self._point.value + steering @ x),
+            "untilted": np.array(self._exact - tilt @ straight),
+            "correction": np.array(self._exact - self._point.value + steering @ straight),
         }
         draws = self._problem.reporter.draws(x, rates)
         return draws | self._history | nest("inner", inner)
@@ -105,13 +104,14 @@ class QuadratureChain:
         saddle = self._surface.likelihood.saddle
         if not self._history:
             return {}
+        gradient = self._surface.with_gradient(self._point).gradient
         return (
             nest("history", self._history)
             | self._hyper._asdict()
             | {
                 "rng": generator_state(self._rng),
                 "x": self._point.x,
-                "gradient": np.asarray(self._point.gradient),
+                "gradient": np.empty(0) if gradient is None else gradient,
                 "values": np.array([self._point.value, self._exact]),
                 "tuning": self._mover.tunings,
                 "counts": self._counts.copy(),
@@ -125,7 +125,8 @@ class QuadratureChain:
             return
         saddle = self._surface.likelihood.saddle
         restore_generator(self._rng, state["rng"])
-        self._point = Point(state["x"], state["values"][0], state["gradient"])
+        gradient = state["gradient"] if len(state["gradient"]) else None
+        self._point = Point(state["x"], state["values"][0], gradient)
         self._exact, self._hyper = state["values"][1], Hyper(state["scales"], state["jumps"])
         self._mover.tunings, self._counts[:] = state["tuning"], state["counts"]
         saddle.start, saddle.inverse = state["start"], state["inverse"]

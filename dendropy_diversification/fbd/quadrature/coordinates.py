@@ -103,7 +103,7 @@ class Coordinates:
         self.prior, self._pulsed = Scales(n, self._groups), pulse_pieces(model)
         self._log_lengths = np.log(piece_lengths(model))[self._pulsed]
         levels = np.r_[0, scipy.special.expit(_PULSE_LOGS)]
-        extinction = skylines[1][:, :-1] * self._steepness(np.zeros(n))
+        extinction = skylines[1][:, :-1] * self.steepness(np.zeros(n))
         # Pieces that share a rate move as one.
         sharing = np.all(extinction[:, None] == extinction[self._pulsed], axis=2)
         self.shares = Shares(levels, np.linalg.pinv(extinction) @ sharing)
@@ -149,17 +149,23 @@ class Coordinates:
         """Of the coordinates from the prior's mean."""
         return x[: self.size] - self.shares.mean(x[self.size :])
 
-    def _steepness(self, own: np.ndarray) -> np.ndarray:
-        slopes = np.ones(self.size)
+    def straightened(self, x: np.ndarray) -> np.ndarray:
+        """One point or many, with each coordinate that is a quantile's score as that quantile."""
+        own = x.copy()
+        for places, curve, _ in self._curves:
+            own[..., places] = np.interp(x[..., places], _SCORES, curve)
+        return own
+
+    def steepness(self, x: np.ndarray) -> np.ndarray:
+        """The derivative of `straightened`."""
+        slopes = np.ones_like(x)
         for places, _, steepness in self._curves:
-            slopes[places] = np.interp(own[places], _SCORES, steepness)
+            slopes[..., places] = np.interp(x[..., places], _SCORES, steepness)
         return slopes
 
     def flat(self, x: np.ndarray) -> np.ndarray:
         """The values, end to end."""
-        own = self.deviations(x)
-        for places, curve, _ in self._curves:
-            own[places] = np.interp(own[places], _SCORES, curve)
+        own = self.straightened(self.deviations(x))
         return np.concatenate([self._matrix @ own + self._constants, -np.log1p(-x[self.size :])])
 
     def split(self, flat: np.ndarray) -> Values:
@@ -171,11 +177,11 @@ class Coordinates:
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
         """Of `flat`, without the pulses."""
-        return self._matrix * self._steepness(self.deviations(x))
+        return self._matrix * self.steepness(self.deviations(x))
 
     def gradient(self, x: np.ndarray, of_flat: np.ndarray) -> np.ndarray:
         n = len(self._matrix)
-        slopes = of_flat[:n] @ self._matrix * self._steepness(self.deviations(x))
+        slopes = of_flat[:n] @ self._matrix * self.steepness(self.deviations(x))
         of_pulses = of_flat[n:] - slopes @ self.shares.directions
         return np.concatenate([slopes, of_pulses / (1 - x[self.size :])])
 

@@ -25,7 +25,7 @@ def log_evidence(
     The first half of each chain shapes the proposal, and the second is bridged to it.
     """
     guide, half = problem.guide(plan), inner["x"].shape[1] // 2
-    coordinates = problem.coordinates
+    coordinates, tilt = problem.coordinates, plan.tilts[0]
     prior, shares, n = guide.prior, guide.shares, guide.prior.size
     points, *columns = (np.concatenate(inner[name][:, :half]) for name in ("x", *Hyper._fields))
     hypers, deviations = (
@@ -59,7 +59,7 @@ def log_evidence(
             *(inner[name][index, half:] for name in ("x", "untilted", *Hyper._fields)), strict=True
         )
         return [
-            log_ratio(x, guide.normal(Hyper(*h)), untilted + plan.tilts[0] @ x)
+            log_ratio(x, guide.normal(Hyper(*h)), untilted + tilt @ coordinates.straightened(x))
             for x, untilted, *h in later
         ], proposals
 

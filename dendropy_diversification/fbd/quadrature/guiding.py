@@ -38,7 +38,8 @@ def with_guides(
     rows = np.vstack(run.map(work, parts))
     if np.isnan(rows[0, 0]):
         return plan
-    found = fit_quadratic(points, rows[:, 1 : 1 + n] + plan.tilts.sum(axis=0), n)
+    tilts = plan.tilts.sum(axis=0) * problem.coordinates.steepness(points)
+    found = fit_quadratic(points, rows[:, 1 : 1 + n] + tilts, n)
     powers, origin, sketched = fit_sketch(problem.layout, points, rows, n)
     return replace(
         plan, quadratic=np.vstack(found), sketched=np.vstack(sketched), origin=origin, powers=powers

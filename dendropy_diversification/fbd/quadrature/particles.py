@@ -17,6 +17,7 @@ _WILDEST = 2.5  # the sd of the filter's log weight beyond which nearly every mo
 _PARTICLES = 8, 48, 4096  # fewest, first and most
 _MOST_LIVES = 3e6  # over all particles
 _N_TRIALS, _N_FITTED = 12, 160  # points: to share out the particles, and to fit their slope
+_FLATTEST = 1e-3  # so that draws which all lie at a bound cannot give a vast slope
 _SHRINKAGES = np.geomspace(1e-3, 1e3, 25)
 
 
@@ -79,7 +80,10 @@ def settle_filter(
     if known.sum() < len(known) / 2:
         raise UnsuitableError("too few of the filter's particles keep the clade alive")
     slope = fitted_slope(problem, plan, draws[known], corrections[known])
-    if np.std(corrections[known] - draws[known] @ slope) > _WILDEST:
+    if (
+        np.std(corrections[known] - problem.coordinates.straightened(draws[known]) @ slope)
+        > _WILDEST
+    ):
         raise UnsuitableError("the filter's correction varies too much for the chains to mix")
     return plan, slope
 
@@ -93,11 +97,12 @@ def _noise(corrections: np.ndarray) -> float:
 def fitted_slope(
     problem: Problem, plan: Plan, points: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
-    """Of noisy values in the coordinates, with none in the pulses."""
-    normal = problem.guide(plan).normal(plan.hyper(0))
-    scores = np.array([normal.standardise(x) for x in points])
+    """Of noisy values in the straightened coordinates, with none in the pulses."""
+    normal, coordinates = problem.guide(plan).normal(plan.hyper(0)), problem.coordinates
+    units = np.maximum(coordinates.steepness(points).mean(axis=0), _FLATTEST)
+    scores = np.array([normal.standardise(x) for x in coordinates.straightened(points) / units])
     slope = np.linalg.solve(normal.spread(np.eye(normal.size)).T, _ridge(scores, values))
-    return np.r_[slope, np.zeros(points.shape[1] - len(slope))]
+    return np.r_[slope, np.zeros(points.shape[1] - len(slope))] / units
 
 
 def _ridge(scores: np.ndarray, values: np.ndarray) -> np.ndarray:

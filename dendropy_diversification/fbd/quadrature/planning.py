@@ -161,7 +161,7 @@ class Planner:
 
     def _settle(self, plan: Plan) -> Plan:
         plan, slope = self._settled(plan, _SAFE_SPREAD, _N_POINTS)
-        return self._with_guides(_retilted(plan, 0, slope))
+        return self._with_guides(_retilted(self._problem, plan, 0, slope))
 
     def _settled(self, plan: Plan, spread: float, n_points: int) -> tuple[Plan, np.ndarray]:
         """A mesh whose error has at most that spread, if one can be had; and its tilt."""
@@ -197,8 +197,12 @@ class Planner:
             is_coarse = error.spread > (_SAFE_SPREAD + progress) * self._leniency
             if is_coarse and (refined := self._restarted(plan, self._with_mesh)):
                 return refined
-            plan = _retilted(plan, 0, error.slope + FilterError.of(plan).usable_slope)
-        plan = _retilted(plan, 1, fitted_slope(self._problem, plan, points, corrections))
+            plan = _retilted(
+                self._problem, plan, 0, error.slope + FilterError.of(plan).usable_slope
+            )
+        plan = _retilted(
+            self._problem, plan, 1, fitted_slope(self._problem, plan, points, corrections)
+        )
         return self._with_guides(plan)
 
     def again(self, plan: Plan, draws: np.ndarray, harm: float) -> Plan | None:
@@ -233,12 +237,12 @@ class Planner:
             self._problem, plan, self._run, lambda part: self._rng(plan, part), self.pause
         )
         error = self._meshes(plan).filter_error(plan.draws)
-        plan = _retilted(plan, 0, plan.tilts[0] + error.usable_slope)
-        return replace(_retilted(plan, 1, slope), filter_error=np.hstack(error))
+        plan = _retilted(self._problem, plan, 0, plan.tilts[0] + error.usable_slope)
+        return replace(_retilted(self._problem, plan, 1, slope), filter_error=np.hstack(error))
 
 
-def _retilted(plan: Plan, which: int, slope: np.ndarray) -> Plan:
+def _retilted(problem: Problem, plan: Plan, which: int, slope: np.ndarray) -> Plan:
     tilts, quadratic = plan.tilts.copy(), plan.quadratic.copy()
     tilts[which] = slope
-    quadratic[1] += slope - plan.tilts[which]
+    quadratic[1] += (slope - plan.tilts[which]) * problem.coordinates.steepness(quadratic[0])
     return replace(plan, tilts=tilts, quadratic=quadratic)

@@ -66,7 +66,8 @@ def piece_edges(model: RangeModel) -> np.ndarray:
 
 
 class Rates:
-    """The entry has the rates of the first cell, and survival those of the last.
+    """The entry has the curves' means over the first piece, and survival those over the last. The
+    end cells' would depend on the grid, and so would the unseen ends of all lives that it cuts.
 
     The values hold what the curves do to whole pieces, so only the rest is added here.
     """
@@ -76,8 +77,13 @@ class Rates:
         cell = np.clip(np.arange(len(edges) + 1) - 1, 0, len(edges) - 2)
         self._piece = np.searchsorted(-model.pieces[-2::-1], -edges[1:])[cell]
         self._pulsed = pulse_pieces(model)
+
+        def by_station(curve: Curve) -> np.ndarray:
+            means = curve.averages(piece_edges(model))
+            return np.r_[means[0], curve.averages(edges), means[-1]]
+
         self._curves, self._components = (
-            np.reshape([one.averages(edges)[cell] for one in group], (-1, len(cell)))
+            np.reshape(list(map(by_station, group)), (-1, len(cell)))
             for group in (predictors.curves, predictors.components)
         )
         self._curves -= predictors.by_piece[:, self._piece]

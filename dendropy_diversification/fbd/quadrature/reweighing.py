@@ -4,19 +4,21 @@ A finer mesh for the chains would cost far more than to evaluate one at each dra
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 import scipy.special
 
-from dendropy_diversification.fbd.quadrature.accuracy import (
-    DOUBT,
-    FilterError,
-    Meshes,
-    errors_of,
-    tolerance,
+from dendropy_diversification.fbd.quadrature.accuracy import FilterError, Meshes, tolerance
+from dendropy_diversification.fbd.quadrature.extrapolation import (
+    N_POINTS,
+    USUAL,
+    Extrapolation,
+    measured,
+    unchecked,
 )
+from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.surface import evaluation
 from dendropy_diversification.inference.runtime.run import Run
@@ -47,7 +49,12 @@ class Weigher:
 
     def __init__(self, problem: Problem, plan: Plan, run: Run, pause: Callable[[], None]) -> None:
         self._run, self._centre, self._aim = run, plan.surveyed[0], tolerance(run)
+        self._straightened = problem.coordinates.straightened
         self._meshes, self._of_filter = Meshes(problem, plan, run, pause), FilterError.of(plan)
+        self._base, self._whole = problem.survey(plan, pause)[:2]
+        self._can_quarter = self._whole.can_refine(4)
+        if not self._can_quarter:  # they would have shown the classes' error
+            self._whole = self._meshes.refined(0)
         #: Those to begin with. It never falls, or a later sample might miss a rare large error.
         self.n_points = max(_FEWEST_POINTS, math.ceil(_POINTS / self._aim**2))
         self._known: dict[bytes, np.ndarray] = {}
@@ -56,25 +63,28 @@ class Weigher:
         """`points` and the `tilts` that they were drawn under are by chain and draw. The level is
         for the last tilt. None if too many have no value."""
         flat, tilts = np.concatenate(points), np.concatenate(tilts) - self._of_filter.slope
-        tilted, n = np.sum(tilts * (flat - flat.mean(axis=0)), axis=1), self.n_points
-        scores = self._meshes.scores(flat)
+        straight, scores, n = self._straightened(flat), self._meshes.scores(flat), self.n_points
+        tilted = np.sum(tilts * (straight - straight.mean(axis=0)), axis=1)
+        if (found := self._errors(few := spaced(flat, n))) is None:
+            return None
+        beyond = self._extrapolation(few, found[0])
         while True:
             some = np.sort(spaced(np.arange(len(flat)), n))
             if (found := self._errors(flat[some])) is None:
                 return None
-            errors, cut_off = found[:2], found[2]
-            logs = errors.sum(axis=0) - tilted[some]
-            doubtful = DOUBT * (errors[1] + flat[some] @ self._of_filter.slope)
-            harm_under = _Harm(scores[some], logs, doubtful, cut_off)
+            errors, cut_off = beyond.factor * found[0], found[1]
+            logs = errors - tilted[some]
+            doubtful = beyond.doubt * errors + USUAL.doubt * straight[some] @ self._of_filter.slope
+            harm_under = _Harm(scores[some], logs, [doubtful, cut_off], beyond.unforeseen)
             harm, needed = harm_under(np.ones(len(some))), (logs.std() / _NOISE / self._aim) ** 2
             is_slight = harm <= self._aim and harm_under.mendable <= _SLIGHT * self._aim
             if len(some) == len(flat) or (needed <= n and is_slight):
                 break
             n = min(math.ceil(1.2 * needed), 4 * n) if needed > n else 2 * n
         self.n_points = n if len(some) < len(flat) else _ALL
-        left = errors.sum(axis=0) - flat[some] @ tilts[-1]
-        level = scipy.special.logsumexp(left, b=1 / len(left)) + self._of_filter.level
-        doubts = left.std() / len(left) ** 0.5, DOUBT * errors[1].mean(), self._of_filter.doubt
+        left = errors - straight[some] @ tilts[-1]
+        level = scipy.special.logsumexp(left, b=1 / len(left)) + self._of_filter.level + beyond.gap
+        doubts = left.std() / len(left) ** 0.5, beyond.gap_doubt, self._of_filter.doubt
         picks, mended = None, harm
         if not is_slight:
             picks, mended = self._resampled(logs.reshape(points.shape[:2]), harm_under, harm)
@@ -96,31 +106,39 @@ class Weigher:
                 found = np.array(list(map(_picks, weights))), left
         return found
 
+    def _extrapolation(self, points: np.ndarray, halves: np.ndarray) -> Extrapolation:
+        """From what `_errors` gives at the points."""
+        if not self._can_quarter:
+            return unchecked(halves)
+        some, quartered = points[:N_POINTS], self._meshes.refined(0).refined(4)
+        bases = np.array([self._known[x.tobytes()][0] for x in some])
+        with np.errstate(invalid="ignore"):
+            return measured(halves[:N_POINTS], self._values(quartered, some)[0] - bases)
+
+    def _values(self, mesh: Mesh, points: Iterable[np.ndarray]) -> np.ndarray:
+        """Rows of the plain stand-in, and on the chains' own mesh of `Likelihood.cut_off`."""
+        surface = self._meshes.surface(mesh)
+        surface(self._centre)
+        # Each search starts alike, so that a value does not depend on those asked for before.
+        saddle, found = surface.likelihood.saddle, []
+        start = saddle.start, saddle.inverse
+        for x in points:
+            saddle.start, saddle.inverse = start
+            point = surface(x)
+            is_cut = mesh is self._base and point.found is not None
+            found.append((point.value, is_cut and surface.likelihood.cut_off(evaluation(point))))
+        return np.transpose(found)
+
     def _errors(self, points: np.ndarray) -> np.ndarray | None:
-        """Rows of `errors_of`, and of the chains' `Likelihood.cut_off`, which is all in doubt."""
-        new = {key: x for x in points if (key := x.tobytes()) not in self._known}
-
-        def values(parts: int) -> list[tuple[float, float]]:
-            surface = self._meshes.finer(parts)
-            surface(self._centre)
-            # Each search starts alike, so that a value does not depend on those asked for before.
-            saddle, found = surface.likelihood.saddle, []
-            start = saddle.start, saddle.inverse
-            for x in new.values():
-                saddle.start, saddle.inverse = start
-                point = surface(x)
-                is_cut = parts == 1 and point.found is not None
-                cut_off = surface.likelihood.cut_off(evaluation(point)) if is_cut else 0.0
-                found.append((point.value, cut_off))
-            return found
-
-        if new:
-            table = np.array(self._run.map(values, (2, 0, 1)))
-            halves, wide, base = table[..., 0]
+        """Rows of what halved cells with fainter terms add, and of the cut-off, which is all in
+        doubt."""
+        if new := {key: x for x in points if (key := x.tobytes()) not in self._known}:
+            meshes = self._whole.refined(2), self._base
+            halves, base = self._run.map(lambda mesh: self._values(mesh, new.values()), meshes)
             with np.errstate(invalid="ignore"):
-                rows = np.c_[errors_of(wide, base, halves).T, table[2, :, 1]]
+                rows = np.c_[base[0], halves[0] - base[0], base[1]]
             self._known.update(zip(new, rows, strict=True))
-        errors = np.array([self._known[x.tobytes()] for x in points])
+        errors = np.array([self._known[x.tobytes()][1:] for x in points])
         if np.mean(is_unknown := ~np.isfinite(errors).all(axis=1)) > _MOST_UNKNOWN:
             return None
         errors[is_unknown] = np.median(errors[~is_unknown], axis=0)
@@ -129,13 +147,15 @@ class Weigher:
 
 class _Harm:
     """For draws with these standard `scores`, whose right weights have these `logs`, give or take
-    each `doubtful` part."""
+    each `doubtful` part, and an `unforeseen` shift."""
 
-    def __init__(self, scores: np.ndarray, logs: np.ndarray, *doubtful: np.ndarray) -> None:
+    def __init__(
+        self, scores: np.ndarray, logs: np.ndarray, doubtful: list[np.ndarray], unforeseen: float
+    ) -> None:
         self._moments = np.array([scores, (scores**2 - 1) / 2])
         self.right = scipy.special.softmax(logs)
         doubts = [self._shifts((one - one.mean()) / len(logs)) for one in doubtful]
-        self._doubts = np.linalg.norm(doubts, axis=0)
+        self._doubts = np.hypot(np.linalg.norm(doubts, axis=0), unforeseen)
         # Among very uneven weights the shifts are all noise, and the logs' slope shows more.
         self._is_uneven = np.sum(self.right**2) * len(logs) > 1 / _LEAST_SHARE
         self._linear = (logs - logs.mean()) / len(logs)

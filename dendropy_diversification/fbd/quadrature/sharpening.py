@@ -25,7 +25,7 @@ from dendropy_diversification.inference.samplers.chains import Draws
 # so many slots go over all of them, and the fewest.
 _POINTS, _POINT_SLOTS, _FEWEST_POINTS = 0.24, 1_000_000, 3
 _N_DRAWS = 200  # that give the counts' spread
-_MOST_PARTS, _MOST_SLOTS, _MOST_CELLS = 64, 3e6, 700
+_MOST_PARTS = 64
 _RARE_END = 0.01
 _FLOOR = 1e-8  # the chance that is spread evenly, so that every cell has a quantile
 _SLIGHT_CHANCE = 0.1  # of an end within the cells, below which its place matters little
@@ -153,9 +153,7 @@ class Sharpener:
 
 
 def _is_affordable(mesh: Mesh, parts: np.ndarray) -> bool:
-    n_slots = mesh.support.n_refined(parts[mesh.cells.stations])
-    is_small = n_slots <= _MOST_SLOTS and parts.sum() <= _MOST_CELLS
-    return bool(parts.max() <= (_MOST_PARTS if is_small else 2))
+    return bool(parts.max() <= (_MOST_PARTS if mesh.can_refine(parts) else 2))
 
 
 def _matters(counts: np.ndarray) -> np.ndarray:

@@ -14,7 +14,8 @@ _FAINTEST = 1e-6  # a pulse that is off has no terms, and so no derivative
 
 
 class Tilts(NamedTuple):
-    """Slopes in the coordinates that are added to the stand-in."""
+    """Slopes that are added to the stand-in. They are in the straightened coordinates: one in a
+    score would go on rising where its parameter has met a bound, and make a false mode there."""
 
     grid: np.ndarray  # takes out the mesh's error, and so is part of the posterior
     steering: np.ndarray  # anticipates the filter, and is taken off its correction again
@@ -45,7 +46,7 @@ class Surface:
         if found is None:
             self.n_failures += 1
             return Point(x, -np.inf)
-        value = found.value + self._tilt @ x
+        value = found.value + self._tilt @ self.coordinates.straightened(x)
         value += 0 if self._is_bare else self.coordinates.pulse_prior(found.values)
         return Point(x, value, None, found)
 
@@ -61,7 +62,8 @@ class Surface:
             found = found._replace(gradient=self.coordinates.split(flat.copy()))
             if not self._is_bare:
                 self.coordinates.pulse_prior(found.values, out.extinction)
-            gradient = self.coordinates.gradient(point.x, flat) + self._tilt
+            gradient = self.coordinates.gradient(point.x, flat)
+            gradient += self._tilt * self.coordinates.steepness(point.x)
         is_finite = np.isfinite(gradient).all()
         self.n_failures += not is_finite
         return point._replace(gradient=gradient, found=found) if is_finite else point
@@ -71,7 +73,8 @@ class Surface:
         if point.found is None:
             return -np.inf
         correction = self.likelihood.correction(evaluation(point), particles, rng)
-        return point.value - self.tilts.steering @ point.x + correction
+        steering = self.tilts.steering @ self.coordinates.straightened(point.x)
+        return point.value - steering + correction
 
 
 def evaluation(point: Point) -> Evaluation:

@@ -24,7 +24,8 @@ class Mover:
     ) -> None:
         self._layout, self._surface, self._rng = problem.layout, surface, rng
         self._guide = problem.guide(plan)
-        tilt, n_slots = plan.tilts.sum(axis=0), len(problem.survey(plan).mesh.pattern)
+        tilt = plan.tilts.sum(axis=0) * problem.coordinates.steepness(plan.guess.centre)
+        n_slots = len(problem.survey(plan).mesh.pattern)
         n_nudges = min(math.ceil(n_slots / _SLOTS_A_NUDGE), _MOST_NUDGES)
         self._turns = Hamiltonian(surface, self._guide, rng, n_nudges)
         self._walks = SkylineMoves(

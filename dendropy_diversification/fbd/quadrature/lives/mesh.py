@@ -14,6 +14,7 @@ from dendropy_diversification.fbd.quadrature.lives.patterns import Patterns
 from dendropy_diversification.fbd.quadrature.lives.support import Support
 
 _LIGHT = 0.2  # of the chance of a lone taxon; near the surveyed points no thinned slot adds more
+_MOST_SLOTS, _MOST_CELLS = 3e6, 700  # of a refined mesh
 _AT_ONCE = 4_000_000  # elements of a table of pairs by readings or by bins
 
 
@@ -51,6 +52,12 @@ class Mesh:
     def with_classes_doubled(self) -> "Mesh":
         support = self.support.with_blocks_split()
         return Mesh(self.bins, self.patterns, self.cells, doubled(self.scores), support)
+
+    def can_refine(self, parts: int | np.ndarray) -> bool:
+        """Whether the `refined` mesh would be small enough to evaluate a few times."""
+        counts = np.where(self.widths > 0, parts, 1)
+        n_slots = self.support.n_refined(counts[self.cells.stations])
+        return bool(n_slots <= _MOST_SLOTS and counts.sum() <= _MOST_CELLS)
 
     def refined(self, parts: int | np.ndarray) -> "Mesh":
         """As `Cells.refined`."""
