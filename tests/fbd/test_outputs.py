@@ -129,20 +129,30 @@ def test_a_fall_in_speciation_is_a_shift_and_a_pulse_is_none(fit):
     assert shift.size_low < np.log(0.2) < shift.size_high
 
 
-def test_a_change_of_uncertain_age_is_one_shift():
-    rng = np.random.default_rng(1)
-    first_after = rng.choice([4, 5, 6], (1, 2000, 1), p=[0.3, 0.4, 0.3])
-    steady = rng.lognormal(0, 0.1, (2, 1, 2000, 10))
+def shifts_of(extinction):
+    """For these factors on a steady rate, by draw and each of ten intervals."""
+    steady = np.random.default_rng(1).lognormal(0, 0.1, (2, 1, 2000, 10))
     posterior = xr.Dataset(
         {
             "speciation_rate": ((*DRAWS, "interval"), steady[0]),
-            "extinction_rate": ((*DRAWS, "interval"), steady[1] * 3 ** (range(10) >= first_after)),
+            "extinction_rate": ((*DRAWS, "interval"), steady[1] * extinction),
         },
         {"interval_min_age": ("interval", np.arange(9.0, -1, -1))},
     )
-    (shift,) = shift_table(posterior, 0.95, 1.2).itertuples()
+    return shift_table(posterior, 0.95, 1.2)
+
+
+def test_a_change_of_uncertain_age_is_one_shift():
+    first_after = np.random.default_rng(2).choice([4, 5, 6], (2000, 1), p=[0.3, 0.4, 0.3])
+    (shift,) = shifts_of(3 ** (range(10) >= first_after)).itertuples()
     assert (shift.rate, shift.age_high, shift.age, shift.age_low) == ("extinction", 6, 5, 4)
     assert shift.size == pytest.approx(np.log(3), abs=0.02)
+
+
+def test_a_steady_rise_is_one_shift_and_sharp_steps_are_several():
+    (shift,) = shifts_of(1.3 ** np.arange(10)).itertuples()
+    assert shift.size > 7 * np.log(1.3) and shift.probability == 1
+    assert shifts_of(3.0 ** np.clip(np.arange(10) - 4, 0, 2))["age"].tolist() == [5, 4]
 
 
 def test_effects_are_given_per_unit_and_per_sd_for_the_rates_that_have_them(fit):

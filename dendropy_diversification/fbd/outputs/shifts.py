@@ -5,6 +5,7 @@ seldom places it on one boundary, so those sides may be several boundaries apart
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,16 @@ _COLUMNS = (
 )
 
 
+class _Change(NamedTuple):
+    old: int  # the interval before it
+    young: int
+    sign: int
+    chance: float
+    is_sharp: bool  # one boundary alone shows it
+
+
 def shift_table(posterior: xr.Dataset, min_probability: float, min_ratio: float) -> pd.DataFrame:
-    ages = posterior["interval_min_age"].to_numpy()[:-1]
+    ages, least = posterior["interval_min_age"].to_numpy()[:-1], np.log(min_ratio)
     rates = {
         "speciation": posterior["speciation_rate"].to_numpy(),
         "extinction": background_extinction(posterior),
@@ -30,7 +39,8 @@ def shift_table(posterior: xr.Dataset, min_probability: float, min_ratio: float)
     rows = []
     for name, draws in rates.items():
         logs = np.log(draws.reshape(-1, len(ages) + 1))
-        for old, young, sign, chance in _changes(logs, min_probability, np.log(min_ratio)):
+        changes = sorted(_changes(logs, min_probability, least))
+        for old, young, sign, chance, _ in _joined(changes, logs, least):
             # In each draw, the change is placed at its steepest step.
             places = ages[old + np.argmax(sign * np.diff(logs[:, old : young + 1]), axis=1)]
             dates = np.quantile(places, [0.5, 0.025, 0.975], method="inverted_cdf")
@@ -41,10 +51,21 @@ def shift_table(posterior: xr.Dataset, min_probability: float, min_ratio: float)
     return table.sort_values(["rate", "age"], ascending=False, ignore_index=True)
 
 
-def _changes(
-    logs: np.ndarray, min_probability: float, least: float
-) -> Iterator[tuple[int, int, int, float]]:
-    """The intervals before and after each change, its sign and its chance; the sharpest first."""
+def _joined(changes: list[_Change], logs: np.ndarray, least: float) -> list[_Change]:
+    """Spread changes that go the same way, with no pause between them, are one."""
+    joined = changes[:1]
+    for one in changes[1:]:
+        last = joined[-1]
+        if (last.young, last.sign) == (one.old, one.sign) and not (last.is_sharp or one.is_sharp):
+            chance = np.mean(one.sign * (logs[:, one.young] - logs[:, last.old]) > least)
+            joined[-1] = last._replace(young=one.young, chance=chance)
+        else:
+            joined.append(one)
+    return joined
+
+
+def _changes(logs: np.ndarray, min_probability: float, least: float) -> Iterator[_Change]:
+    """The sharpest first."""
     steps = np.diff(logs)
     free = np.ones(steps.shape[1], bool)
     for width in range(1, min(_WIDEST, len(free)) + 1):
@@ -63,4 +84,4 @@ def _changes(
             old -= int(old > 0 and joins[old - 1])
             young += int(young < len(free) and joins[young])
             free[old:young] = False
-            yield old, young, sign, chances[first]
+            yield _Change(old, young, sign, chances[first], width == 1)
