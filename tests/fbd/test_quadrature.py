@@ -244,7 +244,7 @@ def test_a_cut_off_that_bites_into_the_posterior_is_not_called_converged(fossils
         estimator(**ONE_RATE).fit(fossils)
 
 
-def test_a_fit_is_right_though_halved_cells_mislead(fossils, monkeypatch):
+def test_the_evidence_is_right_though_halved_cells_mislead(fossils, monkeypatch):
     right, errors = estimator(**ONE_RATE).fit(fossils), reweighing.Weigher._errors
     monkeypatch.setattr(
         reweighing.Weigher, "_errors", lambda *given: errors(*given) * [[40], [1]] - [[3], [0]]

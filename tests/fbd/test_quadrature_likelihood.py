@@ -16,7 +16,7 @@ from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.lives.support import widest_support
 from dendropy_diversification.fbd.quadrature.plan import Problem, particle_filter
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
-from dendropy_diversification.fbd.quadrature.values import KAPPA, SCALARS
+from dendropy_diversification.fbd.quadrature.values import HAT, KAPPA, SCALARS
 from tests.fbd import helpers, plain_twin
 from tests.fbd.helpers import DATA, marginal_density, record
 
@@ -276,6 +276,16 @@ def test_a_covariate_matches_simulated_clades():
     assert_matches_twin(corrected(likelihood, values), truth, TAXA)
 
 
+def test_the_unseen_ends_of_lives_do_not_follow_a_covariate_into_the_last_cell():
+    heat = pd.Series([9, 0, 0, 1], [0, 0.02, 2, 3])
+    fossils, prior = record(["b", "c"], **BINNED), dd.FBDPrior(fossil=1, hat=1)
+    problem = Problem(resolve(fossils, 1, 3, {"covariates": {"heat": heat}}, prior=prior))
+    values = blank_values(problem)
+    values.scalars[HAT], values.curve_effects[1] = 1, 0.1
+    coarse, fine = (corrected(likelihood_of(problem, n), values) for n in (8, 32))
+    assert coarse == pytest.approx(fine, abs=0.03)
+
+
 @pytest.mark.parametrize("variation", [0.05, 1.0, 2.9])
 @pytest.mark.parametrize(
     ("sampling", "counts"), [("occurrences", (2, 1)), ("occurrences", (90, 40)), ("ranges", (1, 1))]
@@ -365,7 +375,7 @@ def assert_right_gradient(model, monkeypatch):
     problem, rng = Problem(model), np.random.default_rng(1)
     x = np.r_[rng.normal(0, 0.3, problem.coordinates.size), np.full(len(model.pulse_ages), 0.3)]
     likelihood = likelihood_of(problem, 3, np.linspace(-4, 4, 16))
-    surface = Surface(likelihood, problem.coordinates, Tilts(0 * x, 0 * x), bare=True)
+    surface = Surface(likelihood, problem.coordinates, Tilts(x, 0 * x), bare=True)
     # The finds are weighed in single precision, so the steps are long and the rule of high order.
     near, far = (
         np.array(

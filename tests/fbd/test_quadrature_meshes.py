@@ -6,11 +6,13 @@ import scipy.stats
 
 import dendropy_diversification as dd
 from dendropy_diversification.fbd.quadrature import surveying
+from dendropy_diversification.fbd.quadrature.extrapolation import USUAL, measured
 from dendropy_diversification.fbd.quadrature.histories import Sharpening
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells, make_cells
 from dendropy_diversification.fbd.quadrature.lives.classes import Classes, fossil_scores
 from dendropy_diversification.fbd.quadrature.lives.preservation import Preservation
 from dendropy_diversification.fbd.quadrature.plan import Problem
+from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
 from dendropy_diversification.fbd.quadrature.values import PATCHINESS
 from tests.fbd.helpers import record, resolve
 
@@ -58,6 +60,25 @@ def test_a_rich_taxon_is_weighed_once_whatever_the_patchiness(monkeypatch):
     monkeypatch.setattr(Preservation, "_log_peaks", None)
     values.scalars[PATCHINESS] = 2
     assert 0 < preservation.tabulate(values).slots.max() < np.inf
+
+
+def test_quarters_show_how_much_of_the_error_halves_do():
+    halves, noise = np.random.default_rng(1).normal(size=(2, 16))
+    found = measured(halves, 0.6 * halves + 2 + 0.1 * noise)
+    assert (found.factor, found.gap) == pytest.approx((0.6, 2), abs=3 * 0.1 / 4)
+    assert 0.02 < found.unforeseen < 0.1 and found.gap_doubt > 0.9
+    assert measured(halves, noise).unforeseen > 0.25
+    assert measured(halves, np.full(16, -np.inf)).factor == USUAL.factor
+
+
+def test_a_tilt_in_the_hat_levels_off_with_it():
+    likelihood, _ = surveyed(fossils := record(a=[(2, 3), (1, 2)], b=[(0, 1), (1, 2)]))
+    coordinates = Problem(resolve(fossils)).coordinates
+    size = coordinates.size + len(likelihood.model.pulse_ages)
+    hat = np.eye(size)[coordinates.scalar_places["hat"]]
+    plain, tilted = (Surface(likelihood, coordinates, Tilts(k * hat, 0 * hat)) for k in (0, 3))
+    rises = [tilted(score * hat).value - plain(score * hat).value for score in (0, 3, 6)]
+    assert rises == pytest.approx([1.5, 3, 3], abs=0.01)
 
 
 def test_ends_fall_evenly_on_the_quantiles_though_brief_lives_are_ordered():

@@ -97,17 +97,11 @@ class Meshes:
         tilts = Tilts(*np.zeros_like(self._plan.tilts))
         return Surface(likelihood, self._problem.coordinates, tilts, True, self._pause)
 
-    def refined(self, parts: int) -> Mesh:
-        """With every cell in so many parts, or for 0 with more terms and classes."""
-        mesh, whole = self._survey[:2]
-        if not parts:
-            return whole.with_classes_doubled()
-        return mesh.refined(parts) if parts > 1 else mesh
-
     def _filtered(self, parts: int) -> tuple[Surface, Filter]:
-        """The chains' stand-in and filter on a `refined` mesh."""
-        surface, (ends, sizes) = self.surface(self.refined(parts), False), self._plan.stretches
-        ends = np.cumsum(np.where(self._survey.mesh.widths > 0, parts, 1))[ends - 1]
+        """The chains' stand-in and filter, with every cell in so many parts."""
+        mesh, (ends, sizes) = self._survey.mesh, self._plan.stretches
+        surface = self.surface(mesh.refined(parts) if parts > 1 else mesh, False)
+        ends = np.cumsum(np.where(mesh.widths > 0, parts, 1))[ends - 1]
         return surface, particle_filter(surface.likelihood, np.array([ends, sizes]))
 
     def scores(self, points: np.ndarray) -> np.ndarray:
@@ -125,8 +119,8 @@ class Meshes:
         # A tilt in a rate that is hardly known would only drive it far into one of its tails.
         untilted = 1 - _TILTED_SD**2 / np.maximum(logs.var(axis=0), _TILTED_SD**2)
 
-        def evaluate(parts: int) -> np.ndarray:
-            surface = self.surface(self.refined(parts))
+        def evaluate(make_mesh: Callable[[], Mesh]) -> np.ndarray:
+            surface = self.surface(make_mesh())
             rows = np.full((len(points), 1 + n + logs[0].size), np.nan)
             for row, x in zip(rows, points, strict=True):
                 point = surface.with_gradient(surface(x))
@@ -138,8 +132,10 @@ class Meshes:
                     row[:] = np.r_[point.value, gradient, own.speciation, own.extinction]
             return rows
 
-        halves, wide, base = self._run.map(evaluate, (2, 0, 1))
-        errors = np.array([wide - base, USUAL.factor * (halves - base)])
+        mesh, whole = self._survey[:2]
+        meshes = lambda: whole.refined(2), whole.with_classes_doubled, lambda: mesh
+        halves, wide, base = self._run.map(evaluate, meshes)
+        errors = USUAL.factor * np.array([wide - base, halves - wide])
         known = np.isfinite(errors).all(axis=(0, 2))
         if known.sum() < max(0.7 * len(points), 2):
             return None

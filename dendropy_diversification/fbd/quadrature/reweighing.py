@@ -54,7 +54,7 @@ class Weigher:
         self._base, self._whole = problem.survey(plan, pause)[:2]
         self._can_quarter = self._whole.can_refine(4)
         if not self._can_quarter:  # they would have shown the classes' error
-            self._whole = self._meshes.refined(0)
+            self._whole = self._whole.with_classes_doubled()
         #: Those to begin with. It never falls, or a later sample might miss a rare large error.
         self.n_points = max(_FEWEST_POINTS, math.ceil(_POINTS / self._aim**2))
         self._known: dict[bytes, np.ndarray] = {}
@@ -110,7 +110,7 @@ class Weigher:
         """From what `_errors` gives at the points."""
         if not self._can_quarter:
             return unchecked(halves)
-        some, quartered = points[:N_POINTS], self._meshes.refined(0).refined(4)
+        some, quartered = points[:N_POINTS], self._whole.with_classes_doubled().refined(4)
         bases = np.array([self._known[x.tobytes()][0] for x in some])
         with np.errstate(invalid="ignore"):
             return measured(halves[:N_POINTS], self._values(quartered, some)[0] - bases)

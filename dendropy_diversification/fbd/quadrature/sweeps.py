@@ -42,9 +42,9 @@ class Mover:
         self._turns.tuning[:], self._walks.tuning[:] = rows
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
-        """It reads the same backwards, and so is reversible. What the walks move mixes slowest."""
-        moves = self._walks.sweep, self._toggle, self._redraw
-        for move in (*moves, self._turns.sweep, *moves[::-1]):
+        """Reversible, as it is made backwards as often as forwards. What walks move is slowest."""
+        moves = self._walks.sweep, self._toggle, self._redraw, self._turns.sweep, self._walks.sweep
+        for move in moves[:: self._rng.choice([1, -1])]:
             point, hyper = move(point, hyper)
         return point, hyper
 

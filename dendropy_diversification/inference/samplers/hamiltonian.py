@@ -54,9 +54,9 @@ class Hamiltonian:
         self._n_nudges, self.tuning = n_nudges, np.array(FIRST_TUNING)
 
     def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
-        """It reads the same backwards, and so is reversible."""
+        """It is made backwards as often as forwards, and so is reversible."""
         normal = self._guide.normal(hyper)
-        for move in (self._move_scales, self._turn, self._move_scales):
+        for move in (self._move_scales, self._turn)[:: self._rng.choice([1, -1])]:
             point, normal = move(point, normal)
         return point, normal.hyper
 
