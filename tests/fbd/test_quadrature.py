@@ -16,6 +16,7 @@ from dendropy_diversification.fbd.quadrature import (
     reweighing,
     sharpening,
 )
+from dendropy_diversification.fbd.quadrature.gauging import Gauge
 from dendropy_diversification.fbd.quadrature.likelihood import Likelihood
 from dendropy_diversification.fbd.quadrature.lives import cells
 from dendropy_diversification.inference.diagnostics import mean_ess
@@ -245,10 +246,8 @@ def test_a_cut_off_that_bites_into_the_posterior_is_not_called_converged(fossils
 
 
 def test_the_evidence_is_right_though_halved_cells_mislead(fossils, monkeypatch):
-    right, errors = estimator(**ONE_RATE).fit(fossils), reweighing.Weigher._errors
-    monkeypatch.setattr(
-        reweighing.Weigher, "_errors", lambda *given: errors(*given) * [[40], [1]] - [[3], [0]]
-    )
+    right, errors = estimator(**ONE_RATE).fit(fossils), Gauge.errors
+    monkeypatch.setattr(Gauge, "errors", lambda *given: errors(*given) * [[40], [1]] - [[3], [0]])
     misled = estimator(**ONE_RATE).fit(fossils)
     assert misled.log_evidence_ == pytest.approx(right.log_evidence_, abs=0.01)
     assert right.log_evidence_error_ < 0.5 < 1 < misled.log_evidence_error_

@@ -4,7 +4,7 @@ A finer mesh for the chains would cost far more than to evaluate one at each dra
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +12,10 @@ import scipy.special
 
 from dendropy_diversification.fbd.quadrature.accuracy import FilterError, Meshes, tolerance
 from dendropy_diversification.fbd.quadrature.extrapolation import (
-    N_POINTS,
     USUAL,
-    Extrapolation,
-    measured,
-    unchecked,
 )
-from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
+from dendropy_diversification.fbd.quadrature.gauging import Gauge
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
-from dendropy_diversification.fbd.quadrature.surface import evaluation
 from dendropy_diversification.inference.runtime.run import Run
 
 _POWERS = np.linspace(0, 1, 11)  # of the weights. A higher one mends more, and loses more draws
@@ -31,7 +26,6 @@ _NOISE, _MOST_NOISE = 0.25, 0.7  # of the tolerance, in a harm: that aimed at, a
 _SLIGHT, _CHEAP_SHARE = 0.6, 0.95
 _FEWEST_POINTS, _POINTS = 24, 0.8  # the second over the square of the tolerance
 _ALL = 10**9
-_MOST_UNKNOWN = 0.02  # the share of draws that may have no value on the finer meshes
 
 
 class Weighed(NamedTuple):
@@ -45,19 +39,15 @@ class Weighed(NamedTuple):
 
 
 class Weigher:
-    """For one mesh. It remembers its values, since it is asked again as the chains run on."""
+    """For one mesh."""
 
     def __init__(self, problem: Problem, plan: Plan, run: Run, pause: Callable[[], None]) -> None:
-        self._run, self._centre, self._aim = run, plan.surveyed[0], tolerance(run)
+        self._run, self._aim, self._of_filter = run, tolerance(run), FilterError.of(plan)
         self._straightened = problem.coordinates.straightened
-        self._meshes, self._of_filter = Meshes(problem, plan, run, pause), FilterError.of(plan)
-        self._base, self._whole = problem.survey(plan, pause)[:2]
-        self._can_quarter = self._whole.can_refine(4)
-        if not self._can_quarter:  # they would have shown the classes' error
-            self._whole = self._whole.with_classes_doubled()
+        self._meshes = Meshes(problem, plan, run, pause)
+        self._gauge = Gauge(self._meshes, problem.survey(plan, pause), plan.surveyed[0], run)
         #: Those to begin with. It never falls, or a later sample might miss a rare large error.
         self.n_points = max(_FEWEST_POINTS, math.ceil(_POINTS / self._aim**2))
-        self._known: dict[bytes, np.ndarray] = {}
 
     def weigh(self, points: np.ndarray, tilts: np.ndarray) -> Weighed | None:
         """`points` and the `tilts` that they were drawn under are by chain and draw. The level is
@@ -65,12 +55,12 @@ class Weigher:
         flat, tilts = np.concatenate(points), np.concatenate(tilts) - self._of_filter.slope
         straight, scores, n = self._straightened(flat), self._meshes.scores(flat), self.n_points
         tilted = np.sum(tilts * (straight - straight.mean(axis=0)), axis=1)
-        if (found := self._errors(few := spaced(flat, n))) is None:
+        if (chosen := self._gauge.choose(spaced(flat, n))) is None:
             return None
-        beyond = self._extrapolation(few, found[0])
+        parts, beyond = chosen
         while True:
             some = np.sort(spaced(np.arange(len(flat)), n))
-            if (found := self._errors(flat[some])) is None:
+            if (found := self._gauge.errors(flat[some], parts)) is None:
                 return None
             errors, cut_off = beyond.factor * found[0], found[1]
             logs = errors - tilted[some]
@@ -105,44 +95,6 @@ class Weigher:
             if (left := harm_under(weights.ravel())) <= self._aim:
                 found = np.array(list(map(_picks, weights))), left
         return found
-
-    def _extrapolation(self, points: np.ndarray, halves: np.ndarray) -> Extrapolation:
-        """From what `_errors` gives at the points."""
-        if not self._can_quarter:
-            return unchecked(halves)
-        some, quartered = points[:N_POINTS], self._whole.with_classes_doubled().refined(4)
-        bases = np.array([self._known[x.tobytes()][0] for x in some])
-        with np.errstate(invalid="ignore"):
-            return measured(halves[:N_POINTS], self._values(quartered, some)[0] - bases)
-
-    def _values(self, mesh: Mesh, points: Iterable[np.ndarray]) -> np.ndarray:
-        """Rows of the plain stand-in, and on the chains' own mesh of `Likelihood.cut_off`."""
-        surface = self._meshes.surface(mesh)
-        surface(self._centre)
-        # Each search starts alike, so that a value does not depend on those asked for before.
-        saddle, found = surface.likelihood.saddle, []
-        start = saddle.start, saddle.inverse
-        for x in points:
-            saddle.start, saddle.inverse = start
-            point = surface(x)
-            is_cut = mesh is self._base and point.found is not None
-            found.append((point.value, is_cut and surface.likelihood.cut_off(evaluation(point))))
-        return np.transpose(found)
-
-    def _errors(self, points: np.ndarray) -> np.ndarray | None:
-        """Rows of what halved cells with fainter terms add, and of the cut-off, which is all in
-        doubt."""
-        if new := {key: x for x in points if (key := x.tobytes()) not in self._known}:
-            meshes = self._whole.refined(2), self._base
-            halves, base = self._run.map(lambda mesh: self._values(mesh, new.values()), meshes)
-            with np.errstate(invalid="ignore"):
-                rows = np.c_[base[0], halves[0] - base[0], base[1]]
-            self._known.update(zip(new, rows, strict=True))
-        errors = np.array([self._known[x.tobytes()][1:] for x in points])
-        if np.mean(is_unknown := ~np.isfinite(errors).all(axis=1)) > _MOST_UNKNOWN:
-            return None
-        errors[is_unknown] = np.median(errors[~is_unknown], axis=0)
-        return errors.T
 
 
 class _Harm:
