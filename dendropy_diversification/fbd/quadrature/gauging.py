@@ -17,7 +17,7 @@ from dendropy_diversification.fbd.quadrature.surveying import Survey
 from dendropy_diversification.inference.runtime.run import Run
 
 _MOST_UNKNOWN = 0.02  # the share of draws that may have no value on the finer meshes
-_MOST_UNFORESEEN = 0.5  # of the tolerance; beyond it, quarters serve in place of halves
+_MOST_UNFORESEEN = 0.65  # of the tolerance; beyond it, quarters serve in place of halves
 
 
 class Gauge:

@@ -30,7 +30,8 @@ from dendropy_diversification.inference.samplers.hamiltonian import Guide
 from dendropy_diversification.inference.samplers.quadratics import Point, Quadratic
 from dendropy_diversification.inference.samplers.scales import Hyper
 
-_SURVEYED_PULSE = 0.3
+_SURVEYED_PULSE, _SURVEYED_HAZARD = 0.3, 0.3
+_BRIEF = 0.25  # of the pieces' median length
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,13 @@ class Problem:
         # Any pulse may come on, so its terms must be there.
         n, points = self.coordinates.size, plan.surveyed.copy()
         points[::2, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE)
-        values = list(map(self.coordinates.values, points))
+        values, pulsed = list(map(self.coordinates.values, points)), self.layout.pulsed
+        # In a brief piece one may dwarf the usual toll.
+        lengths = self.layout.prior.lengths
+        is_brief = (lengths < _BRIEF * np.median(lengths))[pulsed]
+        for one in values[1::4]:
+            tolls = (np.exp(one.extinction) * lengths)[pulsed]
+            np.maximum(one.pulses, is_brief * np.log1p(_SURVEYED_HAZARD / tolls), out=one.pulses)
         own = self.model, self.bins, self.patterns, self.predictors
         return Surveyor(*own, plan.scores, values, pause).survey(cells, float(plan.lightest))
 
