@@ -6,7 +6,7 @@ import scipy.stats
 
 import dendropy_diversification as dd
 from dendropy_diversification.fbd.quadrature import surveying
-from dendropy_diversification.fbd.quadrature.extrapolation import USUAL, measured
+from dendropy_diversification.fbd.quadrature.extrapolation import measured
 from dendropy_diversification.fbd.quadrature.histories import Sharpening
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells, make_cells
 from dendropy_diversification.fbd.quadrature.lives.classes import Classes, fossil_scores
@@ -68,7 +68,19 @@ def test_quarters_show_how_much_of_the_error_halves_do():
     assert (found.factor, found.gap) == pytest.approx((0.6, 2), abs=3 * 0.1 / 4)
     assert 0.02 < found.unforeseen < 0.1 and found.gap_doubt > 0.9
     assert measured(halves, noise).unforeseen > 0.25
-    assert measured(halves, np.full(16, -np.inf)).factor == USUAL.factor
+    assert measured(halves, np.full(16, -np.inf)) is None
+    assert measured(np.full(16, 0.01), np.full(16, 0.9)).gap == pytest.approx(0.89)
+
+
+def test_a_slope_in_a_bounded_rate_is_the_same_beside_a_pulse():
+    prior = dd.FBDPrior(extinction=scipy.stats.uniform(0, 0.5), pulse_chance=0.1)
+    problem = Problem(resolve(record(a=[(2, 3), (1, 2)], b=[(0, 1)]), intervals=[2], prior=prior))
+    coordinates, shares = problem.coordinates, np.full(len(problem.model.pulse_ages), 0.9)
+    x = np.r_[coordinates.shares.mean(shares), shares]
+    of_values = np.zeros(len(coordinates.flat(x)))
+    coordinates.split(of_values).extinction[:] = 1
+    slopes = (coordinates.gradient(x, of_values) / coordinates.steepness(x))[: coordinates.size]
+    assert len(shares) and slopes[slopes != 0] == pytest.approx(1)
 
 
 def test_a_tilt_in_the_hat_levels_off_with_it():

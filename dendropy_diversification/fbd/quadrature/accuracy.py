@@ -11,7 +11,7 @@ import numpy as np
 import scipy.special
 
 from dendropy_diversification.fbd.quadrature.clade._filter import Filter
-from dendropy_diversification.fbd.quadrature.extrapolation import USUAL
+from dendropy_diversification.fbd.quadrature.extrapolation import DOUBT, USUAL
 from dendropy_diversification.fbd.quadrature.lives.mesh import Mesh
 from dendropy_diversification.fbd.quadrature.particles import fitted_slope
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, particle_filter, spaced
@@ -133,9 +133,9 @@ class Meshes:
             return rows
 
         mesh, whole = self._survey[:2]
-        meshes = lambda: whole.refined(2), whole.with_classes_doubled, lambda: mesh
-        halves, wide, base = self._run.map(evaluate, meshes)
-        errors = USUAL.factor * np.array([wide - base, halves - wide])
+        meshes = lambda: whole.refined(2), whole.with_classes_doubled, lambda: whole, lambda: mesh
+        halves, wide, plain, base = self._run.map(evaluate, meshes)
+        errors = USUAL.factor * np.array([wide - base, halves - plain])
         known = np.isfinite(errors).all(axis=(0, 2))
         if known.sum() < max(0.7 * len(points), 2):
             return None
@@ -147,7 +147,7 @@ class Meshes:
         # Among few draws, the largest of many shifts is mostly noise.
         shift = np.abs(along @ self.scores(draws)).max() / len(draws)
         shift -= _NOISE * along.std() / math.sqrt(len(draws))
-        spreads[1] = max(spreads[1], USUAL.doubt * shift / tolerance(self._run))
+        spreads[1] = max(spreads[1], DOUBT * shift / tolerance(self._run))
         by_rate = errors[1, :, 1 + n :].std(axis=0).reshape(2, -1) * logs.std(axis=0)
         return GridError(slopes.sum(axis=0), spreads, np.hypot(*by_rate))
 
@@ -176,7 +176,7 @@ class Meshes:
             left = self._filter_errors(points, 2)[0] - coordinates.straightened(points) @ slope
             if (known := np.isfinite(left)).any():
                 slope = slope + fitted_slope(self._problem, self._plan, points[known], left[known])
-        doubt = np.hypot(noise, USUAL.doubt * level)
+        doubt = np.hypot(noise, DOUBT * level)
         return FilterError(level - slope @ coordinates.straightened(centre), doubt, slope)
 
     def _filter_errors(self, points: np.ndarray, n_repeats: int) -> tuple[np.ndarray, float]:

@@ -103,7 +103,7 @@ class Coordinates:
         self.prior, self._pulsed = Scales(n, self._groups), pulse_pieces(model)
         self._log_lengths = np.log(piece_lengths(model))[self._pulsed]
         levels = np.r_[0, scipy.special.expit(_PULSE_LOGS)]
-        extinction = skylines[1][:, :-1] * self.steepness(np.zeros(n))
+        extinction = skylines[1][:, :-1] * self._steepness(np.zeros(n))
         # Pieces that share a rate move as one.
         sharing = np.all(extinction[:, None] == extinction[self._pulsed], axis=2)
         self.shares = Shares(levels, np.linalg.pinv(extinction) @ sharing)
@@ -146,26 +146,37 @@ class Coordinates:
         )
 
     def deviations(self, x: np.ndarray) -> np.ndarray:
-        """Of the coordinates from the prior's mean."""
-        return x[: self.size] - self.shares.mean(x[self.size :])
+        """Of the coordinates from the prior's mean, for one point or many."""
+        return x[..., : self.size] - self.shares.mean(x[..., self.size :].T).T
+
+    def _curved(self, own: np.ndarray) -> np.ndarray:
+        """Deviations, with each that is a quantile's score as that quantile."""
+        out = own.copy()
+        for places, curve, _ in self._curves:
+            out[..., places] = np.interp(own[..., places], _SCORES, curve)
+        return out
+
+    def _steepness(self, own: np.ndarray) -> np.ndarray:
+        slopes = np.ones_like(own)
+        for places, _, steepness in self._curves:
+            slopes[..., places] = np.interp(own[..., places], _SCORES, steepness)
+        return slopes
 
     def straightened(self, x: np.ndarray) -> np.ndarray:
-        """One point or many, with each coordinate that is a quantile's score as that quantile."""
-        own = x.copy()
-        for places, curve, _ in self._curves:
-            own[..., places] = np.interp(x[..., places], _SCORES, curve)
-        return own
+        """One point or many, in coordinates in which the values are linear."""
+        out, own = x.copy(), self.deviations(x)
+        out[..., : self.size] += self._curved(own) - own
+        return out
 
     def steepness(self, x: np.ndarray) -> np.ndarray:
-        """The derivative of `straightened`."""
-        slopes = np.ones_like(x)
-        for places, _, steepness in self._curves:
-            slopes[..., places] = np.interp(x[..., places], _SCORES, steepness)
-        return slopes
+        """The derivative of each `straightened` coordinate in its own."""
+        out = np.ones_like(x)
+        out[..., : self.size] = self._steepness(self.deviations(x))
+        return out
 
     def flat(self, x: np.ndarray) -> np.ndarray:
         """The values, end to end."""
-        own = self.straightened(self.deviations(x))
+        own = self._curved(self.deviations(x))
         return np.concatenate([self._matrix @ own + self._constants, -np.log1p(-x[self.size :])])
 
     def split(self, flat: np.ndarray) -> Values:
@@ -177,11 +188,11 @@ class Coordinates:
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
         """Of `flat`, without the pulses."""
-        return self._matrix * self.steepness(self.deviations(x))
+        return self._matrix * self._steepness(self.deviations(x))
 
     def gradient(self, x: np.ndarray, of_flat: np.ndarray) -> np.ndarray:
         n = len(self._matrix)
-        slopes = of_flat[:n] @ self._matrix * self.steepness(self.deviations(x))
+        slopes = of_flat[:n] @ self._matrix * self._steepness(self.deviations(x))
         of_pulses = of_flat[n:] - slopes @ self.shares.directions
         return np.concatenate([slopes, of_pulses / (1 - x[self.size :])])
 

@@ -144,8 +144,8 @@ def _run(
             return
         inner = unnest("inner", draws(["inner.x", "inner.correction"]))
         with suppress(Stopped):
-            plan = replace(plan, revised_at=np.array(n_sweeps))
-            plan = planner.revised(plan, inner, mixing.ess / run.min_ess)
+            dated = replace(plan, revised_at=np.array(n_sweeps))
+            plan = planner.revised(dated, inner, mixing.ess / run.min_ess)
             if plan.n_stages < len(planner.stages):
                 raise _Refined(plan)
             for chain in chains:

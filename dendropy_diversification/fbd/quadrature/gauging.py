@@ -1,6 +1,6 @@
 """What finer meshes add to the log likelihood at the chains' draws."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -25,30 +25,31 @@ class Gauge:
 
     def __init__(self, meshes: Meshes, survey: Survey, centre: np.ndarray, run: Run) -> None:
         self._meshes, self._centre, self._run = meshes, centre, run
-        self._base, self._whole = survey.mesh, survey.whole
-        self._can_check = self._whole.can_refine(4)
-        if not self._can_check:  # the check would have shown the classes' error
-            self._whole = self._whole.with_classes_doubled()
+        self._base, self._whole = survey.mesh, survey.whole.with_classes_doubled()
         self._known: dict[tuple[int, bytes], np.ndarray] = {}
 
     def choose(self, points: np.ndarray) -> tuple[int, Extrapolation] | None:
-        """The parts to cut each cell into, and what lies beyond them. None as for `errors`."""
+        """The parts to cut each cell into, and what lies beyond them, from the first few of the
+        points that differ. None as for `errors`."""
+        few, chosen = list({x.tobytes(): x for x in points}.values())[:N_POINTS], None
         for parts in (2, 4):
-            if (found := self.errors(points, parts)) is None:
-                return None
-            if not self._can_check:
-                return parts, unchecked(found[0])
-            some, finest = points[:N_POINTS], self._whole.with_classes_doubled().refined(2 * parts)
-            bases = np.array([self._known[parts, x.tobytes()][0] for x in some])
-            with np.errstate(invalid="ignore"):
-                beyond = measured(found[0, :N_POINTS], self._values(finest, some)[0] - bases)
-            is_settled = beyond.unforeseen <= _MOST_UNFORESEEN * tolerance(self._run)
-            if is_settled or not self._whole.can_refine(4 * parts):
+            if (found := self.errors(few, parts)) is None:
                 break
-        return parts, beyond
+            chosen = chosen or (parts, unchecked(found[0]))
+            if not self._whole.can_refine(2 * parts):
+                break
+            bases = np.array([self._known[parts, x.tobytes()][0] for x in few])
+            with np.errstate(invalid="ignore"):
+                finest = self._values(self._whole.refined(2 * parts), few)[0] - bases
+            if (beyond := measured(found[0], finest)) is None:
+                break
+            chosen = parts, beyond
+            if beyond.unforeseen <= _MOST_UNFORESEEN * tolerance(self._run):
+                break
+        return chosen
 
-    def errors(self, points: np.ndarray, parts: int) -> np.ndarray | None:
-        """Rows of what cells in so many parts add, with fainter terms; and of the chains'
+    def errors(self, points: Collection[np.ndarray], parts: int) -> np.ndarray | None:
+        """Rows of what cells in so many parts add, with more terms and classes; and of the chains'
         `Likelihood.cut_off`, which is all in doubt. None if too many have no value."""
         keys = [(parts, x.tobytes()) for x in points]
         if new := {key: x for key, x in zip(keys, points, strict=True) if key not in self._known}:

@@ -11,9 +11,7 @@ import numpy as np
 import scipy.special
 
 from dendropy_diversification.fbd.quadrature.accuracy import FilterError, Meshes, tolerance
-from dendropy_diversification.fbd.quadrature.extrapolation import (
-    USUAL,
-)
+from dendropy_diversification.fbd.quadrature.extrapolation import DOUBT
 from dendropy_diversification.fbd.quadrature.gauging import Gauge
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.inference.runtime.run import Run
@@ -55,7 +53,7 @@ class Weigher:
         flat, tilts = np.concatenate(points), np.concatenate(tilts) - self._of_filter.slope
         straight, scores, n = self._straightened(flat), self._meshes.scores(flat), self.n_points
         tilted = np.sum(tilts * (straight - straight.mean(axis=0)), axis=1)
-        if (chosen := self._gauge.choose(spaced(flat, n))) is None:
+        if (chosen := self._gauge.choose(spaced(flat, len(flat)))) is None:
             return None
         parts, beyond = chosen
         while True:
@@ -64,7 +62,7 @@ class Weigher:
                 return None
             errors, cut_off = beyond.factor * found[0], found[1]
             logs = errors - tilted[some]
-            doubtful = beyond.doubt * errors + USUAL.doubt * straight[some] @ self._of_filter.slope
+            doubtful = beyond.doubt * found[0] + DOUBT * straight[some] @ self._of_filter.slope
             harm_under = _Harm(scores[some], logs, [doubtful, cut_off], beyond.unforeseen)
             harm, needed = harm_under(np.ones(len(some))), (logs.std() / _NOISE / self._aim) ** 2
             is_slight = harm <= self._aim and harm_under.mendable <= _SLIGHT * self._aim

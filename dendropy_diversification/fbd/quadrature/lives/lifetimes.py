@@ -26,8 +26,8 @@ class Lasted(NamedTuple):
 class Lifetimes:
     """A life is exponential, or Weibull with a mean of one over the extinction rate.
 
-    Outside the window, the extinction rate is that of its last cell. An entering species' age is
-    exponential at the speciation rate of its first.
+    Outside the window, the extinction rate is that of its last station. An entering species' age
+    is exponential at the speciation rate of its first.
     """
 
     def __init__(self, model: RangeModel, mesh: Mesh, traits: np.ndarray) -> None:
