@@ -62,6 +62,19 @@ def effect_scores(rng, truth, asked=None, facts=None):
         }
 
 
+def is_close(score):
+    """Whether an absent effect's interval ends within a rough fit's noise of 0, on either side."""
+    ends = np.array([score["low"], score["high"]])
+    return score["truth"] == 0 and np.abs(ends).min() < CLOSE * np.ptp(ends)
+
+
+def settled_scores(rng, truth):
+    """The shortest 95% of a rough fit's few draws hold only about 93% of its posterior. So a close
+    call is settled by a longer fit."""
+    scores = list(effect_scores(copy.deepcopy(rng), truth))
+    return effect_scores(rng, truth, LONGER) if any(map(is_close, scores)) else scores
+
+
 def covariate(rng, _):
     effects = {"speciation_effects": {"climate": 0.25}, "extinction_effects": {"climate": -0.35}}
     return effect_scores(rng, {"covariates": cycles(rng), "kappa": 35, **effects})
@@ -77,7 +90,7 @@ def covariate_drift(rng, _):
 
 
 def covariate_fossil(rng, _):
-    return effect_scores(rng, {"covariates": cycles(rng), "fossil_effects": {"climate": 0.6}})
+    return settled_scores(rng, {"covariates": cycles(rng), "fossil_effects": {"climate": 0.6}})
 
 
 @cache
@@ -116,17 +129,8 @@ TRAITS = {
 }
 
 
-def is_close(score):
-    """Whether an absent effect's interval ends within a rough fit's noise of 0, on either side."""
-    ends = np.array([score["low"], score["high"]])
-    return score["truth"] == 0 and np.abs(ends).min() < CLOSE * np.ptp(ends)
-
-
 def trait(rng, _):
-    """The shortest 95% of a rough fit's few draws hold only about 93% of its posterior. So a close
-    call is settled by a longer fit."""
-    scores = list(effect_scores(copy.deepcopy(rng), TRAITS))
-    return effect_scores(rng, TRAITS, LONGER) if any(map(is_close, scores)) else scores
+    return settled_scores(rng, TRAITS)
 
 
 def trait_fossil(rng, _):
