@@ -89,7 +89,7 @@ def walk(guide, n_sweeps, redraws):
 
 @pytest.mark.parametrize("redraws", [False, True])
 def test_the_moves_match_weighted_draws_of_the_prior(exact, guide, redraws):
-    states = walk(guide, 3000 if redraws else 4500, redraws)
+    states = walk(guide, 6000 if redraws else 4500, redraws)
     rows = [(x, hyper.jumps[1:3], PRIOR.stiffness(hyper)[1:]) for x, hyper in states][100:]
     found = summaries(*map(np.array, zip(*rows, strict=True)))
     sizes = np.array([mean_ess(one[None]) for one in found.T])
@@ -99,7 +99,7 @@ def test_the_moves_match_weighted_draws_of_the_prior(exact, guide, redraws):
 
 
 def test_the_bridge_gives_the_priors_mean_of_the_likelihood(exact, guide):
-    rng, states = np.random.default_rng(3), list(walk(guide, 2500, True))
+    rng, states = np.random.default_rng(3), list(walk(guide, 5000, True))
     deviations = np.array([deviations_of(x) for x, _ in states[:300]])
     hypers = PRIOR.fit_hyperparameters(deviations, [hyper for _, hyper in states[:300]])
 
