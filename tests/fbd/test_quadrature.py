@@ -247,10 +247,10 @@ def test_a_cut_off_that_bites_into_the_posterior_is_not_called_converged(fossils
 
 def test_the_evidence_is_right_though_halved_cells_mislead(fossils, monkeypatch):
     right, errors = estimator(**ONE_RATE).fit(fossils), Gauge.errors
-    monkeypatch.setattr(Gauge, "errors", lambda *given: errors(*given) * [[40], [1]] - [[3], [0]])
+    monkeypatch.setattr(Gauge, "errors", lambda *given: errors(*given) * [[40], [1]] - [[5], [0]])
     misled = estimator(**ONE_RATE).fit(fossils)
     assert misled.log_evidence_ == pytest.approx(right.log_evidence_, abs=0.01)
-    assert right.log_evidence_error_ < 0.5 < 1 < misled.log_evidence_error_
+    assert right.log_evidence_error_ < 0.5 < 2 < misled.log_evidence_error_
 
 
 def test_what_quadrature_cannot_take_is_refused(fossils):

@@ -26,7 +26,7 @@ class Extrapolation(NamedTuple):
     gap_doubt: float = 0.0
 
 
-#: Where quarters cannot be had. On those records the factor was 0.65 to 1.45, and mostly near this.
+#: For where quarters cannot be had. On those nine the factor was 0.65 to 1.45, mostly near this.
 USUAL = Extrapolation(1.15, 1.15 * DOUBT)
 
 
