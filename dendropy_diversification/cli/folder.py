@@ -84,8 +84,7 @@ class Folder:
 
     def _refuse_to_replace(self) -> None:
         existing = [self.path / name for name in self._names if (self.path / name).exists()]
-        given = click.get_current_context().params.values()
-        inputs = [value for value in given if isinstance(value, Path) and value.is_file()]
+        inputs = list(_files_in(click.get_current_context().params))
         for path in existing:
             if path.is_dir() or any(map(path.samefile, inputs)):
                 what = "a folder" if path.is_dir() else "an input"
@@ -104,6 +103,15 @@ class Folder:
             yield
         except OSError as error:
             stop(Exit.CANNOT_WRITE, f"Error: Cannot write to {self.path}: {error}.")
+
+
+def _files_in(given: object) -> Iterator[Path]:
+    """Options such as --covariate hold their files in lists and by name."""
+    if isinstance(given, Path) and given.expanduser().is_file():
+        yield given.expanduser()
+    elif isinstance(given, dict | list):
+        for each in given.values() if isinstance(given, dict) else given:
+            yield from _files_in(each)
 
 
 def _rescue(fits: Writers) -> None:
