@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 import dendropy_diversification as dd
 from dendropy_diversification import report
+from dendropy_diversification.analysis.hypotheses import name_of, range_hypotheses
 from dendropy_diversification.cli import main
 from dendropy_diversification.inference.runtime.run import Run
 from tests.inference.cases import BINARY, QUICK, fossils
@@ -223,7 +224,9 @@ def test_simulated_data_can_be_fitted(folder, real_report, monkeypatch):
     assert len(pd.read_csv("fit/taxa.csv")) == pd.read_csv("two/history.csv")["sampled"].sum()
 
 
-@pytest.mark.parametrize("name", ["clads", "fbd", "compare", "simulate", "simulate fbd"])
+@pytest.mark.parametrize(
+    "name", ["clads", "fbd", "compare", "compare clads", "compare fbd", "simulate", "simulate fbd"]
+)
 def test_the_examples_in_the_help_parse(name):
     text = CliRunner().invoke(main, [*name.split(), "--help"]).output.replace("\\\n", "")
     examples = re.findall(r"^ +dendropy-diversification (.*)", text, re.MULTILINE)
@@ -288,3 +291,71 @@ def test_traits_and_clades(folder):
     assert set(pd.read_csv("out/clades_through_time.csv")["clade"]) == {"A", "B"}
     assert list(pd.read_csv("out/shifts.csv")["branch"]) == list(fit.shifts().index)
     assert "need --traits" in yule("--overwrite --discrete code", 2)
+
+
+def test_compare_ranks_hypotheses_about_fossils(folder, real_report):
+    (folder / "sea.csv").write_text("age,sea\n0,1\n5,3\n10,2\n")
+    line = "compare fossils.csv --covariate sea.csv --intervals none --prior-fossil 0.5 --out out"
+    printed = run(line)
+    prior = dd.FBDPrior(fossil=0.5)
+    settings = QUICK | {"intervals": None, "prior": prior, "method": "quadrature"}
+    fits = [
+        dd.FBDRangeEstimator(**settings).fit("fossils.csv", covariates=curve)
+        for curve in (None, "sea.csv")
+    ]
+    expected = dd.compare(fits)
+    assert set(expected.index) == {"none", "covariates"}
+    pd.testing.assert_frame_equal(pd.read_csv("out/comparison.csv", index_col="model"), expected)
+    assert f"{expected['log_evidence']['none']:.4g}" in printed
+    assert set(dd.load("out/covariates.nc").effects()["predictor"]) == {"sea"}
+    page = (folder / "out/report.html").read_text(encoding="utf-8")
+    for part in ("<img", "Evidence", "with effects of covariates", "bridge sampling", ">sea<"):
+        assert part in page
+    assert "is an input" in run(f"{line} --rival out/none.nc --overwrite", 4)
+
+
+def test_each_fossil_model_gets_its_own_parts_and_an_early_stop_keeps_the_fits(folder):
+    (folder / "mass.csv").write_text("taxon,mass\na,1\nb,2.5\nc,4\nd,3\n")
+    (folder / "out").mkdir()
+    (folder / "out/diversity.nc").write_text("of an earlier run")
+    line = "compare fossils.csv --traits mass.csv --age-dependence --intervals none --out out"
+    printed = run(f"{line} --max-time 0.01 --overwrite", 3)
+    assert "no ranking" in printed and "repeat the command" in printed
+    names = {path.stem: name_of(dd.load(path)) for path in folder.glob("out/*.nc")}
+    assert names == {name: name for name in ("none", "traits", "age", "traits+age")}
+    assert not (folder / "out/comparison.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("models", "asked", "names"),
+    [
+        ([], [], ["diversity+age", "diversity", "age", "none"]),
+        ([], ["rivals"], ["rivals", "none"]),
+        (["none", "age + traits", "traits+age"], ["traits"], ["traits+age", "none"]),
+    ],
+)
+def test_the_fossil_models_to_compare(models, asked, names):
+    assert list(range_hypotheses(models, asked)) == names
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("fossils.csv --model yule", "diversity"),
+        ("fossils.csv --model traits", "needs traits"),
+        ("fossils.csv --model none --age-dependence", "such as --model age"),
+        ("fossils.csv --covariate short.csv", "short"),
+        ("--covariate short.csv tree.tre --model age", "clads2"),
+        ("tree.tre --age-dependence", "compare clads --fossil-tips"),
+        ("missing.csv --age-dependence", "does not exist"),
+        ("missing.tre", "does not exist"),
+        ("cut.tre", "Without --sampling-fraction"),
+        ("fossils.csv --column psi", "holds no tree"),
+        ("--age-dependence", "either a file or --example"),
+    ],
+)
+def test_compare_refuses_before_it_fits(folder, line, said):
+    (folder / "short.csv").write_text("age,short\n0,1\n3,2\n")
+    (folder / "cut.tre").write_text(BINARY[:20])
+    assert said in run(f"compare {line} --out out", 2)
+    assert not list(folder.glob("out/checkpoint*"))

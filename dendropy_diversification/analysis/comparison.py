@@ -100,7 +100,7 @@ def _named(fits: Mapping[str, Any] | Sequence[Any]) -> dict[str, BayesianEstimat
         check_is_fitted(fit)
     if isinstance(fits, Mapping):
         return dict(fits)
-    names = [name_of(f) if isinstance(f, ClaDSEstimator) else type(f).__name__ for f in fits]
+    names = [name_of(fit) for fit in fits]
     if len(set(names)) < len(names):
         names = [f"{name} ({place})" for place, name in enumerate(names, 1)]
     return dict(zip(names, fits, strict=True))

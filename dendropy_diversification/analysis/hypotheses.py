@@ -1,12 +1,17 @@
-"""The ClaDS models that a comparison fits to one tree, by names such as "clads2+trend"."""
+"""The models that a comparison fits, by names such as "clads2+trend" or "traits+age"."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from dendropy_diversification.clads.estimator import ClaDSEstimator
 from dendropy_diversification.clads.priors import FIXED_BY_MODEL
 from dendropy_diversification.errors import InputError, check_choice
+from dendropy_diversification.fbd.estimator import FBDRangeEstimator
+from dendropy_diversification.inference.estimator import BayesianEstimator
 
+RANGE_PARTS = ("covariates", "rivals", "traits", "diversity", "age")
+_WITHOUT_FILES = ("diversity", "age")
 _PARTS = ("jumps", "trend", "covariates")
 _USUAL = ("clads2", "clads0", "birth_death", "yule")
 _WITH_FOSSILS = ("clads2", "clads1", "birth_death")
@@ -43,8 +48,38 @@ def hypotheses(models: Sequence[str] | None, facts: Mapping[str, Any]) -> dict[s
     return found
 
 
-def name_of(fit: ClaDSEstimator) -> str:
-    """The name that `hypotheses` gives a fit's model."""
+def range_hypotheses(models: Sequence[str], asked: Collection[str]) -> dict[str, list[str]]:
+    """The parts of each range model, by name. `asked` are the parts that the user has supplied."""
+    if not models:
+        usual = list(asked or _WITHOUT_FILES)
+        models = ["none", *usual, "+".join(usual)]
+    found = {}
+    for given in models:
+        parts = [part.strip() for part in given.split("+")]
+        for part in parts:
+            check_choice("models", part, ("none", *RANGE_PARTS))
+            if part not in ("none", *_WITHOUT_FILES, *asked):
+                raise InputError(f"The model {given!r} needs {part}, but none were given.")
+        found[range_name(parts)] = [part for part in RANGE_PARTS if part in parts]
+    for part in asked:
+        if not any(part in parts for parts in found.values()):
+            raise InputError(f"No model uses the {part}. Name one such as models={part!r}.")
+    # The fullest first, so that a faulty curve or table is refused before any long fit.
+    return dict(sorted(found.items(), key=lambda model: -len(model[1])))
+
+
+def range_name(parts: Collection[str]) -> str:
+    return "+".join(part for part in RANGE_PARTS if part in parts) or "none"
+
+
+def name_of(fit: BayesianEstimator) -> str:
+    """The name that `hypotheses` or `range_hypotheses` gives a fit's model."""
+    if isinstance(fit, FBDRangeEstimator):
+        own = fit.hypotheses_
+        used = own.curves, own.rivals, own.trait_names, own.diversity_dependence, own.age_dependence
+        return range_name(list(compress(RANGE_PARTS, used)))
+    if not isinstance(fit, ClaDSEstimator):
+        return type(fit).__name__
     has_curves = len(fit.predictors_) > fit.settings_["trend"]
     has = (fit.settings_["jumps"], fit.settings_["trend"], has_curves)
     parts = (part for part, is_there in zip(_PARTS, has, strict=True) if is_there)

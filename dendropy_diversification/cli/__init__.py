@@ -6,7 +6,8 @@ import gc
 import click
 
 from dendropy_diversification import __version__
-from dendropy_diversification.cli.clads import clads, compare
+from dendropy_diversification.cli.clads import clads
+from dendropy_diversification.cli.compare import compare
 from dendropy_diversification.cli.fbd import fbd
 from dendropy_diversification.cli.simulate import simulate
 

@@ -1,8 +1,7 @@
-"""The ``clads`` and ``compare`` commands."""
+"""The ``clads`` and ``compare clads`` commands."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +10,15 @@ import click
 import dendropy_diversification as dd
 from dendropy_diversification.clads.parameters import PRIOR_SETTINGS
 from dendropy_diversification.cli import options, questions
-from dendropy_diversification.cli.folder import Folder, table_writers
-from dendropy_diversification.cli.messages import Command, Exit, print_notes, print_table, stop
+from dendropy_diversification.cli.folder import Folder
+from dendropy_diversification.cli.messages import Command, Exit, print_notes, stop
 from dendropy_diversification.cli.options import FILE, choice, take
 from dendropy_diversification.cli.priors import prior_options, take_priors
 from dendropy_diversification.cli.results import (
     COMMON_FILES,
+    RANKING_FILES,
     publish,
-    stop_unconverged,
-    write_report,
+    publish_ranking,
 )
 from dendropy_diversification.errors import InputError, name_some
 
@@ -185,7 +184,7 @@ def clads(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
         stop(Exit.TREES_LEFT_OUT, f"LEFT OUT: the trees at index {name_some(fit.failed_trees_)}.")
 
 
-@click.command(cls=Command, short_help="Rank models of a dated tree by their evidence.")
+@click.command("clads", cls=Command, short_help="Rank models of a dated tree by their evidence.")
 @click.argument("tree", type=FILE, required=False)
 @options.output
 @_tree_input
@@ -199,7 +198,7 @@ def clads(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
     "repeated.",
 )
 @options.sampler
-def compare(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
+def compare_clads(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
     """Fit several models to the dated tree in TREE, and rank them by Bayes factors.
 
     Does the tree support rates that vary between lineages (clads2, clads0), and extinction
@@ -215,15 +214,15 @@ def compare(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None
 
     \b
     Examples:
-      dendropy-diversification compare --example --out models
-      dendropy-diversification compare tree.nex -f 0.635 --model clads2 --model yule --out two
-      dendropy-diversification compare tree.nex --model clads2 --model clads2+jumps --out jumps
+      dendropy-diversification compare clads --example --out models
+      dendropy-diversification compare clads tree.nex -f 0.6 --model clads2 --model yule --out two
+      dendropy-diversification compare clads tree.nex --model clads2 --model clads2+jumps -o jumps
     """
     from dendropy_diversification.analysis.hypotheses import hypotheses
 
     options.one_input(tree, given["example"])
     planned = hypotheses(given["models"] or None, _facts(given))
-    files = ("comparison.csv", "report.html", *(f"{name}.nc" for name in {*_MODELS, *planned}))
+    files = (*RANKING_FILES, *(f"{name}.nc" for name in {*_MODELS, *planned}))
     folder = Folder(out, files, overwrite)
     settings = options.sampler_settings(given) | take(given, "condition", "fossil_intervals")
     settings |= _prior(given)
@@ -243,20 +242,7 @@ def compare(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None
         settings["random_state"] = fit.seed_  # so that all resolve any polytomies alike
         return fit
 
-    fits = {model: fit_model(model) for model in planned}
-    table = dd.compare(fits)
-    print_notes(dict.fromkeys(note for fit in fits.values() for note in fit.notes_))
-    print_table(table)
-    folder.write(
-        {
-            **{f"{model}.nc": fit.save for model, fit in fits.items()},
-            **table_writers({"comparison.csv": table}),
-            "report.html": partial(write_report, table),
-        }
-    )
-    if problems := [f"{model}: {why}" for model, fit in fits.items() for why in fit.problems_]:
-        stop_unconverged(problems)
-    click.echo(f"Converged, with --seed {settings['random_state']}.")
+    publish_ranking({model: fit_model(model) for model in planned}, folder)
 
 
 def _facts(given: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""The ``fbd`` command's options for what the rates depend on."""
+"""The options for what the range model's rates depend on."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,7 @@ flags = options.options(
 
 
 def read(record: "FossilRecord | FlatTree", given: dict[str, Any]) -> dict[str, Any]:
-    """Remove the options that name files, and return ``covariates`` and ``traits`` for ``fit``."""
+    """Remove the options of `flags`, and return what they ask for, by the name of each part."""
     from dendropy_diversification.fbd.predictors import record_traits
 
     curves, rivals, traits, *choices = options.take(
@@ -53,4 +54,18 @@ def read(record: "FossilRecord | FlatTree", given: dict[str, Any]) -> dict[str, 
         dd.load(one) if isinstance(one, Path) else {name: dd.load(one[name]) for name in one}
         for one in rivals or ()
     ]
-    return {"covariates": [*(curves or ()), *fits] or None, "traits": traits}
+    asked = {
+        "covariates": curves,
+        "rivals": fits or None,
+        "traits": traits,
+        "diversity": given.pop("diversity_dependence") or None,
+        "age": given.pop("age_dependence") or None,
+    }
+    return {part: value for part, value in asked.items() if value is not None}
+
+
+def arguments(parts: Mapping[str, Any]) -> tuple[dict[str, bool], dict[str, Any]]:
+    """For the estimator and for its ``fit``, from some or all of what `read` returns."""
+    settings = {f"{part}_dependence": part in parts for part in ("diversity", "age")}
+    covariates = [*parts.get("covariates", ()), *parts.get("rivals", ())]
+    return settings, {"covariates": covariates or None, "traits": parts.get("traits")}

@@ -1,11 +1,14 @@
 """How a command that fits a model ends."""
 
+from collections.abc import Mapping
 from functools import partial
+from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import dendropy_diversification as dd
 from dendropy_diversification.cli.folder import Folder, table_writers
 from dendropy_diversification.cli.messages import Exit, as_options, print_notes, print_table, stop
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from dendropy_diversification.trees.flat import Tree
 
 COMMON_FILES = ("fit.nc", "summary.csv", "report.html")
+RANKING_FILES = ("comparison.csv", "report.html")
 FOSSIL_ANSWERS = ("pulses.csv", "shifts.csv", "effects.csv", "strays.csv")
 
 
@@ -80,6 +84,27 @@ def publish(
     if not fit.converged_:
         stop_unconverged(fit.problems_)
     click.echo(f"Converged, with --seed {fit.seed_}.")
+
+
+def publish_ranking(
+    fits: Mapping[str, "BayesianEstimator"], folder: Folder, facts: dict[str, object] | None = None
+) -> None:
+    """Print and write the ranking of `fits`, which share a seed. `facts` head the report."""
+    print_notes(dict.fromkeys(note for fit in fits.values() for note in fit.notes_))
+    writers: dict[str, Any] = {f"{model}.nc": fit.save for model, fit in fits.items()}
+    problems = [f"{model}: {why}" for model, fit in fits.items() for why in fit.problems_]
+    # A range model that stops early has no evidence, but its fit is worth keeping.
+    if lacking := [m for m, fit in fits.items() if fit.problems_ and isnan(fit.log_evidence_)]:
+        problems.append(f"there is no ranking without the evidence of {', '.join(lacking)}")
+    else:
+        table = dd.compare(fits)
+        print_table(table)
+        writers |= table_writers({"comparison.csv": table})
+        writers["report.html"] = partial(write_report, table, facts=facts)
+    folder.write(writers)
+    if problems:
+        stop_unconverged(problems)
+    click.echo(f"Converged, with --seed {next(iter(fits.values())).seed_}.")
 
 
 def stop_unconverged(problems: list[str]) -> None:

@@ -204,7 +204,9 @@ def comparison_sections(table: pd.DataFrame) -> list[str]:
             "Evidence",
             markup.table(fits.titled(table)),
             markup.bullets(
-                f"{name}: {words}." for name in table.index if (words := methods.model_words(name))
+                f"{name}: {words}."
+                for name, words in methods.compared_words(table).items()
+                if words
             ),
             panel(
                 partial(plot.model_comparison, table),

@@ -17,6 +17,13 @@ MODELS = {
     "yule": "the constant-rate pure-birth model",
 }
 _PARTS = {"jumps": "rare large shifts", "trend": "a trend in time", "covariates": "covariates"}
+_RANGE_PARTS = {
+    "covariates": "covariates",
+    "rivals": "the diversity of rival clades",
+    "traits": "traits",
+    "diversity": "the clade's own diversity",
+    "age": "species' age",
+}
 # By the words with which a paragraph cites them.
 REFERENCES = {
     "Gavryushkina et al. 2014": "Gavryushkina A, Welch D, Stadler T, Drummond AJ (2014). Bayesian "
@@ -52,6 +59,25 @@ def model_words(name: object) -> str:
     if model not in MODELS or not set(parts) <= _PARTS.keys():
         return ""
     return MODELS[model] + (f", plus {' and '.join(map(_PARTS.__getitem__, parts))}" * bool(parts))
+
+
+def compared_words(table: pd.DataFrame) -> dict[str, str]:
+    """`model_words` for each row of a ranking, of either kind of model."""
+    words = _range_words if _is_of_ranges(table) else model_words
+    return {str(name): words(name) for name in table.index}
+
+
+def _is_of_ranges(table: pd.DataFrame) -> bool:
+    return table.attrs.get("estimator") == "FBDRangeEstimator"
+
+
+def _range_words(name: object) -> str:
+    if name == "none":
+        return "the range model without predictors"
+    parts = str(name).split("+")
+    if not set(parts) <= _RANGE_PARTS.keys():
+        return ""
+    return f"the range model with effects of {' and '.join(map(_RANGE_PARTS.__getitem__, parts))}"
 
 
 def sampling_fraction(fit: ClaDSEstimator) -> str:
@@ -168,12 +194,12 @@ def convergence(fit: Fit) -> str:
 
 
 def comparison(table: pd.DataFrame) -> str:
-    models = "; ".join(model_words(name) or str(name) for name in table.index)
+    models = "; ".join(words or name for name, words in compared_words(table).items())
     how = (
         "importance sampling of the parameters, with the rates of ClaDS (Maliet et al. 2019) "
         "integrated out numerically"
     )
-    if table.attrs.get("estimator") == "FBDRangeEstimator":
+    if _is_of_ranges(table):
         how = (
             "bridge sampling of the parameters of the fossilized birth–death range process "
             "(Stadler et al. 2018), with the species' lives integrated out numerically"
