@@ -94,8 +94,20 @@ def few_rich_taxa(options):
 
 
 def pterosaurs(options):
-    fit = fitted(read(options, "pbdb/pterosauria_preamble.csv"), end_age=56)
-    yield verdict("expected alive at 56", fit.taxa()["survival_probability"].sum(), high=0.5)
+    record = read(options, "pbdb/pterosauria_preamble.csv")
+    rows = record.occurrences
+    loose = rows.nsmallest(1, "max_age").assign(min_age=56.0, max_age=83.6, collection="loose")
+    more = replace(record, occurrences=pd.concat([rows, loose], ignore_index=True))
+    for claim, each in (("", record), (", with a find dated 83.6 to 56", more)):
+        alive = fitted(each, end_age=56).taxa()["survival_probability"].sum()
+        yield verdict(f"expected alive at 56{claim}", alive, high=0.5)
+
+
+def ammonoids(options):
+    """Seven of the finds may be Paleocene, and some of those are real."""
+    fit = fitted(read(options, "pyrate/Ammonoidea.csv"), start_age=121.4)
+    before, after = fit.diversity(ages=[67, 63])["n_lineages"]
+    yield verdict("diversity at 63 Ma over that at 67", after / before, high=0.2)
 
 
 def pulse_chance(fit, age):
@@ -263,7 +275,7 @@ SCENARIOS = {
         for scenario in (
             *(outside_shifts, one_misdated, one_zero_row, wiped_out_clade, units, living_canids),
             *(living_bears, pterosaurs, coral_pulse, marine_mammals, foraminifera, carnivora),
-            *(carnivora_without_drift, dinosaurs, few_rich_taxa),
+            *(carnivora_without_drift, dinosaurs, few_rich_taxa, ammonoids),
         )
     },
     # The few earlier finds lie far from every cut, and their rates mix slowest.

@@ -24,11 +24,13 @@ class Limits(NamedTuple):
     """`rows` are the record's, with the bounds that these limits change.
 
     `last_find` is where the finds stop, if searched time goes on well after it, and else `end`.
+    Likewise `first_find` is where they begin, or infinity. Loose and stray dates move neither.
     `is_extinct` says that the clade is known to have died out by `end`.
     """
 
     start: float | None
     end: float
+    first_find: float
     last_find: float
     is_extinct: bool
     rows: pd.DataFrame
@@ -90,7 +92,9 @@ class _Finds:
     def limits(self, start: float | None, end: float, is_extinct: bool = False) -> Limits:
         has_stopped = self.last.age - end > (0 if is_extinct else self.last.usual_gap)
         last_find = self.last.age if has_stopped and self.length > 0 else end
-        return Limits(start, end, last_find, is_extinct, self.rows, self.notes)
+        is_late = start is None or start - self.first.age > self.first.usual_gap
+        first_find = self.first.age if is_late and self.length > 0 else np.inf
+        return Limits(start, end, first_find, last_find, is_extinct, self.rows, self.notes)
 
     def start(self) -> float:
         stated = self.record.start_age

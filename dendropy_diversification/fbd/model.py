@@ -149,13 +149,14 @@ class RangeModel(Model):
 
     `pulse_ages` descend, and an interval holds at most one: at its young end, or within it where
     the finds stop. `effort` is a factor on the fossil rate. `n_unlisted` counts the living species
-    that are in no row.
+    that are in no row. `extent` is as from `extent_of`.
     """
 
     sampling: str
     rows: pd.DataFrame
     taxa: pd.DataFrame
     unknown: np.ndarray
+    extent: tuple[float, float]
     pulse_ages: np.ndarray = field(default_factory=lambda: np.empty(0))
     effort: Curve | None = None
     n_unlisted: int = 0
@@ -177,8 +178,7 @@ class RangeModel(Model):
 
     def _empty_below(self) -> float:
         # Time after the last find has nothing to set rates by. A pulse accounts for its emptiness.
-        last_find = self.rows["min_age"][self.rows["max_age"] > 0].min()
-        return last_find if last_find in self.pulse_ages else -np.inf
+        return self.extent[0] if self.extent[0] in self.pulse_ages else -np.inf
 
     def observations(self) -> tuple:
         """What the likelihood is the probability of, whatever the order of the rows."""
@@ -207,14 +207,24 @@ class TreeModel(Model):
     node_ages: np.ndarray
 
 
-def last_dated(rows: pd.DataFrame, window: Window, prior: priors.FBDPrior) -> float:
+def extent_of(
+    rows: pd.DataFrame, first_find: float = np.inf, last_find: float = 0.0
+) -> tuple[float, float]:
+    """The young and old end of the finds. Time beyond was searched in vain, whatever a few loose
+    or stray dates say."""
+    found = rows[rows["max_age"] > 0]
+    return max(found["min_age"].min(), last_find), min(found["max_age"].max(), first_find)
+
+
+def last_dated(
+    rows: pd.DataFrame, extent: tuple[float, float], window: Window, prior: priors.FBDPrior
+) -> float:
     """The age after which no taxon need have lived, or 0 if the record shows who lived to its end.
 
     Within the youngest bins, an early death for all and a great effort look like long lives.
     """
-    found = rows[rows["max_age"] > 0]
-    is_open = prior.bin_effort and not window.rho_fossil and found["min_age"].min() <= window.end
-    return float(found["max_age"].min()) if is_open else 0.0
+    is_open = prior.bin_effort and not window.rho_fossil and extent[0] <= window.end
+    return float(rows["max_age"][rows["max_age"] > 0].min()) if is_open else 0.0
 
 
 def _too_brief(intervals: Intervals) -> str:
@@ -311,7 +321,8 @@ def range_model(
             f"In {record.unit} the record would be older than the Earth, so its unit of time "
             "counts as unknown. Name it with time_unit."
         )
-    last_age, reason = last_dated(rows, window, prior), _too_brief(intervals)
+    extent = extent_of(rows, limits.first_find, last_find)
+    last_age, reason = last_dated(rows, extent, window, prior), _too_brief(intervals)
     if (intervals.boundaries < last_age).any() and last_age > intervals.borrowing_below:
         intervals = intervals._replace(borrowing_below=last_age)
         reason = (
@@ -345,6 +356,7 @@ def range_model(
         rows,
         taxa,
         unknown,
+        extent,
         pulse_ages,
         predictors.relative_effort(rows, needed),
         n_unlisted,

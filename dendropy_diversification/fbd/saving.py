@@ -46,6 +46,7 @@ def pack_model(model: RangeModel | TreeModel) -> State:
         hypotheses = model.hypotheses
         text["hypotheses"] = {name: getattr(hypotheses, name) for name in _HYPOTHESES}
         text["n_unlisted"] = model.n_unlisted
+        arrays["extent"] = np.array(model.extent)
         arrays |= {"pulse_ages": model.pulse_ages, "traits": hypotheses.traits.ravel()}
         arrays |= curves_to_arrays(hypotheses.curves) | rivals.to_arrays(hypotheses.rivals)
         arrays |= curves_to_arrays({"effort": model.effort} if model.effort else {}, "effort")
@@ -93,4 +94,5 @@ def unpack_model(
             traits=arrays["traits"].reshape(len(taxa), len(text["hypotheses"]["trait_names"])),
             **text["hypotheses"],
         ),
+        extent=tuple(arrays["extent"].tolist()),
     )

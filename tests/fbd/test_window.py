@@ -8,6 +8,8 @@ import pytest
 
 import dendropy_diversification as dd
 from dendropy_diversification.fbd.extent import edges
+from dendropy_diversification.fbd.quadrature.guessing import first_guess
+from dendropy_diversification.fbd.quadrature.plan import Problem
 from tests.fbd.helpers import DATA, record, resolve
 
 CLEAN = dd.read_fossils(DATA / "one_misdated.csv").occurrences.query("max_age < 100")
@@ -111,6 +113,24 @@ def test_a_record_that_was_cut_gets_no_mass_extinction(fossils, facts):
 def test_searched_time_without_finds_may_begin_with_a_pulse():
     model = resolve(dd.FossilRecord(OLD), {"end_age": 90}, intervals=[110])
     assert model.pulse_ages.tolist() == [110, 100]
+
+
+def searched(fossils, sampling):
+    """The ages of pulses; and after the finds and before them, the effort over that of the rest."""
+    facts = {"start_age": 150, "end_age": 90}
+    problem = Problem(resolve(fossils, facts, intervals=[110], sampling=sampling))
+    efforts = np.exp(problem.coordinates.values(first_guess(problem).centre).efforts)
+    spans = problem.bins.overlaps(np.array([150, 120, 100, 90]))
+    before, during, after = efforts / (problem.bins.old - problem.bins.young) @ spans
+    return problem.model.pulse_ages.tolist(), [after / during, before / during]
+
+
+@pytest.mark.parametrize("sampling", ["occurrences", "ranges"])
+@pytest.mark.parametrize("bounds", [(85, 105), (91, 92), (115, 160), (147, 148)])
+def test_a_loose_or_stray_date_does_not_undo_the_search_beyond_the_finds(bounds, sampling):
+    pulses, efforts = searched(with_finds(OLD, bounds), sampling)
+    clean = searched(dd.FossilRecord(OLD), sampling)
+    assert (pulses, efforts) == (clean[0], pytest.approx(clean[1], rel=0.2))
 
 
 def test_time_after_a_download_is_not_searched_because_some_taxa_live():

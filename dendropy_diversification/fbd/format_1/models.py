@@ -19,7 +19,7 @@ from dendropy_diversification.fbd.dated_trees import (
 from dendropy_diversification.fbd.format_1.clumps import split_ages
 from dendropy_diversification.fbd.intervals import Intervals, Span, choose_intervals
 from dendropy_diversification.fbd.limits import is_auto
-from dendropy_diversification.fbd.model import RangeModel, TreeModel, tree_intervals
+from dendropy_diversification.fbd.model import RangeModel, TreeModel, extent_of, tree_intervals
 from dendropy_diversification.fbd.parameters import RATES
 from dendropy_diversification.fbd.priors import FBDPrior, Smoothing, without_remedies
 from dendropy_diversification.fbd.terms import appearances
@@ -125,13 +125,15 @@ def _range_model(
     shared = _shared(settings, window, oldest, *_rough_rates(taxa, oldest - end))
     if start is None:
         shared["oldest"] = min(oldest, shared["prior"].max_origin)
+    rows = rows.assign(max_age=rows["max_age"].clip(upper=shared["oldest"]))
     return RangeModel(
         **shared,
         unit="Ma" if record.occurrences["max_age"].max() < _AGE_OF_EARTH else None,
         sampling=sampling,
-        rows=rows.assign(max_age=rows["max_age"].clip(upper=shared["oldest"])),
+        rows=rows,
         taxa=taxa,
         unknown=np.zeros(len(taxa), bool),
+        extent=extent_of(rows),
     )
 
 

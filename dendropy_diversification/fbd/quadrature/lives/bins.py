@@ -47,9 +47,15 @@ class Bins(NamedTuple):
     is_counted: bool
     rows: pd.DataFrame  # the model's, with the bounds that pooling gave them
     terms: Terms
+    extent: tuple[float, float]  # the model's, as far as pooling left it
     faunas: Faunas = ONE_FAUNA
     n_last: int = 0  # the first so many are the `_last_bins`
     n_ranging: np.ndarray = np.empty(0)  # taxa, if both efforts and strays are fitted
+
+    @property
+    def is_beyond(self) -> np.ndarray:
+        """Whether each lies before the finds begin or after they stop."""
+        return (self.old <= self.extent[0]) | (self.young >= self.extent[1])
 
     def overlaps(self, edges: np.ndarray) -> np.ndarray:
         """The time that each bin (row) shares with each span between descending `edges`."""
@@ -78,26 +84,28 @@ def _bins(model: RangeModel) -> Bins:
     young, old = np.array(found.index.to_list()).T
     spans = terms.kind != EXACT
     edges = np.unique(np.r_[terms.young[spans], terms.old[spans], window])
+    last, first = extent = max(young.min(), model.extent[0]), min(old.max(), model.extent[1])
     if plain:
         varies = model.effort is not None or model.hypotheses.curves
         edges = np.union1d(edges, np.r_[model.pieces, _blocks(model) if varies else []])
     else:
-        ends = (young.min(), window[0]), (old.max(), window[1])
         width = np.median(np.repeat(old - young, found))
-        searched = [_empty_edges(*pair, width) for pair in ends]
-        edges = np.unique(np.r_[edges, *searched])
+        searched = [_empty_edges(*pair, width) for pair in zip(extent, window, strict=True)]
+        edges = np.unique(np.r_[edges, extent, *searched])
         is_gap = ~((young[:, None] <= edges[:-1]) & (edges[:-1] < old[:, None])).any(axis=0)
         inner = np.r_[model.pieces, _blocks(model) if _has_exact_ages(model) else []]
-        within = is_gap[np.searchsorted(edges[1:-1], inner)] & (young.min() < inner)
-        edges = np.union1d(edges, inner[within & (inner < old.max())])
-    tiles = Bins(edges[-2::-1], edges[:0:-1], edges[1:], False, rows, terms)
+        within = is_gap[np.searchsorted(edges[1:-1], inner)] & (last < inner) & (inner < first)
+        edges = np.union1d(edges, inner[within])
+    tiles = Bins(edges[-2::-1], edges[:0:-1], edges[1:], False, rows, terms, extent)
     shares = _shares(tiles, young, old)
     if plain or model.sampling != "occurrences":
         return tiles._replace(n_finds=found.to_numpy() @ shares)
     if model.prior.bin_effort:
         finds = pd.factorize(fossils["taxon"])[0], by_bin.ngroup().to_numpy()
         tiles = tiles._replace(faunas=find_faunas(young, old, *finds))
-    is_gap = ~shares.any(axis=0)
+    # A loose date that reaches into the time beyond the finds is no account of the search there.
+    is_beyond = tiles._replace(young=young, old=old).is_beyond
+    is_gap = ~shares[is_beyond].any(axis=0) & (tiles.is_beyond | ~shares.any(axis=0))
     return tiles._replace(
         young=np.r_[young, tiles.young[is_gap]],
         old=np.r_[old, tiles.old[is_gap]],
@@ -111,7 +119,7 @@ def _last_bins(model: RangeModel, young: np.ndarray, n_finds: np.ndarray) -> int
     """How many bins have a patchiness of their own: those at the end, if nothing shows who outlived
     them. Counts that are more uneven there than elsewhere would be read as short lives."""
     is_last = young <= model.window.end
-    is_open = last_dated(model.rows, model.window, model.prior) > 0
+    is_open = last_dated(model.rows, model.extent, model.window, model.prior) > 0
     is_learned = is_distribution(model.prior.patchiness) and n_finds[is_last].sum() >= RICH_BIN
     return int(is_last.sum()) if is_open and is_learned else 0
 
@@ -233,13 +241,10 @@ def usual_efforts(model: RangeModel, bins: Bins, with_offset: bool = True) -> np
 def neighbours(bins: Bins) -> list[tuple[np.ndarray, np.ndarray, float]]:
     """For each end of the record: the bins beyond it, the bins' shares of the finds nearest to it,
     and how many of those finds a unit of time holds."""
-    edges = np.unique([bins.young, bins.old])[::-1]
+    edges = np.unique(np.clip([bins.young, bins.old], *bins.extent))[::-1]
     finds = bins.overlaps(edges) * (bins.n_finds / (bins.old - bins.young))[:, None]
-    totals, found, ends = finds.sum(axis=0), bins.n_finds > 0, []
-    for way, beyond in (
-        (1, bins.young >= bins.old[found].max()),
-        (-1, bins.old <= bins.young[found].min()),
-    ):
+    totals, ends = finds.sum(axis=0), []
+    for way, beyond in ((1, bins.young >= bins.extent[1]), (-1, bins.old <= bins.extent[0])):
         through = np.cumsum(totals[::way])[::way]
         near = (through > 0) & (through - totals < _NEIGHBOURING_SHARE * totals.sum())
         counts = finds[:, near].sum(axis=1)
