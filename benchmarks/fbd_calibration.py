@@ -20,8 +20,8 @@ import dendropy_diversification as dd
 from benchmarks.ranks import fractional_rank, is_calibrated, rank_table
 from dendropy_diversification.fbd import priors
 from dendropy_diversification.fbd.augmentation.chains import RangeChain
-from dendropy_diversification.fbd.model import range_model
 from dendropy_diversification.fbd.parameters import RATE_NAMES, RATES
+from dendropy_diversification.fbd.resolving import range_model
 
 MOST_TAXA = 40
 TOP = 5.0

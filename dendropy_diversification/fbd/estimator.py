@@ -14,13 +14,7 @@ from dendropy_diversification.fbd import engines, priors
 from dendropy_diversification.fbd.format_1 import models as format_1
 from dendropy_diversification.fbd.intervals import IntervalSetting, named_spans
 from dendropy_diversification.fbd.limits import Age
-from dendropy_diversification.fbd.model import (
-    RangeModel,
-    TreeModel,
-    check_for_tree,
-    range_model,
-    tree_model,
-)
+from dendropy_diversification.fbd.model import RangeModel, TreeModel
 from dendropy_diversification.fbd.outputs import checks, tables
 from dendropy_diversification.fbd.outputs.annotated_trees import Annotations, paint, range_tree
 from dendropy_diversification.fbd.outputs.cautions import cautions
@@ -31,6 +25,7 @@ from dendropy_diversification.fbd.outputs.replicates import replicate
 from dendropy_diversification.fbd.parameters import PARAMETERS
 from dendropy_diversification.fbd.predictors import Covariates, Predictors
 from dendropy_diversification.fbd.priors import FBDPrior
+from dendropy_diversification.fbd.resolving import check_for_tree, range_model, tree_model
 from dendropy_diversification.fbd.saving import pack_model, unpack_model
 from dendropy_diversification.fbd.sources import RecordSource, is_tree, to_record
 from dendropy_diversification.fbd.window import is_list_of_living, taxon_status

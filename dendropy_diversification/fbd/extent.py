@@ -18,12 +18,14 @@ _FEWEST_TO_TELL_LOOSE = 5
 class Edge(NamedTuple):
     """`strays` are the positions of the finds beyond `age`.
 
-    Time without finds that is shorter than `usual_gap` is no sign that they have stopped.
+    Time without finds that is shorter than `usual_gap` is no sign that they have stopped. If it is
+    within `slack`, it may be only a rounded limit, or the same boundary on another chart.
     """
 
     age: float
     strays: np.ndarray
     usual_gap: float
+    slack: float
 
 
 def edges(young: np.ndarray, old: np.ndarray, are_ranges: bool = False) -> tuple[Edge, Edge]:
@@ -51,8 +53,8 @@ def _edge(inner: np.ndarray, outer: np.ndarray, least_gap: float) -> Edge:
             if inner[first - 1] - age > size * _usual_gap(inner[first:], outer[first:], age, floor):
                 n_strays = first
     inner, outer = inner[n_strays:], outer[n_strays:]
-    age = _limit(inner, outer, few, floor)
-    return Edge(age, order[:n_strays], _usual_gap(inner, outer, age, floor))
+    age, slack = _limit(inner, outer, few, floor), _slack(inner, outer, floor)
+    return Edge(age, order[:n_strays], _usual_gap(inner, outer, age, floor), slack)
 
 
 def _limit(inner: np.ndarray, outer: np.ndarray, few: int, floor: float) -> float:
@@ -80,8 +82,12 @@ def _usual_width(inner: np.ndarray, outer: np.ndarray) -> float:
     return float(np.median((outer - inner)[: 2 * _NEAREST]))
 
 
+def _slack(inner: np.ndarray, outer: np.ndarray, floor: float) -> float:
+    return max(_usual_width(inner, outer) / 2, floor)
+
+
 def _usual_gap(inner: np.ndarray, outer: np.ndarray, age: float, floor: float) -> float:
     """The time in which `_NEAREST` finds are expected. Chance gives a longer gap once in 1,000."""
     reach = inner[:_NEAREST][-1]
     expected = _NEAREST * (age - reach) / np.sum(inner >= reach)
-    return float(max(expected, _usual_width(inner, outer) / 2, floor))
+    return float(max(expected, _slack(inner, outer, floor)))

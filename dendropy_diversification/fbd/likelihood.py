@@ -10,8 +10,8 @@ from dendropy_diversification.errors import InputError, check_number, name_some,
 from dendropy_diversification.fbd._likelihood import Curves, Lineages, count_parents
 from dendropy_diversification.fbd.dated_trees import date_tree
 from dendropy_diversification.fbd.limits import Age
-from dendropy_diversification.fbd.model import is_conditioned, sampled_rows
 from dendropy_diversification.fbd.piecewise import given_rates
+from dendropy_diversification.fbd.resolving import is_conditioned, sampled_rows
 from dendropy_diversification.fbd.sources import RecordSource, to_record
 from dendropy_diversification.fbd.terms import appearances, make_terms
 from dendropy_diversification.fbd.window import choose_window, survival_factors, unknown_status

@@ -26,6 +26,8 @@ class Limits(NamedTuple):
     `last_find` is where the finds stop, if searched time goes on well after it, and else `end`.
     Likewise `first_find` is where they begin, or infinity. Loose and stray dates move neither.
     `is_extinct` says that the clade is known to have died out by `end`.
+
+    Time after the finds, and before them, counts as searched only if it is longer than its `slack`.
     """
 
     start: float | None
@@ -33,6 +35,7 @@ class Limits(NamedTuple):
     first_find: float
     last_find: float
     is_extinct: bool
+    slack: tuple[float, float]
     rows: pd.DataFrame
     notes: list[str]
 
@@ -41,7 +44,8 @@ def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def find_limits(record: FossilRecord, start_age: Age, end_age: Age) -> Limits:
+def find_limits(record: FossilRecord, start_age: Age, end_age: Age, n_unlisted: int) -> Limits:
+    """`n_unlisted` counts the living species that are not in the record."""
     rows = record.occurrences.filter(COLUMNS).copy()
     start = (
         start_age
@@ -55,7 +59,7 @@ def find_limits(record: FossilRecord, start_age: Age, end_age: Age) -> Limits:
     if isinstance(end, float):
         return finds.limits(start, end)
     status = rows.get("extant", pd.Series([pd.NA], dtype="boolean"))
-    has_living, stated = bool(status.any()), record.end_age
+    has_living, stated = bool(status.any() or n_unlisted), record.end_age
     if stated is None and not has_living and not status.hasnans:
         return finds.limits(start, finds.after_extinction(), is_extinct=True)
     if stated is None and not has_living:
@@ -66,7 +70,10 @@ def find_limits(record: FossilRecord, start_age: Age, end_age: Age) -> Limits:
     if finds.is_recent(finds.last.age):
         return finds.limits(start, finds.to_present(finds.last.age))
     # Time after a download's limit was not searched, though some of its taxa live on.
-    return finds.limits(start, 0.0 if record.sampling == "ranges" else stated or 0.0)
+    if stated and record.sampling != "ranges":
+        return finds.limits(start, stated)
+    # Nor was it, for all that is known, if the window goes on only to reach the living.
+    return finds.limits(start, 0.0)._replace(slack=(np.inf, finds.first.slack))
 
 
 def _given(record: FossilRecord, start: Age, end: Age) -> tuple[float, float]:
@@ -94,7 +101,8 @@ class _Finds:
         last_find = self.last.age if has_stopped and self.length > 0 else end
         is_late = start is None or start - self.first.age > self.first.usual_gap
         first_find = self.first.age if is_late and self.length > 0 else np.inf
-        return Limits(start, end, first_find, last_find, is_extinct, self.rows, self.notes)
+        slack = self.last.slack * (not is_extinct), self.first.slack
+        return Limits(start, end, first_find, last_find, is_extinct, slack, self.rows, self.notes)
 
     def start(self) -> float:
         stated = self.record.start_age

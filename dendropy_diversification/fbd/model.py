@@ -2,52 +2,27 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dendropy_diversification.errors import InputError, check_choice, check_number, name_some
+from dendropy_diversification.errors import check_number
 from dendropy_diversification.fbd import priors
-from dendropy_diversification.fbd.dated_trees import DatedTree, Events, date_tree
+from dendropy_diversification.fbd.dated_trees import Events
 from dendropy_diversification.fbd.hypotheses import Hypotheses
 from dendropy_diversification.fbd.intervals import (
     Intervals,
-    IntervalSetting,
-    Span,
-    choose_intervals,
-    with_time_after,
 )
-from dendropy_diversification.fbd.limits import Age, is_auto
 from dendropy_diversification.fbd.parameters import PARAMETERS, RATE_NAMES, RATES
-from dendropy_diversification.fbd.predictors import Predictors
-from dendropy_diversification.fbd.terms import appearances
 from dendropy_diversification.fbd.window import (
     Window,
-    choose_window,
-    cut,
     survival_factors,
-    unknown_status,
-    with_census,
 )
-from dendropy_diversification.fossils.record import SAMPLING_SCHEMES, FossilRecord
 from dendropy_diversification.io.curves import Curve
-from dendropy_diversification.io.units import convert_ages
-from dendropy_diversification.trees.flat import FlatTree
 
-CONDITIONS = ("sampling", "none")
-MAX_TAXA = 200_000
 N_AGES = 101
 
-_DEPENDENCES = ("age_dependence", "diversity_dependence")
-_TIPS_PER_TAXON = 4  # for automatic intervals: a tree shows less of each life than a record does
-_AGE_OF_EARTH = 4600.0  # Ma
 _MOST_TAXA_IN_DOUBLE = 8000  # beyond it, ages are kept in single precision to halve the memory
-_PUBLISHED_ONLY = (
-    "method='augmentation' fits the published model, which does not allow for uneven effort, "
-    "patchy or stray finds, hat-shaped preservation or pulses of extinction. Real records have "
-    "these: leave method out for them."
-)
 
 
 @dataclass(frozen=True)
@@ -72,7 +47,7 @@ class Model:
     @property
     def top(self) -> float:
         """The oldest age that any lineage can have."""
-        return _top(self.window, self.prior)
+        return top_of(self.window, self.prior)
 
     @property
     def bounds(self) -> np.ndarray:
@@ -149,7 +124,8 @@ class RangeModel(Model):
 
     `pulse_ages` descend, and an interval holds at most one: at its young end, or within it where
     the finds stop. `effort` is a factor on the fossil rate. `n_unlisted` counts the living species
-    that are in no row. `extent` is as from `extent_of`.
+    that are in no row. `extent` is as from `extent_of`, and `is_searched` says whether fossils
+    were looked for after it, and before it.
     """
 
     sampling: str
@@ -161,6 +137,7 @@ class RangeModel(Model):
     effort: Curve | None = None
     n_unlisted: int = 0
     hypotheses: Hypotheses = field(default_factory=Hypotheses)
+    is_searched: tuple[bool, bool] = (True, True)
 
     @property
     def is_published(self) -> bool:
@@ -180,12 +157,17 @@ class RangeModel(Model):
         # Time after the last find has nothing to set rates by. A pulse accounts for its emptiness.
         return self.extent[0] if self.extent[0] in self.pulse_ages else -np.inf
 
+    @property
+    def last_dated(self) -> float:
+        return last_dated(self.rows, self.extent, self.is_searched, self.window, self.prior)
+
     def observations(self) -> tuple:
         """What the likelihood is the probability of, whatever the order of the rows."""
         rows = self.rows[["taxon", "min_age", "max_age", "extant"]].astype({"taxon": str})
         window, unknown = self.window, sorted(map(str, self.taxa.index[self.unknown]))
         searched = window.start, window.end, window.rho > 0, window.rho_fossil > 0, self.n_unlisted
         reading = self.sampling, self.has_plain_finds or self.sampling == "presence"
+        searched += self.is_searched
         return reading, searched, sorted(rows.itertuples(index=False, name=None)), unknown
 
     @property
@@ -213,251 +195,25 @@ def extent_of(
     """The young and old end of the finds. Time beyond was searched in vain, whatever a few loose
     or stray dates say."""
     found = rows[rows["max_age"] > 0]
-    return max(found["min_age"].min(), last_find), min(found["max_age"].max(), first_find)
+    young, old = float(found["min_age"].min()), float(found["max_age"].max())
+    return max(young, last_find), min(old, first_find)
 
 
 def last_dated(
-    rows: pd.DataFrame, extent: tuple[float, float], window: Window, prior: priors.FBDPrior
+    rows: pd.DataFrame,
+    extent: tuple[float, float],
+    is_searched: tuple[bool, bool],
+    window: Window,
+    prior: priors.FBDPrior,
 ) -> float:
     """The age after which no taxon need have lived, or 0 if the record shows who lived to its end.
 
     Within the youngest bins, an early death for all and a great effort look like long lives.
     """
-    is_open = prior.bin_effort and not window.rho_fossil and extent[0] <= window.end
+    has_sequel = extent[0] > window.end and is_searched[0]
+    is_open = prior.bin_effort and not window.rho_fossil and not has_sequel
     return float(rows["max_age"][rows["max_age"] > 0].min()) if is_open else 0.0
 
 
-def _too_brief(intervals: Intervals) -> str:
-    own = np.count_nonzero(intervals.boundaries >= intervals.borrowing_below)
-    return (
-        f"The time after the {intervals.names[own]} is too short for default speciation and "
-        "extinction rates of its own, and shares those of that interval."
-    )
-
-
-def _top(window: Window, prior: priors.FBDPrior) -> float:
+def top_of(window: Window, prior: priors.FBDPrior) -> float:
     return check_number("max_origin", prior.max_origin if window.start is None else window.start)
-
-
-def is_conditioned(condition: str) -> bool:
-    check_choice("condition", condition, CONDITIONS)
-    return condition == "sampling"
-
-
-def sampled_rows(
-    record: FossilRecord, rows: pd.DataFrame, sampling: str, window: Window
-) -> tuple[pd.DataFrame, str, list[str]]:
-    """Those of `rows` within the window, the scheme that `sampling` comes to, and notes."""
-    check_choice("sampling", sampling, ("auto", *SAMPLING_SCHEMES))
-    scheme = record.sampling if sampling == "auto" else sampling
-    if record.sampling not in (scheme, "occurrences") and scheme != "ranges":
-        raise InputError(
-            f"The record holds {record.sampling} data, which lack what sampling={scheme!r} needs. "
-            "Use sampling='auto'."
-        )
-    rows, notes = cut(rows, record.sampling, window)
-    if scheme == "presence" != record.sampling:
-        rows = rows.drop_duplicates(["taxon", "min_age", "max_age"])
-        FossilRecord(rows, "presence")  # refuses bins that overlap or have no length
-    return rows, scheme, notes
-
-
-def range_model(
-    record: FossilRecord,
-    settings: dict[str, Any],
-    extant_sampling: float | str = "auto",
-    start_age: Age = "auto",
-    end_age: Age = "auto",
-    n_living: int | None = None,
-    predictors: Predictors | None = None,
-) -> RangeModel:
-    """`settings` are the estimator's."""
-    predictors, n_unlisted = predictors or Predictors(), 0
-    given = asked = priors.FBDPrior.of(settings["prior"])
-    beyond = _beyond_published(settings, predictors.given + ["n_living"] * (n_living is not None))
-    notes = list(record.notes)
-    if settings["method"] == "augmentation":
-        if beyond:
-            raise InputError(
-                "method='augmentation' fits only the published model, which has no "
-                f"{name_some(beyond)}. Leave method out."
-            )
-        given = priors.without_remedies(asked)
-        notes += [_PUBLISHED_ONLY] * (asked.fossil is None)
-    if n_living is not None:
-        record, n_unlisted = with_census(record, n_living, extant_sampling)
-        extant_sampling = 1.0
-        notes.append(f"Of the {n_living:,} living species, {n_unlisted:,} are not in the record.")
-    argument = "extant_sampling" if n_living is None else "n_living"
-    window, limits = choose_window(record, extant_sampling, start_age, end_age, argument)
-    rows, sampling, cut_notes = sampled_rows(record, limits.rows, settings["sampling"], window)
-    taxa = appearances(rows)
-    if len(taxa) > MAX_TAXA:
-        raise InputError(f"The record has {len(taxa):,} taxa; the limit is {MAX_TAXA:,}.")
-    unknown, status_notes = unknown_status(record, extant_sampling, window, taxa.index)
-    notes += limits.notes + status_notes + cut_notes
-    unit = unit_if_known(record)
-    oldest = float(rows["max_age"].max()) if window.start is None else window.start
-    if oldest <= window.end:
-        raise InputError(f"Every fossil is of age {oldest:g}. Set end_age to a younger age.")
-    rate, fossil_rate = priors.rough_rates(taxa, oldest - window.end)
-    if is_auto(start_age) and record.start_age is None:
-        given, opening_notes = priors.for_first_finds(given, taxa, oldest, window.end)
-        notes += opening_notes
-    prior = priors.complete(given, rate, fossil_rate, oldest, sampling)
-    top = _top(window, prior)
-    if window.start is None:
-        _check_max_origin(top, float(rows["min_age"].max()))
-        oldest = min(oldest, top)
-        rows = rows.assign(max_age=rows["max_age"].clip(upper=top))
-    last_find = limits.last_find if limits.last_find < oldest else window.end
-    span = Span(oldest, window.end, window.start is None, unit, last_find)
-    intervals, interval_notes = choose_intervals(
-        settings["intervals"], span, top, rows, sampling == "presence", len(taxa)
-    )
-    notes += interval_notes
-    if unit is None:
-        notes.append(
-            f"In {record.unit} the record would be older than the Earth, so its unit of time "
-            "counts as unknown. Name it with time_unit."
-        )
-    extent = extent_of(rows, limits.first_find, last_find)
-    last_age, reason = last_dated(rows, extent, window, prior), _too_brief(intervals)
-    if (intervals.boundaries < last_age).any() and last_age > intervals.borrowing_below:
-        intervals = intervals._replace(borrowing_below=last_age)
-        reason = (
-            f"No fossil is surely younger than {last_age:g}, so default speciation and "
-            "extinction rates do not change after that age."
-        )
-    if intervals.borrowing_below and (prior.speciation is None or prior.extinction is None):
-        notes.append(reason)
-    pulse_ages = _pulse_ages(intervals.boundaries, span) if prior.pulse_chance else np.empty(0)
-    if asked.pulse_chance and not len(pulse_ages) and not priors.is_complete(asked):
-        raise InputError(
-            "The prior's pulse_chance would have no effect: a pulse needs a boundary between "
-            "intervals. Give intervals, or leave it out."
-        )
-    pulse_ages = pulse_ages[pulse_ages >= last_age]
-    # The user chose no time after an extinct clade's last find, so no curve need cover it.
-    needed = oldest, last_find if limits.is_extinct else window.end
-    hypotheses, hypothesis_notes = predictors.hypotheses(settings, taxa.index, needed, window.end)
-    return RangeModel(
-        window,
-        intervals,
-        prior,
-        is_conditioned(settings["condition"]),
-        oldest,
-        2 * rate + fossil_rate,
-        np.empty(0),
-        priors.SMOOTHING,
-        unit,
-        notes + hypothesis_notes,
-        sampling,
-        rows,
-        taxa,
-        unknown,
-        extent,
-        pulse_ages,
-        predictors.relative_effort(rows, needed),
-        n_unlisted,
-        hypotheses,
-    )
-
-
-def _beyond_published(settings: dict[str, Any], arguments: list[str]) -> list[str]:
-    """What the user asks for that the chain cannot fit, with these `arguments` of ``fit``."""
-    for name in _DEPENDENCES:
-        if not isinstance(settings[name], bool | np.bool_):
-            raise InputError(f"{name}={settings[name]!r} must be True or False.")
-    remedies = priors.remedies_on(priors.FBDPrior.of(settings["prior"]))
-    return remedies + [name for name in _DEPENDENCES if settings[name]] + arguments
-
-
-def check_for_tree(settings: dict[str, Any], arguments: list[str]) -> None:
-    """Refuse the settings, and the `arguments` of ``fit``, that only a table can inform."""
-    if beyond := _beyond_published(settings, arguments):
-        raise InputError(
-            f"A tree is fitted by the published model, which has no {name_some(beyond)}. That "
-            "needs a table of fossils, which tells the species apart."
-        )
-
-
-def _pulse_ages(boundaries: np.ndarray, span: Span) -> np.ndarray:
-    """The boundaries. Where the finds stop takes the place of the next one."""
-    if span.last_find <= span.end:
-        return boundaries
-    older, younger = (
-        boundaries[boundaries > span.last_find],
-        boundaries[boundaries <= span.last_find],
-    )
-    return np.r_[older, span.last_find, younger[1:]]
-
-
-def unit_if_known(record: FossilRecord) -> str | None:
-    """A record's unit, unless its ages show that to be wrong."""
-    oldest = convert_ages(float(record.occurrences["max_age"].max()), record.unit, "Ma")
-    return record.unit if oldest < _AGE_OF_EARTH else None
-
-
-def tree_model(
-    tree: FlatTree,
-    settings: dict[str, Any],
-    extant_sampling: float | str = "auto",
-    start_age: Age = "auto",
-    end_age: Age = "auto",
-    time_unit: str | None = None,
-) -> TreeModel:
-    """`end_age` is the age of the youngest tip."""
-    if start_age is not None and not is_auto(start_age):
-        raise InputError("A tree is followed from its origin: leave start_age out.")
-    dated = date_tree(tree, extant_sampling, end_age)
-    if settings["sampling"] not in ("auto", "occurrences"):
-        raise InputError("A tree's fossils count as occurrences: leave sampling out.")
-    events, window, youngest = dated.events, dated.window, float(dated.ages.min())
-    if not len(events.splits) or events.root <= youngest:
-        raise InputError("The tree needs at least one split, and branch lengths in units of time.")
-    length = events.root + events.splits.sum() - events.last_finds.sum()
-    rate, fossil_rate = (len(events.splits) + 1) / length, (len(events.fossils) + 1) / length
-    given = priors.FBDPrior.of(settings["prior"])
-    if given.fossil_variation is not None and given.fossil_variation != 0:
-        raise InputError("A tree does not tell species apart: leave fossil_variation out.")
-    given = priors.without_remedies(priors.without_variation(given))
-    prior = priors.complete(given, rate, fossil_rate, events.root)
-    top = _top(window, prior)
-    _check_max_origin(top, events.root)
-    intervals, notes = tree_intervals(settings["intervals"], dated, top, time_unit)
-    return TreeModel(
-        window,
-        intervals,
-        prior,
-        is_conditioned(settings["condition"]),
-        events.root,
-        2 * rate + fossil_rate,
-        np.empty(0),
-        priors.SMOOTHING,
-        time_unit or ("Ma" if intervals.from_chart else None),
-        dated.notes + notes,
-        events,
-        dated.ages,
-    )
-
-
-def tree_intervals(
-    setting: IntervalSetting, dated: DatedTree, top: float, unit: str | None
-) -> tuple[Intervals, list[str]]:
-    """The chart divides the time that the tree spans. All later time is one more interval."""
-    ages = np.r_[dated.events.fossils, np.zeros(dated.events.n_living)]
-    rows = pd.DataFrame({"min_age": ages, "max_age": ages})
-    end = float(dated.ages.min()) if isinstance(setting, str) else dated.window.end
-    span = Span(dated.events.root, end, True, unit)
-    intervals, notes = choose_intervals(
-        setting, span, top, rows, False, len(ages) // _TIPS_PER_TAXON
-    )
-    if (intervals.from_chart or len(intervals.boundaries)) and end > dated.window.end:
-        intervals = with_time_after(intervals, end)
-    return intervals, notes
-
-
-def _check_max_origin(top: float, least: float) -> None:
-    if top <= least:
-        raise InputError(f"max_origin={top:g} must be older than the data, which reach {least:g}.")

@@ -142,6 +142,11 @@ def remedies_on(prior: FBDPrior) -> list[str]:
     return [name for name in REMEDIES if getattr(prior, name) not in (None, 0)]
 
 
+def has_bin_effort(prior: FBDPrior) -> bool:
+    """Whether it does, or will once it is complete."""
+    return prior.fossil is None if prior.bin_effort is None else prior.bin_effort
+
+
 def without_remedies(prior: FBDPrior) -> FBDPrior:
     return replace(
         prior, patchiness=0.0, hat=0.0, stray_share=0.0, pulse_chance=0.0, bin_effort=False
@@ -189,7 +194,7 @@ def complete(
         one.name: one.default(rate) for one in PRIOR_SETTINGS.values() if one.default
     }
     defaults |= dict(zip(_NUMBERS, (2 * oldest, rate, fossil_rate), strict=True))
-    defaults |= {"pulse_chance": _PULSE_CHANCE, "bin_effort": prior.fossil is None}
+    defaults |= {"pulse_chance": _PULSE_CHANCE, "bin_effort": has_bin_effort(prior)}
     is_off = {
         "fossil_variation": False,
         "hat": False,

@@ -45,7 +45,7 @@ def pack_model(model: RangeModel | TreeModel) -> State:
         arrays = {"row": model.rows.index.to_numpy(np.int32), "unknown": model.unknown}
         hypotheses = model.hypotheses
         text["hypotheses"] = {name: getattr(hypotheses, name) for name in _HYPOTHESES}
-        text["n_unlisted"] = model.n_unlisted
+        text |= {"n_unlisted": model.n_unlisted, "is_searched": model.is_searched}
         arrays["extent"] = np.array(model.extent)
         arrays |= {"pulse_ages": model.pulse_ages, "traits": hypotheses.traits.ravel()}
         arrays |= curves_to_arrays(hypotheses.curves) | rivals.to_arrays(hypotheses.rivals)
@@ -94,5 +94,6 @@ def unpack_model(
             traits=arrays["traits"].reshape(len(taxa), len(text["hypotheses"]["trait_names"])),
             **text["hypotheses"],
         ),
+        is_searched=tuple(text["is_searched"]),
         extent=tuple(arrays["extent"].tolist()),
     )

@@ -43,14 +43,15 @@ def choose_window(
     start_age: Age,
     end_age: Age,
     argument: str = "extant_sampling",
+    n_unlisted: int = 0,
 ) -> tuple[Window, Limits]:
     """Resolve the arguments of ``fit``. The limits' notes say what was assumed.
 
-    `argument` is the one from which `extant_sampling` comes.
+    `argument` is the one from which `extant_sampling` comes. `n_unlisted` is from `with_census`.
     """
     has_status = "extant" in record.occurrences
     chances = None if is_auto(extant_sampling) else sampling_chances(extant_sampling)
-    limits = find_limits(record, start_age, end_age)
+    limits = find_limits(record, start_age, end_age, n_unlisted)
     start, end, notes = limits.start, limits.end, limits.notes
     if start is not None and start <= end:
         raise InputError(

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from dendropy_diversification.clads.estimator import ClaDSEstimator
 from dendropy_diversification.errors import InputError
 from dendropy_diversification.fbd.estimator import FBDRangeEstimator
-from dendropy_diversification.fbd.model import unit_if_known
+from dendropy_diversification.fbd.resolving import unit_if_known
 from dendropy_diversification.fossils.record import FossilRecord
 from dendropy_diversification.io.units import check_unit
 

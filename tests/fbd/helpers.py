@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.stats import qmc
 
 import dendropy_diversification as dd
-from dendropy_diversification.fbd.model import range_model
 from dendropy_diversification.fbd.predictors import Predictors
+from dendropy_diversification.fbd.resolving import range_model
 
 DATA = Path(__file__).parent / "data"
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import dendropy_diversification as dd
 from dendropy_diversification.fbd.augmentation.chains import RangeChain
 from dendropy_diversification.fbd.example import simulate_example
-from dendropy_diversification.fbd.model import range_model
 from dendropy_diversification.fbd.outputs.cautions import cautions
 from dendropy_diversification.fbd.outputs.classical import classical_rates
+from dendropy_diversification.fbd.resolving import range_model
 from dendropy_diversification.trees.dating import node_ages
 from dendropy_diversification.trees.flat import flatten
 from tests.fbd.helpers import by_chain, record

@@ -11,7 +11,7 @@ import dendropy_diversification as dd
 from dendropy_diversification.fbd._likelihood import Curves
 from dendropy_diversification.fbd.augmentation._skyline import Skyline
 from dendropy_diversification.fbd.augmentation.grid import cell_ends
-from dendropy_diversification.fbd.model import range_model
+from dendropy_diversification.fbd.resolving import range_model
 from tests.fbd.helpers import DATA, estimator, marginal_density, plain_clade, record
 
 RATES = {"speciation": 0.6, "extinction": 0.3, "fossil": 0.5}

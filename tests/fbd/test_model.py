@@ -21,16 +21,17 @@ def test_loosely_dated_fossils_do_not_stretch_the_window():
 
 
 def test_rates_cannot_change_within_the_youngest_bin_unless_the_end_is_seen():
-    finds = record(a=[(8, 12), (4, 8)], b=[(4, 8), (1, 4)], c=[(1, 6)])
-    model = resolve(finds, intervals=[8, 4, 2])
-    assert model.fields[1].tied.tolist() == [True, False, False]
-    assert not model.fields[2].tied.any()
-    assert model.pulse_ages.tolist() == [8, 4]
-    assert "surely younger than 4," in model.notes[-1]
-    for facts, prior in (({"end_age": 0.9}, "default"), ({}, dd.FBDPrior(bin_effort=False))):
-        model = resolve(finds, facts, intervals=[8, 4, 2], prior=prior)
+    finds = record(a=[(18, 22), (14, 18)], b=[(14, 18), (11, 14)], c=[(11, 16)])
+    for facts in ({}, {"end_age": 10.9}):
+        model = resolve(finds, facts, intervals=[18, 14, 12])
+        assert model.fields[1].tied.tolist() == [True, False, False]
+        assert not model.fields[2].tied.any()
+        assert model.pulse_ages.tolist() == [18, 14]
+        assert "surely younger than 14," in model.notes[-1]
+    for facts, prior in (({"end_age": 8.5}, "default"), ({}, dd.FBDPrior(bin_effort=False))):
+        model = resolve(finds, facts, intervals=[18, 14, 12], prior=prior)
         assert not model.fields[1].tied.any()
-        assert model.pulse_ages.tolist() == [8, 4, 2]
+        assert model.pulse_ages.tolist() == [18, 14, 12]
 
 
 @pytest.mark.parametrize(("oldest", "n_tied"), [(2.58, 2), (0.774, 1)])

@@ -8,7 +8,7 @@ from benchmarks import fbd_calibration
 from benchmarks.ranks import is_calibrated
 from dendropy_diversification.fbd.augmentation.chains import RangeChain
 from dendropy_diversification.fbd.augmentation.layout import lay_out
-from dendropy_diversification.fbd.model import range_model
+from dendropy_diversification.fbd.resolving import range_model
 from dendropy_diversification.inference.diagnostics import bulk_ess
 from tests.fbd.helpers import DATA, by_chain, record, weighted_histories
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import dendropy_diversification as dd
-from dendropy_diversification.fbd import model
+from dendropy_diversification.fbd import resolving
 from dendropy_diversification.fbd.augmentation.chains import _Chain
 from dendropy_diversification.fbd.saving import pack_model
 from dendropy_diversification.inference.diagnostics import mean_ess
@@ -63,8 +63,8 @@ def assert_same_posterior(fit, released_means):
 
 def forbid_rules(monkeypatch):
     for name in RULES:
-        monkeypatch.setattr(f"{model.__name__}.{name}", lambda *_, name=name: pytest.fail(name))
-    monkeypatch.setattr(model.priors, "SMOOTHING", None)
+        monkeypatch.setattr(f"{resolving.__name__}.{name}", lambda *_, name=name: pytest.fail(name))
+    monkeypatch.setattr(resolving.priors, "SMOOTHING", None)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -107,7 +107,7 @@ def test_loading_a_new_fit_runs_no_rule(case, monkeypatch, tmp_path):
 def test_the_saved_rows_are_those_that_were_fitted():
     settings, data, facts = CASES["cut_window"]
     fit = kept_fits.fit("cut_window", method="augmentation")
-    resolved = model.range_model(kept_fits.read(data), fit.get_params() | settings, **facts)
+    resolved = resolving.range_model(kept_fits.read(data), fit.get_params() | settings, **facts)
     pd.testing.assert_frame_equal(fit._model.rows, resolved.rows, check_index_type=False)
     pd.testing.assert_frame_equal(fit._model.taxa, resolved.taxa)
 

@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import dendropy_diversification as dd
-from dendropy_diversification.fbd.model import range_model
+from dendropy_diversification.fbd.resolving import range_model
 from dendropy_diversification.plot.timescale import _Strip
 from dendropy_diversification.report import fossils as report
 from tests.fbd.helpers import DATA, by_chain

@@ -137,7 +137,24 @@ def test_time_after_a_download_is_not_searched_because_some_taxa_live():
     rows = CLEAN.query("min_age >= 5").assign(extant=lambda rows: rows["max_age"] < 0)
     rows.loc[rows["taxon"] == rows["taxon"].iloc[-1], "extant"] = True
     assert resolve(dd.FossilRecord(rows, end_age=5)).window[1:] == (5, 0, 0)
-    assert resolve(dd.FossilRecord(rows)).window[1:] == (0, 0, 1)
+    model = resolve(dd.FossilRecord(rows))
+    assert (model.window[1:], model.is_searched) == ((0, 0, 1), (False, True))
+    assert "taken as not searched" in " ".join(model.notes)
+    said = resolve(dd.FossilRecord(rows), {"end_age": 0})
+    assert said.is_searched == (True, True)
+    assert said.observations() != model.observations()
+
+
+def test_a_clade_with_unlisted_living_species_has_not_died_out():
+    model = resolve(WIPED, {"n_living": 5})
+    assert (model.window.end, model.n_unlisted, model.is_searched) == (0, 5, (False, True))
+
+
+@pytest.mark.parametrize(("gap", "is_searched"), [(0, True), (0.3, False), (3, True)])
+def test_a_rounded_limit_is_no_search(gap, is_searched):
+    model = resolve(dd.FossilRecord(OLD), {"start_age": 120 + gap, "end_age": 100 - gap})
+    assert model.is_searched == (is_searched, is_searched)
+    assert sum("reaches past the finds" in note for note in model.notes) == 2 * (gap == 3)
 
 
 @pytest.mark.parametrize(("unit", "factor"), [("Ma", 1), ("ka", 1e3), ("years", 1e6)])

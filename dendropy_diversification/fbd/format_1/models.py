@@ -19,9 +19,10 @@ from dendropy_diversification.fbd.dated_trees import (
 from dendropy_diversification.fbd.format_1.clumps import split_ages
 from dendropy_diversification.fbd.intervals import Intervals, Span, choose_intervals
 from dendropy_diversification.fbd.limits import is_auto
-from dendropy_diversification.fbd.model import RangeModel, TreeModel, extent_of, tree_intervals
+from dendropy_diversification.fbd.model import RangeModel, TreeModel, extent_of
 from dendropy_diversification.fbd.parameters import RATES
 from dendropy_diversification.fbd.priors import FBDPrior, Smoothing, without_remedies
+from dendropy_diversification.fbd.resolving import tree_intervals
 from dendropy_diversification.fbd.terms import appearances
 from dendropy_diversification.fbd.window import Window
 from dendropy_diversification.fossils.record import FossilRecord

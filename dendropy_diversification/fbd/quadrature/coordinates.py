@@ -253,7 +253,7 @@ def _efforts(
     efforts[:, -1] += usual
     if model.prior.bin_effort:
         # Time beyond the finds was searched as hard as that beside it, find for find.
-        for beyond, shares, density in neighbours(bins):
+        for beyond, shares, density in neighbours(bins, model.is_searched):
             per_find = shares @ efforts
             per_find[-1] -= shares @ np.log(np.maximum(bins.n_finds, 1e-300))
             efforts[beyond] = per_find

@@ -14,7 +14,7 @@ import pandas as pd
 
 from dendropy_diversification.errors import InputError
 from dendropy_diversification.fbd.intervals import n_even_intervals, round_width
-from dendropy_diversification.fbd.model import RangeModel, last_dated
+from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.priors import rough_rates
 from dendropy_diversification.fbd.quadrature.lives.faunas import (
     ONE_FAUNA,
@@ -31,6 +31,7 @@ _FEW_BINS, _MOST_BINS = 40, 240
 _FEWEST_FINDS = 5  # of a bin that keeps its own bounds in a record of many
 _MOST_WIDENING = 2.0
 _MOST_EMPTY_BINS = 12  # at either end of the window
+_UNSEARCHED = 1e-6  # in place of no effort, which has no logarithm
 _NEIGHBOURING_SHARE = 0.1  # of the finds: those that say how well the time beside them is searched
 
 
@@ -118,8 +119,7 @@ def _bins(model: RangeModel) -> Bins:
 def _last_bins(model: RangeModel, young: np.ndarray, n_finds: np.ndarray) -> int:
     """How many bins have a patchiness of their own: those at the end, if nothing shows who outlived
     them. Counts that are more uneven there than elsewhere would be read as short lives."""
-    is_last = young <= model.window.end
-    is_open = last_dated(model.rows, model.extent, model.window, model.prior) > 0
+    is_last, is_open = young <= young.min(), model.last_dated > 0
     is_learned = is_distribution(model.prior.patchiness) and n_finds[is_last].sum() >= RICH_BIN
     return int(is_last.sum()) if is_open and is_learned else 0
 
@@ -238,15 +238,23 @@ def usual_efforts(model: RangeModel, bins: Bins, with_offset: bool = True) -> np
     return np.log(efforts)
 
 
-def neighbours(bins: Bins) -> list[tuple[np.ndarray, np.ndarray, float]]:
+def neighbours(
+    bins: Bins, is_searched: tuple[bool, bool]
+) -> list[tuple[np.ndarray, np.ndarray, float]]:
     """For each end of the record: the bins beyond it, the bins' shares of the finds nearest to it,
-    and how many of those finds a unit of time holds."""
+    and how many of those finds a unit of time holds: next to none, unless `is_searched`."""
     edges = np.unique(np.clip([bins.young, bins.old], *bins.extent))[::-1]
     finds = bins.overlaps(edges) * (bins.n_finds / (bins.old - bins.young))[:, None]
     totals, ends = finds.sum(axis=0), []
-    for way, beyond in ((1, bins.young >= bins.extent[1]), (-1, bins.old <= bins.extent[0])):
+    for way, beyond, was_searched in (
+        (1, bins.young >= bins.extent[1], is_searched[1]),
+        (-1, bins.old <= bins.extent[0], is_searched[0]),
+    ):
         through = np.cumsum(totals[::way])[::way]
         near = (through > 0) & (through - totals < _NEIGHBOURING_SHARE * totals.sum())
         counts = finds[:, near].sum(axis=1)
-        ends.append((beyond, counts / counts.sum(), counts.sum() / -np.diff(edges)[near].sum()))
+        density = counts.sum() / -np.diff(edges)[near].sum()
+        if not was_searched:
+            beyond, density = beyond & (bins.n_finds == 0), _UNSEARCHED * density
+        ends.append((beyond, counts / counts.sum(), density))
     return ends

@@ -1,0 +1,49 @@
+"""Tables of occurrences that list each taxon only once in a bin.
+
+Read as counts, they say that the record is poor, and so that lives are long.
+"""
+
+import numpy as np
+import pandas as pd
+
+from dendropy_diversification.fbd.limits import is_auto
+from dendropy_diversification.fossils.record import FossilRecord
+
+_BIN = ["min_age", "max_age"]
+_FEWEST_EXPECTED, _MOST_FOUND = 15, 0.1  # repeats: a number, and a share of those expected
+_MOST_BINS = 500  # among more, the finds have dates of their own
+
+
+def scheme_for_lists(
+    record: FossilRecord, sampling: str, intervals: object
+) -> tuple[str, list[str]]:
+    """The `sampling` to use, which for such a table ignores the counts."""
+    rows = record.occurrences
+    finds = rows.query("min_age < max_age")
+    sizes = finds.groupby(_BIN).size()
+    bins, found = np.array(sizes.index.to_list()), finds.duplicated(["taxon", *_BIN]).sum()
+    may_be = is_auto(sampling) and record.sampling == "occurrences" and 0 < len(bins) <= _MOST_BINS
+    if not may_be or found > _MOST_FOUND * len(finds):
+        return sampling, []
+    expected = _expected_repeats(finds, bins, sizes.to_numpy())
+    if expected < _FEWEST_EXPECTED or found > _MOST_FOUND * expected:
+        return sampling, []
+    # Presences need bins that do not overlap, and that no boundary of the intervals cuts.
+    is_tiled = len(finds) == (rows["max_age"] > 0).sum() and (bins[1:, 0] >= bins[:-1, 1]).all()
+    scheme = "presence" if is_tiled and is_auto(intervals) else "ranges"
+    return scheme, [
+        f"The table repeats a taxon within a bin {found:,} times, where counts of fossils would do "
+        f"so about {expected:,.0f} times. So it was fitted with sampling={scheme!r}."
+    ]
+
+
+def _expected_repeats(finds: pd.DataFrame, bins: np.ndarray, sizes: np.ndarray) -> float:
+    """Were a taxon's finds, but for the outer two, to fall in its range's bins by their `sizes`."""
+    by_taxon = finds.assign(bin=finds.groupby(_BIN).ngroup()).groupby("taxon")
+    taxa = by_taxon.agg(young=("min_age", "min"), old=("max_age", "max"), n=("bin", "size"))
+    taxa = taxa.join(by_taxon["bin"].agg(["min", "max"])).query("n > 2")
+    young, old, n, last, first = taxa.to_numpy().T[..., None]
+    shares = sizes * ((young <= bins[:, 0]) & (bins[:, 1] <= old))
+    is_new = (np.arange(len(bins)) != last) & (np.arange(len(bins)) != first)
+    filled = is_new * (1 - (1 - shares / shares.sum(axis=1, keepdims=True)) ** (n - 2))
+    return float(np.sum(n - 2) - filled.sum())
