@@ -9,7 +9,7 @@ import numpy as np
 from dendropy_diversification.clads.data import TreeData
 from dendropy_diversification.clads.histories.complete_trees import daughters
 from dendropy_diversification.clads.parameters import Parameters
-from dendropy_diversification.clads.simulation.replicates import Population
+from dendropy_diversification.clads.simulation.replicates import Population, share_of_runs
 from dendropy_diversification.clads.simulation.timed_checks import check_timed
 from dendropy_diversification.clads.timeline import Timeline
 from dendropy_diversification.inference.estimator import PredictiveCheck
@@ -98,10 +98,11 @@ def _check(
     if draws[0].has_background:
         return check_timed(observed, draws, fraction, timeline, rng)
     size = _run_size(n_tips / fraction, epsilon)
+    n_runs = share_of_runs(epsilon) * max(_LINEAGES_PER_DRAW / size, _FEWEST_RUNS)
     population = Population(
         n_tips,
         fraction,
-        n_runs=int(np.clip(_LINEAGES_PER_DRAW / size, _FEWEST_RUNS, _MOST_RUNS)),
+        n_runs=int(min(n_runs, _MOST_RUNS)),
         most_lineages=int(max(_LONGEST_RUN * size, _LARGEST_RUN)),
     )
     statistics: list[tuple[float, float]] = []

@@ -14,15 +14,22 @@ from dendropy_diversification.clads.simulation._shapes import Chances, ShapeRun
 from dendropy_diversification.clads.simulation.forward import fewest_alive_for, most_alive_for
 from dendropy_diversification.trees.binary import BinaryTree
 
-_GROWTH = 1.4  # in the number alive, from one stage to the next
+# Stages are shorter where few lineages die, since a run's promise is then less a matter of luck.
+_EPSILONS, _GROWTHS = (0, 0.6), (1.2, 1.4)  # in the number alive, from one stage to the next
+_SHARES_OF_RUNS = (0.7, 1)  # that do equally well
 _FIRST_STAGE = 4
-_WARINESS = 0.25  # a fast run is worth less with each stage in which it may yet explode
+_WARINESS = 0.743  # a fast run is worth less with each e-fold in which it may yet explode
 _EVEN_ENOUGH = 0.7  # effective share of the runs, below which they are resampled
 
 
 def _systematic(weights: np.ndarray, n_chosen: int, rng: np.random.Generator) -> np.ndarray:
     total = np.cumsum(weights)
     return np.searchsorted(total, total[-1] * (np.arange(n_chosen) + 1 - rng.random()) / n_chosen)
+
+
+def share_of_runs(epsilon: float) -> float:
+    """How many runs are needed at this turnover, for each one that is needed at a high one."""
+    return float(np.interp(epsilon, _EPSILONS, _SHARES_OF_RUNS))
 
 
 class Population:
@@ -43,7 +50,7 @@ class Population:
         runs, chances = self._runs, Chances(parameters.process, rng)
         for run in runs:
             run.start(chances)
-        weights = self._grow(rng)
+        weights = self._grow(float(np.interp(parameters.epsilon, _EPSILONS, _GROWTHS)), rng)
         most_alive = most_alive_for(self._n_tips, self._fraction, parameters.epsilon)
         for index in np.flatnonzero(weights).tolist():
             weights[index] *= runs[index].pass_size(most_alive)
@@ -54,16 +61,16 @@ class Population:
         shapes = (runs[int(index)].held_tree() for index in _systematic(weights, n_trees, rng))
         return [BinaryTree(*shape, fractions, nodes) for shape in shapes]
 
-    def _grow(self, rng: np.random.Generator) -> np.ndarray:
+    def _grow(self, growth: float, rng: np.random.Generator) -> np.ndarray:
         """Up to the least size that counts. Return the runs' weights, with the guidance undone."""
         runs, n_runs = self._runs, len(self._runs)
         weights, promise = np.ones((2, n_runs))
         last_stage = fewest_alive_for(self._n_tips, self._fraction)
-        n_stages = max(int(np.log(last_stage / _FIRST_STAGE) / np.log(_GROWTH)), 0)
+        n_stages = max(int(np.log(last_stage / _FIRST_STAGE) / np.log(growth)), 0)
         for stage in range(n_stages, -1, -1):
-            size, live = max(int(last_stage / _GROWTH**stage), 2), np.flatnonzero(weights)
+            size, live = max(int(last_stage / growth**stage), 2), np.flatnonzero(weights)
             now = np.array([runs[index].grow_to(size) for index in live.tolist()])
-            now **= 1 + _WARINESS * stage
+            now **= 1 + _WARINESS * np.log(growth) * stage
             weights[live] *= now / promise[live]
             promise[live] = np.where(now > 0, now, 1)
             if not weights.any():
