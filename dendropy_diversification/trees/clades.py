@@ -73,7 +73,9 @@ class Clades:
             if 2 * sum(shared.values()) > len(own):
                 others = "" if 1 < len(met) <= _MOST_IN_A_NAME else " and allies"
                 return " + ".join(met[:_MOST_IN_A_NAME]) + others
+        genus, last_genus = (end.partition(" ")[0] for end in ends)
+        if genus != last_genus:
+            return span
         genera = self._genera
-        genus = genera[own[0]]
         is_genus = genera.count(genus) == len(own) == genera[own[0] : own[-1] + 1].count(genus)
         return genus if is_genus else span

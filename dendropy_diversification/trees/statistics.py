@@ -31,8 +31,9 @@ def dr(flat: FlatTree) -> NDArray[np.float64]:
 def colless(binary: BinaryTree) -> float:
     """Return Colless's imbalance: the difference in tips between sisters, summed over splits."""
     n_tips = _walks.sum_over_clade(binary.parent, binary.left < 0)
-    # A tip's daughters are both -1, so it adds nothing.
-    return float(np.abs(n_tips.take(binary.left) - n_tips.take(binary.right)).sum())
+    # In preorder the left clade fills the places up to the right daughter. A tip adds nothing.
+    twice_on_left = np.abs(binary.right - binary.left) + 1
+    return float(np.abs(twice_on_left - n_tips).sum())
 
 
 def gamma(binary: BinaryTree) -> float:

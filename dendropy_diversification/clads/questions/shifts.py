@@ -47,7 +47,6 @@ class _Regimes:
 
     def __init__(self, splits: Splits, candidates: np.ndarray) -> None:
         self._splits, self._parent = splits, splits.tree.parent
-        self._nodes = np.arange(len(self._parent))
         self._size = sum_over_clade(self._parent, np.ones(len(self._parent))).astype(int)
         # Before the data, one more shift is as likely as none, and on any branch alike.
         self._log_prior = np.full(len(self._parent), -np.inf)
@@ -55,6 +54,7 @@ class _Regimes:
         # Both sides of the crown divide the tree alike. Rounding must not choose between them.
         sides = np.flatnonzero(self._parent == 0)
         self._log_prior[sides[np.argmax(self._size[sides])]] -= _NUDGE
+        self._known: dict[tuple[object, ...], tuple[float, Shift]] = {}
 
     def members(self, start: int, others: list[int]) -> np.ndarray:
         """The nodes of the regime that begins at `start`, in preorder."""
@@ -69,8 +69,15 @@ class _Regimes:
 
     def best(self, start: int, others: list[int], at: int | None = None) -> tuple[float, Shift]:
         """A further shift in a regime, and its log odds: the best one, or the best near `at`."""
-        nodes = self.members(start, others)
-        first, stop = np.arange(len(nodes)), np.searchsorted(nodes, nodes + self._size[nodes])
+        within = sorted(node for node in others if start < node < start + self._size[start])
+        if (key := (start, at, *within)) not in self._known:
+            self._known[key] = self._scan(self.members(start, within), at)
+        return self._known[key]
+
+    def _scan(self, nodes: np.ndarray, at: int | None) -> tuple[float, Shift]:
+        start, first = int(nodes[0]), np.arange(len(nodes))
+        n_before = np.cumsum(np.bincount(nodes - start + 1, minlength=self._size[start] + 1))
+        stop = n_before[nodes - start + self._size[nodes]]
         sums = np.zeros((2, len(nodes) + 1))
         np.cumsum([self._splits.seen[nodes], self._splits.exposure[nodes]], axis=1, out=sums[:, 1:])
         inside, total = sums[:, stop] - sums[:, first], sums[:, -1:]
