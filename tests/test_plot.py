@@ -125,6 +125,35 @@ def test_a_deep_tree_is_one_unlabelled_raster():
     assert branches(ax).get_rasterized()
 
 
+@pytest.mark.parametrize("layout", ["rectangular", "fan"])
+def test_joined_branches_keep_their_places_and_looks(layout, monkeypatch):
+    truth = {"lambda0": 0.3, "sigma": 0.3, "alpha": 0.9, "epsilon": 0.1}
+    tree = dd.simulate_clads(n_tips=400, random_state=1, **truth).reconstructed
+    rng = np.random.default_rng(1)
+    for node in tree.preorder_node_iter():
+        node.annotations.clear()
+        node.annotations.add_new("hidden", int(rng.random() < 0.3))
+        if rng.random() < 0.9:
+            node.annotations.add_new("rate", rng.lognormal())
+
+    def looks():
+        drawn = branches(dd.plot.tree(tree, layout=layout, limits=(0.3, 3)))
+        drawn.update_scalarmappable()
+        found = {}
+        for path, colour in zip(drawn.get_paths(), drawn.get_edgecolor(), strict=True):
+            pieces = np.split(path.vertices, 1 + np.flatnonzero(np.isnan(path.vertices[:, 0])))
+            for piece in filter(len, pieces):
+                found[piece[~np.isnan(piece[:, 0])].tobytes()] = tuple(colour)
+        return found, len(drawn.get_paths()), drawn.colorbar.extend
+
+    apart, n_apart, ends = looks()
+    monkeypatch.setattr("dendropy_diversification.plot.trees._MOST_VECTOR_BRANCHES", 100)
+    monkeypatch.setattr("dendropy_diversification.plot.trees._MOST_JOINED", 50)
+    joined, n_joined, joined_ends = looks()
+    assert (joined, joined_ends) == (apart, ends)
+    assert n_joined < n_apart / 2
+
+
 def test_nearly_equal_rates_get_nearly_equal_colours():
     drawn = branches(dd.plot.tree(newick("(A[&rate=1]:1,B[&rate=1.02]:1);")))
     assert np.ptp(drawn.norm(drawn.get_array())) < 0.05

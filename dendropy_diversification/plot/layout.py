@@ -1,6 +1,7 @@
 """Where a tree's branches lie on the page."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,27 @@ from dendropy_diversification.trees.flat import FlatTree
 
 FAN_SWEEP = np.radians(348)  # the gap holds the scale of ages
 _ARC_STEP = np.radians(2)
+
+
+class Lines(NamedTuple):
+    """The points of all branches, and how many each has. Node n has the branch n - 1."""
+
+    points: np.ndarray
+    sizes: np.ndarray
+
+    def middle_of_last_piece(self, branch: int) -> np.ndarray:
+        end = self.sizes[: branch + 1].sum()
+        return self.points[end - 2 : end].mean(axis=0)
+
+    def apart(self) -> list[np.ndarray]:
+        ends = np.cumsum(self.sizes).tolist()
+        return [self.points[first:last] for first, last in pairwise([0, *ends])]
+
+    def joined(self, groups: np.ndarray) -> "Lines":
+        """One line for each of the groups 0, 1, ..., broken by NaN after each branch."""
+        points = np.insert(self.points, np.cumsum(self.sizes), np.nan, axis=0)
+        group = np.repeat(groups, self.sizes + 1)
+        return Lines(points[np.argsort(group, kind="stable")], np.bincount(group))
 
 
 def rows_of(flat: FlatTree) -> np.ndarray:
@@ -23,10 +45,11 @@ def rows_of(flat: FlatTree) -> np.ndarray:
     return np.array(rows)
 
 
-def elbows(parent: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def elbows(parent: np.ndarray, x: np.ndarray, y: np.ndarray) -> Lines:
     """For each node but the root, three points: its parent, the corner and itself."""
     above = parent[1:]
-    return np.column_stack([x[above], y[above], x[above], y[1:], x[1:], y[1:]]).reshape(-1, 3, 2)
+    points = np.column_stack([x[above], y[above], x[above], y[1:], x[1:], y[1:]])
+    return Lines(points.reshape(-1, 2), np.full(len(above), 3))
 
 
 def fan_angles(rows: np.ndarray, n_tips: int) -> np.ndarray:
@@ -34,7 +57,7 @@ def fan_angles(rows: np.ndarray, n_tips: int) -> np.ndarray:
     return (rows + 0.5) / n_tips * FAN_SWEEP + np.radians(2)
 
 
-def arcs(parent: np.ndarray, radius: np.ndarray, angle: np.ndarray) -> list[np.ndarray]:
+def arcs(parent: np.ndarray, radius: np.ndarray, angle: np.ndarray) -> Lines:
     """For each node but the root, an arc from its parent and then a ray out to itself."""
     above = parent[1:]
     turn = angle[1:] - angle[above]
@@ -45,5 +68,4 @@ def arcs(parent: np.ndarray, radius: np.ndarray, angle: np.ndarray) -> list[np.n
     angles = angle[above][branch] + turn[branch] * np.minimum(step / n_steps[branch], 1)
     radii = radius[above][branch]
     radii[ends - 1] = radius[1:]
-    points = np.column_stack([radii * np.cos(angles), radii * np.sin(angles)])
-    return [points[first:last] for first, last in pairwise([0, *ends.tolist()])]
+    return Lines(np.column_stack([radii * np.cos(angles), radii * np.sin(angles)]), n_steps + 2)

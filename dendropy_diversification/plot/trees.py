@@ -17,7 +17,7 @@ from dendropy_diversification.errors import InputError, check_choice, name_some,
 from dendropy_diversification.fbd.estimator import FBDRangeEstimator
 from dendropy_diversification.inference.runtime.streams import RandomState
 from dendropy_diversification.plot import style
-from dendropy_diversification.plot.layout import FAN_SWEEP, arcs, elbows, fan_angles, rows_of
+from dendropy_diversification.plot.layout import FAN_SWEEP, Lines, arcs, elbows, fan_angles, rows_of
 from dendropy_diversification.plot.rings import (
     KEY_HEIGHT,
     KEYS_IN_A_ROW,
@@ -41,6 +41,9 @@ from dendropy_diversification.trees.io.traits import read_traits
 _RATES = ("rate", "speciation_rate", "true_rate")
 _SMALLEST_FONT, _LARGEST_FONT = 4.5, 9.0
 _MOST_VECTOR_BRANCHES = 5000  # more make a PDF or SVG slow to open
+_N_SHADES = 256  # as many as a colour map has
+_N_LOOKS, _SCRAMBLER = 521, 161  # a prime above twice the shades, those off the scale included
+_MOST_JOINED = 500  # branches; far more would overflow the rasteriser
 _LEAST_RATIO = 2.0  # across the colour scale, or Monte Carlo noise would look like variation
 _LEAST_FOR_TREE = 0.3  # of a fan's radius
 _HIDDEN_OPACITY = 0.4
@@ -139,20 +142,23 @@ def tree(
             TipNames(names, font, radius, has_rings),
             *clade_arcs(groups, flat, radius),
         ]
-        paths: Any = _fan(ax, flat, ages, angles, bands, radius, unit)
+        lines = _fan(ax, flat, ages, angles, bands, radius, unit)
     else:
-        paths = _rectangular(ax, flat, ages, rows, labels, max(font, 1), unit)
+        lines = _rectangular(ax, flat, ages, rows, labels, max(font, 1), unit)
 
+    _mark_shifts(ax, lines, marked, layout)
+    hidden, is_large = hidden[1:], len(lines.sizes) > _MOST_VECTOR_BRANCHES
+    if is_large:
+        lines, values, hidden = _by_shade(lines, values, hidden, norm)
     branches = LineCollection(
-        paths,
+        lines.apart(),
         linewidths=linewidth or float(np.clip(0.8 * np.sqrt(room), 0.35, 1.8)),
         capstyle="projecting" if layout == "rectangular" else "round",
         joinstyle="miter",
         zorder=3,
-        rasterized=len(paths) > _MOST_VECTOR_BRANCHES,
+        rasterized=is_large,
     )
     ax.add_collection(branches, autolim=False)
-    _mark_shifts(ax, paths, marked, layout)
     if name is None:
         branches.set_color(style.INK)
         return ax
@@ -161,7 +167,7 @@ def tree(
     if colorbar:
         _add_colorbar(ax, branches, style.label_of(name, unit), layout, 1 + len(rings))
     if hidden.any():
-        _fade(ax, branches, hidden[1:])
+        _fade(ax, branches, hidden)
     return ax
 
 
@@ -229,7 +235,23 @@ def _shifts(subject: Any, flat: FlatTree, shifts: bool | pd.DataFrame) -> dict[i
     return (shifts["size"] > 0).to_dict()
 
 
-def _mark_shifts(ax: Axes, paths: Any, marked: dict[int, bool], layout: str) -> None:
+def _by_shade(
+    lines: Lines, values: np.ndarray, hidden: np.ndarray, norm: Normalize
+) -> tuple[Lines, np.ndarray, np.ndarray]:
+    """Join the branches that look alike, since Matplotlib's time goes by the number of lines."""
+    shares = np.ma.filled(norm(np.ma.masked_invalid(values)), np.nan)
+    shades = np.nan_to_num(np.floor(shares * _N_SHADES).clip(-1, _N_SHADES), nan=-2)
+    shades += shares > 1  # the scale's upper end is not beyond it
+    # Lines are drawn in a scrambled order, or the fastest would hide their neighbours.
+    looks = (2 * shades.astype(int) + hidden) * _SCRAMBLER % _N_LOOKS
+    places = np.argsort(np.argsort(looks, kind="stable"))
+    _, first, groups = np.unique(
+        looks + places // _MOST_JOINED, return_index=True, return_inverse=True
+    )
+    return lines.joined(groups), np.broadcast_to(values, len(hidden))[first], hidden[first]
+
+
+def _mark_shifts(ax: Axes, lines: Lines, marked: dict[int, bool], layout: str) -> None:
     looks = {
         True: ("white", style.INK, "Shift to faster"),
         False: (style.INK, "white", "Shift to slower"),
@@ -237,7 +259,7 @@ def _mark_shifts(ax: Axes, paths: Any, marked: dict[int, bool], layout: str) -> 
     keys = {}
     look: dict[str, Any]
     for number, (node, rises) in enumerate(marked.items(), start=1):
-        (x, y), (face, ink, label) = paths[node - 1][-2:].mean(axis=0), looks[rises]
+        (x, y), (face, ink, label) = lines.middle_of_last_piece(node - 1), looks[rises]
         look = {"ms": 10, "mfc": face, "mec": style.INK, "mew": 0.8, "zorder": 5, "label": label}
         keys[label] = ax.plot(x, y, "o", scalex=False, scaley=False, **look)[0]
         ax.text(x, y, str(number), size=6.5, color=ink, ha="center", va="center_baseline", zorder=5)
@@ -311,7 +333,7 @@ def _rectangular(
     labels: dict[int, str],
     font: float,
     unit: str | None,
-) -> np.ndarray:
+) -> Lines:
     young, margin = ages.min(), 0.5 + 0.01 * len(flat.tips)
     age_axis(ax, ages[0] + 0.01 * (ages[0] - young), young, unit)
     ax.set(ylim=(len(flat.tips) - 1 + margin, -margin), yticks=[])
@@ -331,7 +353,7 @@ def _fan(
     bands: list[Band],
     room: float,
     unit: str | None,
-) -> list[np.ndarray]:
+) -> Lines:
     """The tips lie on the unit circle, and the `bands` outside it, up to `room` points out."""
     old, young = ages[0], ages.min()
     point = 1 / max(room - sum(band.extent for band in bands), _LEAST_FOR_TREE * room)
