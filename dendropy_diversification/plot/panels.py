@@ -5,6 +5,7 @@ from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -59,7 +60,7 @@ def overview(
     rate_through_time(fit, ax=axes[0], n_draws=40, time_unit=time_unit)
     diversity_through_time(fit, ax=axes[1], n_draws=40, time_unit=time_unit)
     tree(fit, ax=axes[2], layout="fan", tip_labels=False, time_unit=time_unit)
-    _draw_posteriors(fit, names, axes[3:], time_unit)
+    _fill_posteriors(fit, prior_draws(fit), names, axes[3:], time_unit)
     curves.align_ylabels()
     for letter, ax in zip(ascii_uppercase, axes, strict=False):
         ax.set_title(letter, loc="left", weight="bold")
@@ -94,8 +95,15 @@ def posteriors(
     names = free_parameters(fit) if names is None else [names] if isinstance(names, str) else names
     if not names:
         raise InputError("There is no parameter to draw: all are fixed or change through time.")
+    return draw_posteriors(fit, prior_draws(fit), names, figure, time_unit)
+
+
+def draw_posteriors(
+    fit: Fit, priors: pd.DataFrame, names: Sequence[str], figure: Figure | None, unit: str | None
+) -> Figure:
+    """`posteriors`, with `prior_draws` that the caller has."""
     figure = style.new_figure(figure, *grid_size(len(names)))
-    _draw_posteriors(fit, names, _grid(figure, len(names)), time_unit)
+    _fill_posteriors(fit, priors, names, _grid(figure, len(names)), unit)
     return figure
 
 
@@ -173,11 +181,14 @@ def _grid(figure: Figure, n_panels: int) -> list[Axes]:
     return [figure.add_subplot(grid[index]) for index in range(n_panels)]
 
 
-def _draw_posteriors(
-    fit: Fit, names: Sequence[str], axes: Sequence[Axes], time_unit: str | None
+def _fill_posteriors(
+    fit: Fit,
+    priors: pd.DataFrame,
+    names: Sequence[str],
+    axes: Sequence[Axes],
+    time_unit: str | None,
 ) -> None:
     keys: dict[str, Any] = {}
-    priors = prior_draws(fit)
     for name, ax in zip(names, axes, strict=True):
         draw_posterior(fit, priors, name, ax, None, False, time_unit)
         handles, labels = ax.get_legend_handles_labels()

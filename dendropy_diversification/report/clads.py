@@ -7,7 +7,7 @@ import pandas as pd
 from dendropy_diversification import plot
 from dendropy_diversification.analysis.hypotheses import name_of
 from dendropy_diversification.clads.estimator import ClaDSEstimator
-from dendropy_diversification.plot.distributions import draw_tip_rates
+from dendropy_diversification.plot.distributions import draw_tip_rates, prior_draws
 from dendropy_diversification.plot.trees import tree_size
 from dendropy_diversification.report import fits, markup, methods
 from dendropy_diversification.report.figures import panel
@@ -38,7 +38,7 @@ def failures(fit: ClaDSEstimator) -> str:
 
 
 def fit_sections(fit: ClaDSEstimator, unit: str | None, answers: Answers) -> list[str]:
-    summary = fit.summary()
+    summary, priors = fit.summary(), prior_draws(fit)
     return [
         fits.verdict(fit),
         failures(fit),
@@ -62,7 +62,7 @@ def fit_sections(fit: ClaDSEstimator, unit: str | None, answers: Answers) -> lis
             ),
             fits.parameter_table(summary),
             fits.evidence(fit),
-            fits.posteriors(fit, unit),
+            fits.posteriors(fit, unit, priors),
         ),
         markup.section("Rates on the tree", _tree(fit, unit, answers)),
         _effects(fit, unit),
@@ -72,7 +72,7 @@ def fit_sections(fit: ClaDSEstimator, unit: str | None, answers: Answers) -> lis
         markup.section("Tip rates", *_tips(fit, unit)),
         _trees_of_set(fit),
         fits.checks(fit, summary),
-        methods.section(methods.clads(fit) + answers.methods()),
+        methods.section(methods.clads(fit, priors) + answers.methods()),
         fits.settings(fit),
     ]
 

@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from dendropy_diversification import plot
 from dendropy_diversification.errors import InputError
 from dendropy_diversification.inference import distributions
-from dendropy_diversification.plot.distributions import Fit
-from dendropy_diversification.plot.panels import free_parameters, grid_size
+from dendropy_diversification.plot.distributions import Fit, prior_draws
+from dendropy_diversification.plot.panels import draw_posteriors, free_parameters, grid_size
 from dendropy_diversification.report import markup
 from dendropy_diversification.report.figures import figure
 
@@ -97,11 +97,12 @@ def parameter_table(summary: pd.DataFrame) -> str:
     return markup.table(titled(rows))
 
 
-def posteriors(fit: Fit, unit: str | None) -> str:
+def posteriors(fit: Fit, unit: str | None, priors: pd.DataFrame | None = None) -> str:
     if not (names := free_parameters(fit)):
         return ""
+    priors = prior_draws(fit) if priors is None else priors
     return figure(
-        partial(plot.posteriors, fit, names, time_unit=unit),
+        partial(draw_posteriors, fit, priors, names, unit=unit),
         grid_size(len(names)),
         "Posteriors over their priors. Where the two are alike, the data say little.",
     )

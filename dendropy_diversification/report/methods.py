@@ -5,7 +5,7 @@ import pandas as pd
 
 from dendropy_diversification import __version__
 from dendropy_diversification.clads.estimator import ClaDSEstimator
-from dendropy_diversification.plot.distributions import Fit
+from dendropy_diversification.plot.distributions import Fit, prior_draws
 from dendropy_diversification.report import markup
 from dendropy_diversification.report.fits import as_code, count_draws, is_pooled
 
@@ -45,7 +45,6 @@ REFERENCES = {
     "speciation modes. Journal of Theoretical Biology 447: 41–55.",
 }
 PACKAGE = "dendropy-diversification"
-_PRIOR_DRAWS = 200_000
 
 
 def section(text: str) -> str:
@@ -87,7 +86,7 @@ def sampling_fraction(fit: ClaDSEstimator) -> str:
     return text + (f" (backbone {backbone:.3g})" if backbone != 1 else "")
 
 
-def clads(fit: ClaDSEstimator) -> str:
+def clads(fit: ClaDSEstimator, priors: pd.DataFrame | None = None) -> str:
     model = fit.settings_["model"]
     citation = " (Maliet et al. 2019)" if model.startswith("clads") else ""
     engine = "Markov chain Monte Carlo with data augmentation (Maliet and Morlon 2020)"
@@ -110,7 +109,7 @@ def clads(fit: ClaDSEstimator) -> str:
         "Polytomies were resolved at random, and the results pooled over the resolutions."
         if fit.has_polytomies_
         else "",
-        _clads_priors(fit),
+        _clads_priors(fit, prior_draws(fit) if priors is None else priors),
         f"The posterior was obtained by {engine}.",
         convergence(fit),
         _pooling(fit),
@@ -157,9 +156,9 @@ def _pooling(fit: ClaDSEstimator) -> str:
     )
 
 
-def _clads_priors(fit: ClaDSEstimator) -> str:
+def _clads_priors(fit: ClaDSEstimator, draws: pd.DataFrame) -> str:
     """From draws, so that the words are true of any prior."""
-    draws, clauses = fit.sample_prior(_PRIOR_DRAWS), []
+    clauses = []
     for name in draws:
         stem, bracket, element = name.partition("[")
         if not fit.parameters[stem].prior:
