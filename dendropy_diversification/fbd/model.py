@@ -167,8 +167,8 @@ class RangeModel(Model):
         window, unknown = self.window, sorted(map(str, self.taxa.index[self.unknown]))
         searched = window.start, window.end, window.rho > 0, window.rho_fossil > 0, self.n_unlisted
         reading = self.sampling, self.has_plain_finds or self.sampling == "presence"
-        searched += self.is_searched
-        return reading, searched, sorted(rows.itertuples(index=False, name=None)), unknown
+        finds = sorted(rows.itertuples(index=False, name=None))
+        return reading, (*searched, *self.is_searched), finds, unknown
 
     @property
     def age_type(self) -> type:

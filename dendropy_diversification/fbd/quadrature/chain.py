@@ -40,6 +40,8 @@ class QuadratureChain:
         self._exact = -np.inf
         self._history: Draws = {}
         self._counts = np.zeros(3)
+        #: Whether time has run out, so that a sweep should cost as little as it can.
+        self.is_hurried = False
 
     def _steer_by(self, plan: Plan, likelihood: Likelihood, tunings: np.ndarray) -> None:
         self._surface = Surface(likelihood, self._problem.coordinates, Tilts(*plan.tilts))
@@ -65,7 +67,7 @@ class QuadratureChain:
 
     def _step(self) -> None:
         surface, rng, failures = self._surface, self._rng, self._surface.n_failures
-        point, hyper = self._mover.sweep(self._point, self._hyper)
+        point, hyper = self._mover.sweep(self._point, self._hyper, self.is_hurried)
         is_accepted = True
         if point.x is not self._point.x or not self._history:
             exact = surface.exact(point, self._particles, rng)

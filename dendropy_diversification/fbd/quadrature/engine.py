@@ -157,6 +157,10 @@ def _run(
         except Stopped:
             return ["the grid's error had not been measured"]
 
+    def hurry() -> None:
+        for chain in chains:
+            chain.is_hurried = True
+
     def get_state() -> State:
         # Chains from a plan that was cut short must not be resumed under the whole one.
         own = ensemble.get_state() | appraisal.get_state() if is_whole else {}
@@ -170,6 +174,7 @@ def _run(
         warm_up_share=_WARM_UP_SHARE,
         first_round=_FIRST_ROUND,
         revise=revise,
+        hurry=hurry,
     )
     if saved:
         ensemble.set_state(saved)

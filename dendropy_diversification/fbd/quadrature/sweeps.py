@@ -41,8 +41,10 @@ class Mover:
     def tunings(self, rows: np.ndarray) -> None:
         self._turns.tuning[:], self._walks.tuning[:] = rows
 
-    def sweep(self, point: Point, hyper: Hyper) -> tuple[Point, Hyper]:
+    def sweep(self, point: Point, hyper: Hyper, is_hurried: bool = False) -> tuple[Point, Hyper]:
         """Reversible, as it is made backwards as often as forwards. What walks move is slowest."""
+        if is_hurried:
+            return self._redraw(*self._toggle(point, hyper))
         moves = self._walks.sweep, self._toggle, self._redraw, self._turns.sweep, self._walks.sweep
         for move in moves[:: self._rng.choice([1, -1])]:
             point, hyper = move(point, hyper)

@@ -100,7 +100,8 @@ class Ensemble:
 
     `revise` is called after each round that falls short, with the sweeps so far, the mixing and a
     way to get draws by name. It may change how the chains move. After a resumption, it may be
-    called for the same round again.
+    called for the same round again. `hurry` may make the sweeps cheaper that a stopped run still
+    needs for its first draws.
     """
 
     def __init__(
@@ -114,8 +115,9 @@ class Ensemble:
         warm_up_share: float = _WARM_UP_SHARE,
         first_round: int = _FIRST_ROUND_DRAWS,
         revise: Callable[[int, Mixing, Callable[[Collection[str]], Draws]], None] | None = None,
+        hurry: Callable[[], None] = lambda: None,
     ) -> None:
-        self._warm_up_share, self._revise = warm_up_share, revise
+        self._warm_up_share, self._revise, self._hurry = warm_up_share, revise, hurry
         self._targets = targets or run.targets
         self._traces = [_Trace(chain) for chain in chains]
         self._run = run
@@ -198,6 +200,7 @@ class Ensemble:
 
     def _salvage(self, problems: list[str]) -> Sample | None:
         """What a stopped run has drawn. Out of time before the first draws, it makes a few."""
+        self._hurry()
         for trace in self._traces:
             missing = _FEWEST_DRAWS - len(trace.kept)
             if missing > 0 and self._run.interrupted:
