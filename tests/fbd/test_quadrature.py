@@ -19,6 +19,7 @@ from dendropy_diversification.fbd.quadrature import (
 from dendropy_diversification.fbd.quadrature.gauging import Gauge
 from dendropy_diversification.fbd.quadrature.likelihood import Likelihood
 from dendropy_diversification.fbd.quadrature.lives import cells
+from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.inference.diagnostics import mean_ess
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.report import methods
@@ -262,6 +263,21 @@ def test_what_quadrature_cannot_take_is_refused(fossils):
         estimator(**QUICK, prior=dd.FBDPrior(100, 100)).fit(fossils)
     auto = estimator(**QUICK | {"method": "auto"}, prior=PUBLISHED)
     assert auto.fit(fossils).method_ == "augmentation"
+
+
+def test_a_likelihood_full_of_holes_is_refused_after_the_first_pilots(fossils, monkeypatch):
+    evaluate, sweep, rng = Likelihood.evaluate, Mover.sweep, np.random.default_rng(1)
+
+    def with_holes(self, *state):
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                Likelihood, "evaluate", lambda *at: evaluate(*at) if rng.random() < 0.5 else None
+            )
+            return sweep(self, *state)
+
+    monkeypatch.setattr(Mover, "sweep", with_holes)
+    with pytest.raises(dd.InputError, match="pilot runs can hardly move"):
+        estimator(**QUICK | {"n_jobs": 1}).fit(fossils)
 
 
 @pytest.mark.parametrize("start_age", [5, None])

@@ -6,12 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem
 from dendropy_diversification.fbd.quadrature.sweeps import Mover
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.samplers.scales import Hyper
 
 _FEWEST_SWEEPS = 10
+# Pilots are hopeless if more than this share of sweeps meet rates that give no likelihood, though
+# their turns have shrunk to steps of under so many radians.
+_MOST_FAILING, _LEAST_STEP = 0.5, 0.12
 
 
 def piloted(
@@ -22,8 +26,12 @@ def piloted(
     run: Run,
     pause: Callable[[], None],
 ) -> tuple[Plan, np.ndarray]:
-    """The plan after so many sweeps over all chains, and its new draws by chain."""
+    """The plan after so many sweeps over all chains, and its new draws by chain.
+
+    Raises `UnsuitableError` where going on would take days and not converge.
+    """
     n_sweeps = max(int(n_in_all / len(rngs)), _FEWEST_SWEEPS)
+    has_failed = np.zeros((len(rngs), n_sweeps), bool)
 
     def work(index: int) -> tuple[Hyper, np.ndarray, list[np.ndarray], list[np.ndarray]]:
         surface = problem.surface(plan, pause=pause)
@@ -31,8 +39,10 @@ def piloted(
         mover.tunings = plan.tunings[index] * [1, 0]
         point, hyper = problem.start(surface, plan, index), plan.hyper(index)
         tried = mover.remember_proposals()
-        for _ in range(n_sweeps):
+        for k in range(n_sweeps):
+            n_failures = surface.n_failures
             moved, hyper = mover.sweep(point, hyper)
+            has_failed[index, k] = surface.n_failures > n_failures
             moved = surface.with_gradient(moved)
             point = point if moved.gradient is None else moved
             hyper = mover.redrawn(point, hyper)
@@ -40,6 +50,11 @@ def piloted(
         return hyper, mover.tunings * [1, 0.5], visited[len(visited) // 4 :], tried
 
     hypers, tunings, visited, tried = zip(*run.map(work, range(len(rngs))), strict=True)
+    if has_failed.mean() > _MOST_FAILING and np.median(np.array(tunings)[:, 0, 0]) < _LEAST_STEP:
+        raise UnsuitableError(
+            "its pilot runs can hardly move, as when a vast record is dated less finely than its "
+            "table says, and coarser intervals may then help"
+        )
     scales, jumps = map(np.array, zip(*hypers, strict=True))
     chains = np.array(visited)
     plan = replace(
