@@ -53,7 +53,8 @@ def _edge(inner: np.ndarray, outer: np.ndarray, least_gap: float) -> Edge:
             if inner[first - 1] - age > size * _usual_gap(inner[first:], outer[first:], age, floor):
                 n_strays = first
     inner, outer = inner[n_strays:], outer[n_strays:]
-    age, slack = _limit(inner, outer, few, floor), _slack(inner, outer, floor)
+    age = _limit(inner, outer, few, floor)
+    slack = max(_usual_width(inner, outer) / 2, _LEAST_GAP * length)
     return Edge(age, order[:n_strays], _usual_gap(inner, outer, age, floor), slack)
 
 
@@ -82,12 +83,8 @@ def _usual_width(inner: np.ndarray, outer: np.ndarray) -> float:
     return float(np.median((outer - inner)[: 2 * _NEAREST]))
 
 
-def _slack(inner: np.ndarray, outer: np.ndarray, floor: float) -> float:
-    return max(_usual_width(inner, outer) / 2, floor)
-
-
 def _usual_gap(inner: np.ndarray, outer: np.ndarray, age: float, floor: float) -> float:
     """The time in which `_NEAREST` finds are expected. Chance gives a longer gap once in 1,000."""
     reach = inner[:_NEAREST][-1]
     expected = _NEAREST * (age - reach) / np.sum(inner >= reach)
-    return float(max(expected, _slack(inner, outer, floor)))
+    return float(max(expected, _usual_width(inner, outer) / 2, floor))

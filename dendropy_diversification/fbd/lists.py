@@ -1,6 +1,7 @@
-"""Tables of occurrences that list each taxon only once in a bin.
+"""Tables of occurrences that do not hold every find.
 
-Read as counts, they say that the record is poor, and so that lives are long.
+Some list each taxon once in a bin, or only its first and last finds. Read as counts, they say that
+the record is poor, and so that lives are long.
 """
 
 import numpy as np
@@ -11,6 +12,7 @@ from dendropy_diversification.fossils.record import FossilRecord
 
 _BIN = ["min_age", "max_age"]
 _FEWEST_EXPECTED, _MOST_FOUND = 15, 0.1  # repeats: a number, and a share of those expected
+_UNLIKELY = 1e-4
 _MOST_BINS = 500  # among more, the finds have dates of their own
 
 
@@ -18,23 +20,61 @@ def scheme_for_lists(
     record: FossilRecord, sampling: str, intervals: object
 ) -> tuple[str, list[str]]:
     """The `sampling` to use, which for such a table ignores the counts."""
-    rows = record.occurrences
+    if not is_auto(sampling) or record.sampling != "occurrences":
+        return sampling, []
+    rows = record.occurrences.query("max_age > 0")
+    n_with = np.bincount(rows["taxon"].value_counts(), minlength=3)
+    # In any mixture of Poisson counts, so many taxa with two finds imply some with three.
+    if len(n_with) == 3 and 2 / 3 * n_with[2] ** 2 > _FEWEST_EXPECTED * max(n_with[1], n_with[2]):
+        return "ranges", [
+            "No taxon has more than two finds, so they were taken for its first and last, and "
+            "fitted with sampling='ranges'."
+        ]
     finds = rows.query("min_age < max_age")
     sizes = finds.groupby(_BIN).size()
     bins, found = np.array(sizes.index.to_list()), finds.duplicated(["taxon", *_BIN]).sum()
-    may_be = is_auto(sampling) and record.sampling == "occurrences" and 0 < len(bins) <= _MOST_BINS
-    if not may_be or found > _MOST_FOUND * len(finds):
+    if not 0 < len(bins) <= _MOST_BINS or found > _MOST_FOUND * len(finds):
         return sampling, []
     expected = _expected_repeats(finds, bins, sizes.to_numpy())
     if expected < _FEWEST_EXPECTED or found > _MOST_FOUND * expected:
         return sampling, []
     # Presences need bins that do not overlap, and that no boundary of the intervals cuts.
-    is_tiled = len(finds) == (rows["max_age"] > 0).sum() and (bins[1:, 0] >= bins[:-1, 1]).all()
-    scheme = "presence" if is_tiled and is_auto(intervals) else "ranges"
+    is_tiled = len(finds) == len(rows) and (bins[1:, 0] >= bins[:-1, 1]).all()
+    scheme = "presence" if is_tiled and (intervals is None or is_auto(intervals)) else "ranges"
     return scheme, [
         f"The table repeats a taxon within a bin {found:,} times, where counts of fossils would do "
         f"so about {expected:,.0f} times. So it was fitted with sampling={scheme!r}."
     ]
+
+
+def without_looser_finds(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """For ranges: those whose bounds hold another find of their taxon would only blur its ends."""
+    finds = rows.query("max_age > 0")[["taxon", *_BIN]]
+    bins = finds.drop_duplicates().sort_values(_BIN, ascending=[False, True])
+    nearest = bins.groupby("taxon")["max_age"].cummin().groupby(bins["taxon"]).shift()
+    is_loose = (nearest <= bins["max_age"]).groupby([bins[name] for name in bins]).any()
+    loose = finds.index[is_loose[pd.MultiIndex.from_frame(finds)].to_numpy()]
+    return rows.drop(loose), [
+        f"Finds whose bounds hold those of another of their taxon were left out: {len(loose):,}."
+    ] * bool(len(loose))
+
+
+def focus_notes(taxa: pd.DataFrame) -> list[str]:
+    """Where the taxa seem to have been chosen for being found in one part of the time."""
+    found = taxa.query("n_finds > 0")
+    dead = found[~found["extant"]]
+    start, end = dead["last_max_age"].max(), found["first_min_age"].min()
+    n_before = ((found["first_min_age"] >= start) & (found["first_max_age"] > start)).sum()
+    n_after = ((dead["last_max_age"] <= end) & (dead["last_min_age"] < end)).sum()
+    brief_share = (dead["last_max_age"] >= dead["first_max_age"]).sum() / max(len(found), 1)
+    # The chance that none of so many taxa is confined to one bin or age.
+    if start <= end or (1 - brief_share) ** (n_before + n_after) > _UNLIKELY:
+        return []
+    return [
+        f"No taxon is last found before {start:g}, nor first found after {end:g}. If the table "
+        "holds only taxa that are found between those ages, the rates outside them mean nothing: "
+        f"give start_age={start:g} and end_age={end:g}."
+    ] * bool(n_before and n_after)
 
 
 def _expected_repeats(finds: pd.DataFrame, bins: np.ndarray, sizes: np.ndarray) -> float:

@@ -161,6 +161,13 @@ class RangeModel(Model):
     def last_dated(self) -> float:
         return last_dated(self.rows, self.extent, self.is_searched, self.window, self.prior)
 
+    @property
+    def searched(self) -> tuple[float | None, float]:
+        (start, end, *_), (last, first) = self.window, self.extent
+        (after, before), least = self.is_searched, least_gap(self.extent)
+        start = first if not before and self.top - first > least else start
+        return start, last if not after and last - end > least else end
+
     def observations(self) -> tuple:
         """What the likelihood is the probability of, whatever the order of the rows."""
         rows = self.rows[["taxon", "min_age", "max_age", "extant"]].astype({"taxon": str})
@@ -197,6 +204,11 @@ def extent_of(
     found = rows[rows["max_age"] > 0]
     young, old = float(found["min_age"].min()), float(found["max_age"].max())
     return max(young, last_find), min(old, first_find)
+
+
+def least_gap(extent: tuple[float, float]) -> float:
+    """Time beyond the finds that is too short to speak of."""
+    return 0.005 * (extent[1] - extent[0])
 
 
 def last_dated(

@@ -16,8 +16,15 @@ from dendropy_diversification.fbd.intervals import (
     with_time_after,
 )
 from dendropy_diversification.fbd.limits import Age, Limits, is_auto
-from dendropy_diversification.fbd.lists import scheme_for_lists
-from dendropy_diversification.fbd.model import RangeModel, TreeModel, extent_of, last_dated, top_of
+from dendropy_diversification.fbd.lists import focus_notes, scheme_for_lists, without_looser_finds
+from dendropy_diversification.fbd.model import (
+    RangeModel,
+    TreeModel,
+    extent_of,
+    last_dated,
+    least_gap,
+    top_of,
+)
 from dendropy_diversification.fbd.predictors import Predictors
 from dendropy_diversification.fbd.shared_ages import with_bounds_restored
 from dendropy_diversification.fbd.terms import appearances
@@ -35,6 +42,7 @@ from dendropy_diversification.trees.flat import FlatTree
 CONDITIONS = ("sampling", "none")
 MAX_TAXA = 200_000
 
+_ENDS = "end_age", "start_age"
 _DEPENDENCES = ("age_dependence", "diversity_dependence")
 _TIPS_PER_TAXON = 4  # for automatic intervals: a tree shows less of each life than a record does
 _AGE_OF_EARTH = 4600.0  # Ma
@@ -81,11 +89,14 @@ def range_model(
         record, extant_sampling, start_age, end_age, argument, n_unlisted
     )
     rows, sampling, cut_notes = sampled_rows(record, limits.rows, sampling, window)
+    if sampling == "ranges" != record.sampling and priors.has_bin_effort(given):
+        rows, loose_notes = without_looser_finds(rows)
+        cut_notes += loose_notes
     taxa = appearances(rows)
     if len(taxa) > MAX_TAXA:
         raise InputError(f"The record has {len(taxa):,} taxa; the limit is {MAX_TAXA:,}.")
     unknown, status_notes = unknown_status(record, extant_sampling, window, taxa.index)
-    notes += limits.notes + status_notes + cut_notes
+    notes += limits.notes + status_notes + cut_notes + focus_notes(taxa)
     unit = unit_if_known(record)
     oldest = float(rows["max_age"].max()) if window.start is None else window.start
     if oldest <= window.end:
@@ -187,23 +198,27 @@ def _searched(
     extent: tuple[float, float], window: Window, limits: Limits
 ) -> tuple[tuple[bool, bool], list[str]]:
     """Whether any time after the finds, and any before them, counts as searched; and notes."""
-    (last, first), start, notes = extent, window.start or np.inf, []
-    after = not 0 < last - window.end <= limits.slack[0]
-    before = not 0 < start - first <= limits.slack[1]
-    if limits.last_find > window.end and not after:
-        notes.append(
-            f"The finds stop at {last:g} though the clade lives on, so later time was taken as not "
-            "searched. If it was searched in vain, give end_age=0."
-        )
-    for name, age, is_empty in (
-        ("end_age", last, after and last > window.end and not limits.is_extinct),
-        ("start_age", first, before and first < start < np.inf),
-    ):
-        notes += [
-            f"The window reaches past the finds, which is evidence that the clade was absent "
-            f"beyond {age:g}. If that time was not searched, give {name}={age:g}."
-        ] * bool(is_empty)
-    return (after, before), notes
+    ends = window.end, window.start or np.inf
+    is_searched, notes = [], []
+    for name, age, end, slack in zip(_ENDS, extent, ends, limits.slack, strict=True):
+        gap = abs(end - age)
+        is_searched.append(not 0 < gap <= slack)
+        if not least_gap(extent) < gap < np.inf:
+            continue
+        empty = f"Next to no fossils are dated between {age:g} and {end:g}"
+        if slack == np.inf:
+            notes.append(
+                f"{empty} though the clade lives on, so that time was taken as not searched. If it "
+                "was searched in vain, give end_age=0."
+            )
+        elif gap <= slack:
+            notes.append(f"{empty}. So short a time was taken as not searched.")
+        elif name == "start_age" or not limits.is_extinct:
+            notes.append(
+                f"{empty}, which is evidence that the clade was absent. If that time was not "
+                f"searched, give {name}={age:g}."
+            )
+    return (is_searched[0], is_searched[1]), notes
 
 
 def _beyond_published(settings: dict[str, Any], arguments: list[str]) -> list[str]:

@@ -8,12 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import scipy.spatial
 
 from dendropy_diversification.fossils.record import FossilRecord
 
 _FEWEST_RANGES = 12
-_LEAST_SHARED = 0.7  # of the appearances: those at an age where some ranges begin and others end
-_MOST_SINGLE = 0.02  # of the ranges: those of no length, which intervals cannot give
+_NEAR = 0.004  # in usual ranges: a top may be written just short of the next base
+_LEAST_SHARED = 0.6  # of the appearances: those at an age where some ranges begin and others end
+_MOST_SINGLE = 0.05  # of the ranges: those of no length, which intervals cannot give
 _FINEST = 0.05  # a step between ages, in usual ranges, below which it is only rounding
 _CROWD, _COARSE = 5, 0.25  # taxa at one age, and a step as above, that suggest midpoints
 _WIDEST = 5  # an interval, in usual ones. A longer way to the next age is a gap in the record
@@ -22,25 +24,28 @@ _WIDEST = 5  # an interval, in usual ones. A longer way to the next age is a gap
 def with_bounds_restored(record: FossilRecord) -> tuple[FossilRecord, list[str]]:
     """If the ranges' ages are plainly such bounds, each appearance within its interval."""
     rows = record.occurrences
-    if (rows["min_age"] < rows["max_age"]).any():
+    young, old = rows[["min_age", "max_age"]].to_numpy().T
+    if np.mean(is_exact := young == old) < _LEAST_SHARED:
         return record, []
-    ages, by_taxon = rows["max_age"].to_numpy(), rows.groupby("taxon", sort=False)["max_age"]
-    ranges = pd.DataFrame({"first": by_taxon.max(), "last": by_taxon.min()})
+    ranges = rows.groupby("taxon").agg(first=("max_age", "max"), last=("min_age", "min"))
     if "extant" in rows:
         ranges.loc[rows["taxon"][rows["extant"].fillna(False)].unique(), "last"] = 0.0
     if record.sampling != "ranges" or not _are_bounds(*ranges.query("first > 0").to_numpy().T):
-        return record, _midpoint_notes(rows.query("max_age > 0"), ranges.eval("first - last"))
+        finds = rows[is_exact & (old > 0)]
+        return record, _midpoint_notes(finds, ranges.eval("first - last"))
     first, last = ranges.query("first > last").to_numpy().T
-    young, old = _inner_ends(ages, first, last), -_inner_ends(-ages, -last, -first)
     own_first, own_last = ranges.loc[rows["taxon"]].to_numpy().T
-    is_first = (ages == own_first) & (ages > own_last)
-    is_last = (ages == own_last) & (ages < own_first) & (ages > 0)
+    is_first = is_exact & (old == own_first) & (old > own_last)
+    is_last = is_exact & (old == own_last) & (old < own_first) & (old > 0)
     rows = rows.assign(
-        min_age=np.where(is_first, young, ages), max_age=np.where(is_last, old, ages)
+        min_age=np.where(is_first, _inner_ends(old, first, last), young),
+        max_age=np.where(is_last, -_inner_ends(-old, -last, -first), old),
     )
     return replace(record, occurrences=rows), [
-        f"The ranges begin and end on only {len(np.unique(ages)):,} ages, so those were taken for "
-        "the outer bounds of the intervals that hold each first and last appearance."
+        f"The ranges begin and end on only {len(np.union1d(first, last)):,} ages, so those were "
+        "taken for the outer bounds of the intervals that hold each first and last appearance. If "
+        "even a few finds were dated less finely, the ranges are too long, which lowers the rates "
+        "and can feign pulses: fit the occurrences instead."
     ]
 
 
@@ -59,10 +64,16 @@ def _midpoint_notes(finds: pd.DataFrame, lengths: pd.Series) -> list[str]:
 def _are_bounds(first: np.ndarray, last: np.ndarray) -> bool:
     if len(first) < _FEWEST_RANGES or np.mean(first == last) > _MOST_SINGLE:
         return False
-    ages = np.r_[first, last]
-    shared = np.union1d(np.intersect1d(first, last), [last.min(), first.max()])
-    is_coarse = np.median(np.diff(shared)) > _FINEST * np.median(first - last)
-    return bool(is_coarse and np.isin(ages, shared).mean() >= _LEAST_SHARED)
+    usual = np.median(first - last)
+    starts, ends = np.union1d(first, last.min()), np.union1d(last, first.max())
+    is_start = _distances(first, ends) <= _NEAR * usual
+    is_end = _distances(last, starts) <= _NEAR * usual
+    steps = np.diff(np.union1d(first[is_start], last.min()))
+    return bool(np.mean([is_start, is_end]) >= _LEAST_SHARED and np.median(steps) > _FINEST * usual)
+
+
+def _distances(ages: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return scipy.spatial.KDTree(others[:, None]).query(ages[:, None])[0]
 
 
 def _inner_ends(ages: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

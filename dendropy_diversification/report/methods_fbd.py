@@ -88,6 +88,9 @@ def _exceptions(fit: FBDRangeEstimator) -> Iterator[str]:
             f"The fossilisation rate could also change at {n_splits} further ages, chosen where "
             "the density of finds changes sharply, and is reported as each interval's average."
         )
+    for side, age, limit in zip(("before", "after"), fit.searched_, fit.window_[:2], strict=True):
+        if age != limit:
+            yield f"The time {side} {age:g} was taken as not searched for fossils."
     smoothed = [name for name in RATES[:2] if getattr(fit.prior_, name) is None]
     boundaries = fit.intervals_.boundaries
     if (joined := boundaries[boundaries < fit.intervals_.borrowing_below]).size and smoothed:

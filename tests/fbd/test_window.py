@@ -150,11 +150,13 @@ def test_a_clade_with_unlisted_living_species_has_not_died_out():
     assert (model.window.end, model.n_unlisted, model.is_searched) == (0, 5, (False, True))
 
 
+@pytest.mark.parametrize("sampling", ["occurrences", "ranges"])
 @pytest.mark.parametrize(("gap", "is_searched"), [(0, True), (0.3, False), (3, True)])
-def test_a_rounded_limit_is_no_search(gap, is_searched):
-    model = resolve(dd.FossilRecord(OLD), {"start_age": 120 + gap, "end_age": 100 - gap})
+def test_a_rounded_limit_is_no_search(gap, is_searched, sampling):
+    model = resolve(dd.FossilRecord(OLD, sampling), {"start_age": 120 + gap, "end_age": 100 - gap})
     assert model.is_searched == (is_searched, is_searched)
-    assert sum("reaches past the finds" in note for note in model.notes) == 2 * (gap == 3)
+    assert sum("clade was absent" in note for note in model.notes) == 2 * (gap == 3)
+    assert sum("So short a time" in note for note in model.notes) == 2 * (gap == 0.3)
 
 
 @pytest.mark.parametrize(("unit", "factor"), [("Ma", 1), ("ka", 1e3), ("years", 1e6)])

@@ -52,6 +52,13 @@ class Questions:
         return self._model.n_unlisted if isinstance(self._model, RangeModel) else 0
 
     @property
+    def searched_(self) -> tuple[float | None, float]:
+        """The start and end of the part of the window that counts as searched for fossils."""
+        check_is_fitted(self)
+        model = self._model
+        return model.searched if isinstance(model, RangeModel) else model.window[:2]
+
+    @property
     def questions_(self) -> list[str]:
         """Which of "pulses", "strays", "shifts" and "effects" the fitted model can answer."""
         check_is_fitted(self)

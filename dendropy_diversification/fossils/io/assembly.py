@@ -121,6 +121,7 @@ class Assembly:
         heading = self.columns.heading("extant") if "extant" in self.columns else None
         if request.extant is not None:
             rows = status.mark_living(rows, request.extant, rank, self.notes)
+            rows = ranges.with_recent_deaths(rows, self.notes) if self.from_ranges else rows
         elif request.unmarked == "extinct":
             rows = status.with_unmarked_extinct(rows, heading, self.notes)
         none_living = request.extant is not None and not rows["extant"].any()
@@ -249,7 +250,7 @@ class Assembly:
         twice[twice] = ~taxa.has_level(rows["taxon"][twice], Level.OPEN, Level.INDETERMINATE)
         remedy = "Keep one, pass sampling='occurrences' if each row is a fossil"
         rows = self._without(rows, {"A taxon has more than one range": twice}, remedy)
-        return ranges.appearances(rows, self.notes)
+        return ranges.with_recent_deaths(ranges.appearances(rows, self.notes), self.notes)
 
     def _valid(self, rows: pd.DataFrame, ages: Iterable[str]) -> pd.DataFrame:
         values = rows[list(ages)]

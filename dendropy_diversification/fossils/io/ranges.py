@@ -1,5 +1,6 @@
 """From one row for each range to a row for its first and one for its last appearance."""
 
+import numpy as np
 import pandas as pd
 
 from dendropy_diversification.errors import name_some
@@ -59,6 +60,21 @@ def appearances(ranges: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     last.loc[alive, ["min_age", "max_age"]] = 0.0
     single = ranges["first_max"] == ranges["last_min"]
     return pd.concat([first, last[~single]]).sort_values("position", kind="stable")
+
+
+def with_recent_deaths(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """An extinct taxon whose range ends at 0 was last found after the table's next age."""
+    ages = rows[["min_age", "max_age"]].to_numpy()
+    if "extant" not in rows or not ages.any():
+        return rows
+    is_found = rows["taxon"].isin(rows["taxon"][rows["max_age"] > 0])
+    is_recent = is_found & (rows["max_age"] == 0) & (rows["extant"] == 0).fillna(False)
+    if is_recent.any():
+        notes.append(
+            f"{is_recent.sum():,} extinct taxa have ranges that end at 0, and were taken to be "
+            f"last found after {ages[ages > 0].min():g}."
+        )
+    return rows.assign(max_age=np.where(is_recent, ages[ages > 0].min(), rows["max_age"]))
 
 
 def is_inner(rows: pd.DataFrame) -> pd.Series:

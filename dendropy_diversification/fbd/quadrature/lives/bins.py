@@ -86,6 +86,8 @@ def _bins(model: RangeModel) -> Bins:
     spans = terms.kind != EXACT
     edges = np.unique(np.r_[terms.young[spans], terms.old[spans], window])
     last, first = extent = max(young.min(), model.extent[0]), min(old.max(), model.extent[1])
+    if first <= last:  # all finds have one exact age
+        last, first = extent = young.min(), old.max()
     if plain:
         varies = model.effort is not None or model.hypotheses.curves
         edges = np.union1d(edges, np.r_[model.pieces, _blocks(model) if varies else []])
