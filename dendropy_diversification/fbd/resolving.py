@@ -128,15 +128,8 @@ def range_model(
         is_searched, search_notes = _searched(extent, window, limits)
         notes += search_notes
     last_age = last_dated(rows, extent, is_searched, window, prior)
-    reason = _too_brief(intervals)
-    if (intervals.boundaries < last_age).any() and last_age > intervals.borrowing_below:
-        intervals = intervals._replace(borrowing_below=last_age)
-        reason = (
-            f"No fossil is surely younger than {last_age:g}, so default speciation and "
-            "extinction rates do not change after that age."
-        )
-    if intervals.borrowing_below and (prior.speciation is None or prior.extinction is None):
-        notes.append(reason)
+    intervals, borrowing_notes = _with_borrowing(intervals, last_age)
+    notes += borrowing_notes * (prior.speciation is None or prior.extinction is None)
     pulse_ages = _pulse_ages(intervals.boundaries, span) if prior.pulse_chance else np.empty(0)
     if asked.pulse_chance and not len(pulse_ages) and not priors.is_complete(asked):
         raise InputError(
@@ -239,12 +232,18 @@ def check_for_tree(settings: dict[str, Any], arguments: list[str]) -> None:
         )
 
 
-def _too_brief(intervals: Intervals) -> str:
+def _with_borrowing(intervals: Intervals, last_age: float) -> tuple[Intervals, list[str]]:
+    """Those after `last_age` too share the default rates before them. The notes say which do."""
+    if (intervals.boundaries < last_age).any() and last_age > intervals.borrowing_below:
+        return intervals._replace(borrowing_below=last_age), [
+            f"No fossil is surely younger than {last_age:g}, so default speciation and "
+            "extinction rates do not change after that age."
+        ]
     own = np.count_nonzero(intervals.boundaries >= intervals.borrowing_below)
-    return (
+    return intervals, [
         f"The time after the {intervals.names[own]} is too short for default speciation and "
         "extinction rates of its own, and shares those of that interval."
-    )
+    ] * bool(intervals.borrowing_below)
 
 
 def _pulse_ages(boundaries: np.ndarray, span: Span) -> np.ndarray:
