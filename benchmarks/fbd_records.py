@@ -30,6 +30,10 @@ RECORDS = {
 }
 
 
+def peak_mb():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+
+
 def measure(record, **settings):
     """Fit, and return the estimator and the row that describes its cost."""
     started = time.process_time()
@@ -40,7 +44,7 @@ def measure(record, **settings):
     return fit, {
         "n_taxa": fit.posterior_.sizes["taxon"],
         "cpu_seconds": round(seconds, 1),
-        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+        "peak_mb": peak_mb(),
         "converged": fit.converged_,
         "n_intervals": fit.posterior_.sizes["interval"],
         "sweeps_per_chain": fit.info_["n_sweeps"],
@@ -66,9 +70,13 @@ def main():
     options = parser.parse_args()
     file, intervals, most_seconds = RECORDS[options.name]
     record = dd.read_fossils(options.data / "fossils" / file, drop_invalid=True)
-    fit, row = measure(
-        record, intervals=intervals, method=options.method, max_time=options.max_time
-    )
+    try:
+        fit, row = measure(
+            record, intervals=intervals, method=options.method, max_time=options.max_time
+        )
+    except dd.InputError as refusal:
+        print(f"FAIL: refused after {time.process_time():.0f} s, in {peak_mb()} MB. {refusal}")
+        return 1
     if options.save:
         fit.save(options.save)
     name = f"{options.name}, {fit.method_}"
