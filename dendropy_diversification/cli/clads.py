@@ -188,15 +188,7 @@ def clads(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
 @click.argument("tree", type=FILE, required=False)
 @options.output
 @_tree_input
-@click.option(
-    "--model",
-    "models",
-    type=str.lower,
-    multiple=True,
-    metavar="MODEL",
-    help=f"One of {', '.join(_MODELS)}, with any of +jumps, +trend and +covariates. May be "
-    "repeated.",
-)
+@options.models(f"One of {', '.join(_MODELS)}, with any of +jumps, +trend and +covariates.")
 @options.sampler
 def compare_clads(tree: Path | None, out: Path, overwrite: bool, **given: Any) -> None:
     """Fit several models to the dated tree in TREE, and rank them by Bayes factors.

@@ -235,15 +235,7 @@ def fbd(file: Path | None, out: Path, overwrite: bool, example: bool, **given: A
 @click.argument("file", type=FILE, required=False)
 @options.output
 @_record_input
-@click.option(
-    "--model",
-    "models",
-    type=str.lower,
-    multiple=True,
-    metavar="MODEL",
-    help="none, or any of covariates, rivals, traits, diversity and age, joined by +. May be "
-    "repeated.",
-)
+@options.models("none, or any of covariates, rivals, traits, diversity and age, joined by +.")
 @options.sampler
 def compare_fbd(file: Path | None, out: Path, overwrite: bool, example: bool, **given: Any) -> None:
     """Fit the range model to the fossils in FILE under several hypotheses, and rank them.

@@ -32,6 +32,14 @@ def take(given: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: given.pop(name) for name in names}
 
 
+def models(choices: str) -> Decorator:
+    """The models that a ``compare`` command ranks."""
+    text = f"{choices} May be repeated."
+    return click.option(
+        "--model", "models", type=str.lower, multiple=True, metavar="MODEL", help=text
+    )
+
+
 def one_input(file: Path | None, example: bool) -> None:
     if example == (file is not None):
         raise click.UsageError("Give either a file or --example.")

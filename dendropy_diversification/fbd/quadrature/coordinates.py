@@ -252,7 +252,7 @@ def _efforts(
     efforts = totals / lengths[:, None] + departures
     efforts[:, -1] += usual
     if model.prior.bin_effort:
-        # Time beyond the finds was searched as hard as that beside it, find for find.
+        # Time beyond the finds, if searched, was searched as hard as that beside it, find for find.
         for beyond, shares, density in neighbours(bins, model.is_searched):
             per_find = shares @ efforts
             per_find[-1] -= shares @ np.log(np.maximum(bins.n_finds, 1e-300))
