@@ -4,7 +4,8 @@
 
 Each record has about 200 taxa in ten bins, which are the fit's intervals. The sparse scenarios
 sample a small share of the species, and show how far total diversity can be trusted. The
-records of "regions" come from no model of ours.
+records of "regions" come from no model of ours. Nor do those of "waning", which are as "all", but
+with a pulse whose victims have lived out their whole hat.
 
 ``--export FOLDER`` writes the records for other programs, and fits nothing. ``--peers FOLDER``
 reads their results from ``estimates.tsv``, with a row for each bin and rate and the columns
@@ -32,10 +33,12 @@ FAULTS = {
     "pulse": {"pulses": {10: 0.5}, "kappa": 35},
 }
 SPARSE = {"speciation": 0.4, "extinction": 0.4, "fossil": 0.1, "kappa": 150}
+ALL = {name: value for fault in FAULTS.values() for name, value in fault.items()}
 SCENARIOS = {
     "clean": {},
     **FAULTS,
-    "all": {name: value for fault in FAULTS.values() for name, value in fault.items()},
+    "all": ALL,
+    "waning": ALL,
     "effort": {"effort": [1, 0.3, 2, 1, 0.2, 1.5, 3, 0.5, 1, 0.4]},
     "regions": {"fossil": 2, "kappa": 40, "extant_sampling": 0},
     "sparse": SPARSE | {"fossil_variation": 1.2},
@@ -52,6 +55,10 @@ OURS = "ours"
 def simulate(scenario, replicate):
     settings = CLADE | SCENARIOS[scenario] | {"start_age": EDGES[0], "bins": EDGES[1:-1]}
     rng = studies.generator(scenario, replicate)
+    if scenario == "waning":
+        ((age, killed),), brief = settings.pop("pulses").items(), 1e-3
+        tolls = np.array([0, -np.log1p(-killed) / brief, 0])
+        settings |= {"intervals": [age + brief, age], "extinction": CLADE["extinction"] + tolls}
     if scenario != "regions":
         return studies.simulate_between(50, 600, rng, **settings)
     return in_two_regions(*studies.simulate_between(50, 900, rng, **settings | {"bins": None}), rng)

@@ -174,6 +174,8 @@ def _remedies(fit: FBDRangeEstimator) -> Iterator[str]:
             f"At {ages} a pulse of extinction could occur, with prior probability "
             f"{prior.pulse_chance:g}; extinction rates include the pulses."
         )
+        if prior.hat != 0:
+            yield "A pulse's victims were taken to die two thirds of the way through that Beta."
 
 
 def _hypotheses(fit: FBDRangeEstimator) -> Iterator[str]:

@@ -93,11 +93,10 @@ def _stray_share(truth, taxa):
 def _means(truth, taxa, birth, death, multiplier, is_second):
     """By bin (row) and species: the finds expected, and whether the life meets the bin."""
     (young, old), efforts = np.array(list(truth.efforts)).T[..., None], truth.efforts.values()
-    x = np.clip((np.array([young, old]) - death) / (birth - death), 0, 1)
+    length = (birth - death) * np.where(np.isin(death, list(truth.pulses)), 1.5, 1)
+    x = (birth - np.clip(np.array([old, young]), death, birth)) / length
     below = (1 - truth.hat) * x + truth.hat * x**3 * (10 - 15 * x + 6 * x * x)
-    own = (
-        np.c_[list(efforts)] * np.maximum(below[1] - below[0], 0) * (birth - death) / (old - young)
-    )
+    own = np.c_[list(efforts)] * np.maximum(below[1] - below[0], 0) * length / (old - young)
     ratios = np.exp(np.c_[[truth.leans.get(pair, 0) for pair in truth.efforts]])
     own *= ratios**is_second / (1 + truth.fauna_share * (ratios - 1))
     finds = np.c_[[sum(one.count(pair) for one in taxa) for pair in truth.efforts]]

@@ -59,6 +59,18 @@ def test_the_hat_shapes_whole_lives_and_keeps_their_finds():
 
 
 @pytest.mark.parametrize("crowding", [0, 1e-9])
+def test_a_pulse_kills_its_victims_two_thirds_through_the_hat(crowding):
+    effects = {"speciation_effects": {"diversity": crowding}}
+    rows, history = simulate(0.3, 0.1, 2, hat=1, kappa=300, pulses={4: 0.9}, **effects)
+    victims = history.query("birth_age < 10 and extinction_age == 4")
+    hat, lengths = stats.beta(3, 3), 1.5 * (victims["birth_age"] - 4)
+    assert_count(victims["n_fossils"].sum(), 2 * lengths.sum() * hat.cdf(2 / 3))
+    finds = rows.join(victims.assign(length=lengths), "taxon", how="inner")
+    place = (finds["birth_age"] - finds["min_age"]) / finds["length"]
+    assert stats.kstest(place, lambda x: hat.cdf(x) / hat.cdf(2 / 3)).pvalue > 0.001
+
+
+@pytest.mark.parametrize("crowding", [0, 1e-9])
 def test_lives_cut_by_the_window_have_unseen_ends(crowding):
     """In a short window a species' age is Exponential(λ), and its future Exponential(μ)."""
     effects = {"speciation_effects": {"diversity": crowding}}

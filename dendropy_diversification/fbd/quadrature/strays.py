@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
+from dendropy_diversification.fbd.hat import under_hat
 from dendropy_diversification.fbd.model import RangeModel
 from dendropy_diversification.fbd.outputs.posterior import fauna_efforts
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins
-from dendropy_diversification.fbd.quadrature.lives.mesh import under_hat
 from dendropy_diversification.fbd.quadrature.lives.stray_limit import stray_factor
 from dendropy_diversification.inference.samplers.chains import Draws
 
@@ -38,10 +38,11 @@ def stray_chances(model: RangeModel, bins: Bins, draws: Draws) -> np.ndarray:
         ends = np.array([np.interp([birth, death], edges, clock) for clock in clocks])
         expected = ends[:, 0] - ends[:, 1] + 1e-300
         span = np.maximum(birth - death, 1e-300, dtype=float)
-        x = np.clip((np.array([bins.young[which], bins.old[which]]) - death) / span, 0, 1)
+        x = np.clip((birth - np.array([bins.old[which], bins.young[which]])) / span, 0, 1)
         # The draws do not say where a life that the window cuts began or ended.
         hat = ((birth < model.top) & (death > model.window.end)) * draw.get("hat", 0)
-        lived = np.diff(x + hat * (under_hat(x) - x), axis=0)[0] * span
+        is_victim = np.isin(death, model.pulse_ages.astype(death.dtype))
+        lived = np.diff(x + hat * (under_hat(x, is_victim) - x), axis=0)[0] * span
         stray = strays * expected * bins.n_finds[which] / bins.n_finds.sum() + 1e-300
         means = stray + (1 - strays) * efforts[:, which] * lived / lengths[which]
         # A taxon's fauna is judged by the bins that it is found in.

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
+from dendropy_diversification.fbd.hat import under_hat
 from dendropy_diversification.fbd.piecewise import Clock
 from dendropy_diversification.fbd.simulation.lives import Lives
 from dendropy_diversification.fossils.record import check_length
@@ -48,8 +49,7 @@ def _length(lives: Lives) -> np.ndarray:
 
 def _hat_share(lives: Lives, age: np.ndarray) -> np.ndarray:
     """The Beta(3, 3) distribution function, over a whole life from its young end."""
-    x = (age - lives.death + lives.after) / _length(lives)
-    return x * x * x * (10 + x * (6 * x - 15))
+    return under_hat((age - lives.death + lives.after) / _length(lives))
 
 
 @dataclass(frozen=True)

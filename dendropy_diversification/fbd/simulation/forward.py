@@ -134,7 +134,7 @@ def simulate_fossils(
     hat : float
         The weight, from 0 to 1, of a Beta(3, 3) density of finds over a life; the rest is flat.
         A life goes on past `end_age`, and with `kappa` those alive at `start_age` have already
-        lived an Exponential(`speciation`) time.
+        lived an Exponential(`speciation`) time. A pulse's victims die two thirds through the hat.
     stray_share : float
         The share of a species' finds that fall at any age, alive or not, in proportion to the
         finds expected of the whole clade there.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dendropy_diversification.errors import InputError
+from dendropy_diversification.fbd.hat import UNLIVED
 from dendropy_diversification.fbd.piecewise import Clock
 from dendropy_diversification.inference.distributions import Distribution
 
@@ -17,7 +18,10 @@ _SLOWEST = 1e-9  # a rate of 0 would put the unseen end of a life at infinity
 
 
 class Lives(NamedTuple):
-    """The ages of birth and death within the window, and the time lived beyond each of its ends."""
+    """The ages of birth and death within the window, and the time lived beyond each of its ends.
+
+    For the victim of a pulse, `after` is the time that it would have lived on.
+    """
 
     birth: np.ndarray
     death: np.ndarray
@@ -26,6 +30,11 @@ class Lives(NamedTuple):
 
     def of(self, species: np.ndarray) -> "Lives":
         return Lives(*(ages[species] for ages in self))
+
+    def cut_short(self, doom: np.ndarray) -> "Lives":
+        """With `after` set for those that died at their `doom`, the age of a pulse."""
+        unlived = UNLIVED * (self.before + self.birth - self.death)
+        return self._replace(after=np.where(self.death == doom, unlived, self.after))
 
 
 class Clade(NamedTuple):
@@ -68,8 +77,8 @@ class Mortality:
         allowance, doom = self.fates(birth, before, frailty, rng)
         clock = Clock(self.bounds, self.rates)
         reading = clock(birth) - allowance
-        after = np.where(doom < 0, np.maximum(-reading, 0), 0) / max(self.rates[0], _SLOWEST)
-        return Lives(birth, np.maximum(clock.age_at(reading), doom), before, after)
+        after = np.maximum(-reading, 0) / max(self.rates[0], _SLOWEST)
+        return Lives(birth, np.maximum(clock.age_at(reading), doom), before, after).cut_short(doom)
 
 
 def ages_on_entry(speciation: float, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -174,6 +183,7 @@ class Process:
         lives.before[: len(before)] = before
         for limit, who in living:
             lives.after[who] = (limit - spent) / max(dying * mortality.rates[0], _SLOWEST)
+        lives = lives.cut_short(np.array([each[3] for each in born]))
         traits = np.reshape([each[2] for each in born], (len(born), len(self.traits)))
         return _in_generations(np.array([each[0] for each in born], int), lives, traits)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
+from dendropy_diversification.fbd.hat import under_hat
 from dendropy_diversification.fbd.quadrature.lives._preservation import N_IN_BLOCK
 from dendropy_diversification.fbd.quadrature.lives.bins import Bins
 from dendropy_diversification.fbd.quadrature.lives.cells import Cells
@@ -163,11 +164,6 @@ class Mesh:
         )
 
 
-def under_hat(x: np.ndarray) -> np.ndarray:
-    """The share of Beta(3, 3) that lies below x."""
-    return x**3 * (10 - x * (15 - 6 * x))
-
-
 def _shares(
     cells: Cells, birth: np.ndarray, death: np.ndarray, young: np.ndarray, old: np.ndarray
 ) -> np.ndarray:
@@ -191,5 +187,5 @@ def _shares(
 
     whole = lived(stops[death + 1])
     x = np.clip(np.array([lived(old), lived(young)]) / whole, 0, 1)
-    hat = under_hat(x)
+    hat = under_hat(x, widths[death] == 0)
     return np.maximum(np.c_[x[1] - x[0], hat[1] - hat[0]], 0) * (whole / (old - young))[:, None]
