@@ -94,7 +94,7 @@ def test_an_interval_before_the_clade_repeats_an_independent_prior():
 
 def test_variation_among_species_is_estimated_and_ignoring_it_is_exposed():
     fossils, _ = dd.simulate_fossils(
-        0.3, 0.3, 1, start_age=15, kappa=60, fossil_variation=1.2, random_state=1
+        0.3, 0.3, 1, start_age=15, kappa=120, fossil_variation=1.2, random_state=1
     )
     default = by_chain(intervals=None, **QUICK).fit(fossils).summary()
     assert default.loc["fossil_variation", "hpd_low"] < 1.2

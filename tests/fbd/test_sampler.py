@@ -141,6 +141,38 @@ def test_binned_ages_in_a_window_match_the_closed_form(fossils):
     )
 
 
+@pytest.mark.parametrize("sampling", ["occurrences", "ranges"])
+def test_speciation_across_a_gap_matches_the_closed_form(sampling):
+    """Either a death or a stem of unsampled ancestors may bridge it, and bins hide the births."""
+    fossils = record([], sampling, a=[(5, 6), (4, 6)], b=[(0.5, 2.5), (0.5, 1)])
+    prior = dd.FBDPrior(scipy.stats.uniform(0.2, 2), 0.9, 0.4, kappa=0.5)
+    draws = run(fossils, prior, start_age=6)
+    points, widths = np.polynomial.legendre.leggauss(6)
+    totals = moments = 0
+    for rate, width in zip(1.2 + points, widths, strict=True):
+        attachment, death, weight = weighted_histories(
+            fossils, 6, True, 11, speciation=rate, extinction=0.9, fossil=0.4, kappa=0.5
+        )
+        values = np.dstack([attachment, death, np.full_like(weight, rate)])
+        moments += width * np.einsum("sp,spv->sv", weight, values)
+        totals += width * weight.sum(axis=1, keepdims=True)
+    assert_same_means(
+        np.hstack(
+            [draws[name] for name in ("attachment_age", "extinction_age", "speciation_rate")]
+        ),
+        np.mean(moments / totals, axis=0),
+        np.std(moments / totals, axis=0, ddof=1) / np.sqrt(7),
+    )
+
+
+def test_gaps_in_a_record_do_not_slow_the_rates():
+    ages = np.repeat([2, 20, 45, 60, 90], 6) + np.tile(np.arange(6) / 3, 5)
+    fossils = record([], **{f"t{i}": [age] for i, age in enumerate(ages)})
+    rate = scipy.stats.expon(scale=0.2)
+    draws = run(fossils, dd.FBDPrior(rate, rate, rate, max_origin=200), 1000, start_age=None)
+    assert bulk_ess(draws["extinction_rate"].T) > 250
+
+
 def test_varying_fossil_rates_match_rejection_sampling():
     """Among many simulated windows, those with the same record are draws from its posterior."""
     n_windows, kappa = 150_000, 1.2

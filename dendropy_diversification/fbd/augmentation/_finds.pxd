@@ -31,6 +31,7 @@ cdef class Finds:
 
     cdef double oldest(self, int i) noexcept nogil
     cdef double youngest(self, int i) noexcept nogil
+    cdef double reach(self, int i) noexcept nogil
     cdef double limit(self, int i, bint of_birth) noexcept nogil
     cdef double log_weight(
         self, int i, double birth, double death, double multiplier

@@ -96,6 +96,14 @@ cdef class Finds:
                 age = min(age, age_at(self.sky, &part, offset))
         return age
 
+    cdef double reach(self, int i) noexcept nogil:
+        """The oldest age of a species' life that its record has a bearing on."""
+        cdef Species* one = self.species + i
+        cdef int slot = 2 * i + one.reading
+        if self.offsets[slot] == self.offsets[slot + 1]:
+            return one.death
+        return min(self.terms[self.offsets[slot]].old, one.birth)
+
     cdef double limit(self, int i, bint of_birth) noexcept nogil:
         """The youngest birth, or else the oldest death, that the record and the other end allow."""
         cdef Species* one = self.species + i

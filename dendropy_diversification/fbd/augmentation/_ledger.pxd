@@ -10,6 +10,14 @@ cdef struct Shift:
     double new_gamma
 
 
+# A lone lineage that buds one other and then dies, with no other event between.
+cdef struct Relay:
+    int giver  # -1 if there is no relay
+    int taker
+    double least  # the steps back in time that both ends can take together and pass no other
+    double most
+
+
 cdef class Ledger:
     cdef list memory
     cdef History history
@@ -18,6 +26,8 @@ cdef class Ledger:
     cdef double* births  # the attachment ages, oldest first
     cdef double* gammas  # beside them; 0 for founders
     cdef double* deaths  # oldest first, and out of date after `move_death`
+    cdef int* born  # the species of each birth and death, as of `rebuild`
+    cdef int* dead
     cdef int* places
     cdef int* buckets
     cdef int* cell_offsets
@@ -27,6 +37,8 @@ cdef class Ledger:
 
     cdef void rebuild(self) noexcept nogil
     cdef int n_founders(self) noexcept nogil
+    cdef Relay relay(self, int rank) noexcept nogil
+    cdef void move_relay(self, int rank, double step) noexcept nogil
     cdef double price_attachment(self, double age, double new_age) noexcept nogil
     cdef void move_attachment(self) noexcept nogil
     cdef double price_death(self, double age, double new_age) noexcept nogil

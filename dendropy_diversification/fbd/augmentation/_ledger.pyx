@@ -29,15 +29,17 @@ cdef class Ledger:
         self.gammas, self.deaths = self.births + n, self.births + 2 * n
         self.places = <int*> allocate(self.memory, (2 * n + self.sky.n_cells + 2) * sizeof(int))
         self.buckets, self.cell_offsets = self.places + n, self.places + 2 * n + 1
+        self.born = <int*> allocate(self.memory, 2 * n * sizeof(int))
+        self.dead = self.born + n
 
     cdef void rebuild(self) noexcept nogil:
         cdef int i, n_dead = 0
         for i in range(self.n):
             self.gammas[i] = self.history.species[i].attachment
-        sort(self, self.gammas, self.births)
+        sort(self, self.gammas, self.births, self.born)
         for i in range(self.n):
             self.gammas[i] = self.history.species[i].death
-        sort(self, self.gammas, self.deaths)
+        sort(self, self.gammas, self.deaths, self.dead)
         for i in range(self.n):
             while n_dead < self.n and self.deaths[n_dead] > self.births[i]:
                 n_dead += 1
@@ -46,6 +48,22 @@ cdef class Ledger:
     cdef int n_founders(self) noexcept nogil:
         """Of a window."""
         return n_older(self, nextafter(self.sky.top, 0), 0).old
+
+    cdef Relay relay(self, int rank) noexcept nogil:
+        """The one that begins with the attachment of this rank, which must have a γ of 1."""
+        cdef double birth = self.births[rank], death = self.deaths[rank - 1]
+        cdef double older = self.births[rank - 1], younger = self.deaths[rank]
+        if rank > 1:
+            older = min(older, self.deaths[rank - 2])
+        if rank + 1 < self.n:
+            younger = max(younger, self.births[rank + 1])
+        if death <= younger or self.dead[rank - 1] == self.born[rank]:
+            return Relay(-1, -1, 0, 0)
+        return Relay(self.dead[rank - 1], self.born[rank], younger - death, older - birth)
+
+    cdef void move_relay(self, int rank, double step) noexcept nogil:
+        self.births[rank] += step
+        self.deaths[rank - 1] += step
 
     cdef double price_attachment(self, double age, double new_age) noexcept nogil:
         """The ratio of the factors if an attachment moved. The deaths must be up to date."""
@@ -194,9 +212,9 @@ cdef wide_void multiply_in_lanes(
         n_rows -= 48
 
 
-cdef void sort(Ledger ledger, const double* ages, double* ordered) noexcept nogil:
+cdef void sort(Ledger ledger, const double* ages, double* ordered, int* owners) noexcept nogil:
     """Oldest first, in linear time: each cell gets as many buckets as it holds ages."""
-    cdef int i, c, at, count, n = ledger.n, n_cells = ledger.sky.n_cells
+    cdef int i, c, at, owner, count, n = ledger.n, n_cells = ledger.sky.n_cells
     cdef int* offsets = ledger.cell_offsets
     cdef int* buckets = ledger.buckets
     cdef int* places = ledger.places
@@ -218,11 +236,11 @@ cdef void sort(Ledger ledger, const double* ages, double* ordered) noexcept nogi
     for i in range(n):
         buckets[i + 1] += buckets[i]
     for i in range(n):
-        ordered[buckets[places[i]]] = ages[i]
-        buckets[places[i]] += 1
+        at = buckets[places[i]]
+        ordered[at], owners[at], buckets[places[i]] = ages[i], i, at + 1
     for i in range(1, n):
-        age, at = ordered[i], i
+        age, owner, at = ordered[i], owners[i], i
         while at > 0 and ordered[at - 1] < age:
-            ordered[at] = ordered[at - 1]
+            ordered[at], owners[at] = ordered[at - 1], owners[at - 1]
             at -= 1
-        ordered[at] = age
+        ordered[at], owners[at] = age, owner

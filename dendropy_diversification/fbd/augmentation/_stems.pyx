@@ -9,6 +9,7 @@ moment. With a single class this is the ratio of q's, whatever the handovers.
 from libc.math cimport INFINITY, NAN, exp
 
 from dendropy_diversification.fbd.augmentation._history cimport Ghost, Species
+from dendropy_diversification.fbd.augmentation._ledger cimport Relay
 from dendropy_diversification.fbd.augmentation._skyline cimport (
     DEATH,
     FOSSIL,
@@ -17,6 +18,7 @@ from dendropy_diversification.fbd.augmentation._skyline cimport (
     STEM,
     Moment,
     clock,
+    life_clock,
     locate,
     opposite_wait,
     own_clock,
@@ -259,4 +261,55 @@ cdef int swap_attachments(History history, Finds finds, int i, int j) except -1 
     if accept(history.rng, log_ratio):
         keep(history, one, &new_one)
         keep(history, other, &new_other)
+    return 0
+
+
+cdef int shift_relay(History history, Finds finds, Ledger ledger, int rank) except -1 nogil:
+    """Move a death along with the one attachment that depends on it.
+
+    In a gap of the record each holds the other in place, so that alone they would only creep.
+    """
+    cdef Relay relay = ledger.relay(rank)
+    cdef Species* giver = history.species + relay.giver
+    cdef Species* taker = history.species + relay.taker
+    cdef Species new
+    cdef Moment first, old, moved
+    cdef double least, most, step, ratio, log_ratio
+    if relay.giver < 0:
+        return 0
+    first = locate(history.sky, finds.oldest(relay.taker))
+    least = max(relay.least, first.age - taker.attachment)
+    most = min(relay.most, finds.youngest(relay.giver) - giver.death)
+    step = least + (most - least) * uniform(history.rng)
+    old, moved = locate(history.sky, giver.death), locate(history.sky, giver.death + step)
+    ratio = moved.cell.rate[DEATH] / old.cell.rate[DEATH]
+    log_ratio = life_clock(moved, giver.multiplier) - life_clock(old, giver.multiplier)
+    log_ratio += resize(history, taker, &new, first, taker.attachment + step)
+    ratio *= locate(history.sky, new.attachment).cell.speciation
+    ratio /= locate(history.sky, taker.attachment).cell.speciation
+    if uniform(history.rng) < ratio * exp(log_ratio):
+        ledger.move_relay(rank, step)
+        giver.death = moved.age
+        keep(history, taker, &new)
+    return 0
+
+
+cdef int refill(History history, Finds finds, int i) except -1 nogil:
+    """Redraw the ghosts that no fossil depends on. With a single class it is always accepted.
+
+    `regrow` seldom renews a stem that bridges a gap, as it must then hit the far side.
+    """
+    cdef Species* one = history.species + i
+    cdef Species new = bare(history, one, one.attachment)
+    cdef Moment young = locate(history.sky, finds.reach(i))
+    cdef Moment old = locate(history.sky, one.attachment)
+    if young.age >= old.age:
+        return 0
+    if young.age == one.birth:
+        add_ghost(history, &new, young)
+    fill(history, &new, young, old)
+    if history.sky.n_classes == 1 or accept(
+        history.rng, log_weight(history, &new, young, old) - log_weight(history, one, young, old)
+    ):
+        keep(history, one, &new)
     return 0

@@ -25,12 +25,18 @@ from dendropy_diversification.fbd.augmentation._skyline cimport (
     clock,
     locate,
 )
-from dendropy_diversification.fbd.augmentation._stems cimport regrow, swap_attachments
+from dendropy_diversification.fbd.augmentation._stems cimport (
+    refill,
+    regrow,
+    shift_relay,
+    swap_attachments,
+)
 from dendropy_diversification.fbd.augmentation._tally cimport (
     Tally,
     add_ghost_end,
     add_handover,
     add_lineage_end,
+    add_stem_end,
     add_watched_end,
 )
 from dendropy_diversification.fbd.augmentation._variation cimport Variation
@@ -118,18 +124,28 @@ cdef class RangeSweeper(Sweeper):
             if self.sky.n_classes > 1:
                 self.variation.redraw_multipliers(n_focus)
             self.finish_round()
-        return 0
+        return self.renew_ghosts(n_focus, n)
 
-    cdef void finish_round(self) noexcept nogil:
+    cdef int finish_round(self) except -1 nogil:
         self.watch(0, self.n_focus)
         self.tally.close_watch()
         self.rates.update()
         self.rates.refresh()
+        return self.renew_ghosts(0, self.n_focus)
+
+    cdef int renew_ghosts(self, int first, int after) except -1 nogil:
+        """Those that the tally summed out must follow the rates before anything reads them."""
+        cdef int i
+        for i in range(first, after):
+            refill(self.history, self.finds, i)
+        return 0
 
     cdef int move_species(self, int n) except -1 nogil:
         """Of the first n species, all births and then all deaths, as the ledger needs."""
         cdef int i
         self.ledger.rebuild()
+        if n == self.history.n:  # a focused round must leave the stored tally true
+            self.shift_relays()
         for i in range(n):
             self.finds.choose_reading(i)
             regrow(self.history, self.finds, self.ledger, i)
@@ -141,6 +157,13 @@ cdef class RangeSweeper(Sweeper):
             self.stretch(i, False)
         if self.learns_kappa:
             self.update_kappa()
+        return 0
+
+    cdef int shift_relays(self) except -1 nogil:
+        cdef int rank
+        for rank in range(self.history.n):
+            if self.ledger.gammas[rank] == 1:
+                shift_relay(self.history, self.finds, self.ledger, rank)
         return 0
 
     cdef bint is_time_to_relocate(self, int i) noexcept nogil:
@@ -191,9 +214,8 @@ cdef class RangeSweeper(Sweeper):
         cdef double* births = self.tally.events
         cdef double* deaths = births + self.sky.n_intervals
         cdef Species* one
-        cdef Ghost* ghost
         cdef Moment old, young
-        cdef int i, k
+        cdef int i
         for i in range(first, after):
             one = self.history.species + i
             old, young = locate(self.sky, one.attachment), locate(self.sky, one.death)
@@ -201,22 +223,47 @@ cdef class RangeSweeper(Sweeper):
             add_lineage_end(self.tally, young, -1)
             births[old.cell.interval] += 1
             deaths[young.cell.interval] += young.age > self.sky.end
-            for k in range(one.n_ghosts):
-                ghost = self.history.ghosts + one.first_ghost + k
-                young = locate(self.sky, ghost.handover)
-                old = locate(self.sky, ghost_birth(self.history, one, k))
-                births[young.cell.interval] += 1
-                add_handover(self.tally, young, ghost.kind)
-                add_ghost_end(self.tally, old, ghost.kind, 1)
-                add_ghost_end(self.tally, young, ghost.kind, -1)
+            if self.sky.n_classes == 1:
+                self.tally_stem(one, self.finds.reach(i), old)
+            else:
+                self.tally_ghosts(one)
             self.finds.count(i, self.tally)
 
+    cdef void tally_ghosts(self, Species* one) noexcept nogil:
+        cdef double* births = self.tally.events
+        cdef Ghost* ghost
+        cdef Moment old, young
+        cdef int k
+        for k in range(one.n_ghosts):
+            ghost = self.history.ghosts + one.first_ghost + k
+            young = locate(self.sky, ghost.handover)
+            old = locate(self.sky, ghost_birth(self.history, one, k))
+            births[young.cell.interval] += 1
+            add_handover(self.tally, young, ghost.kind)
+            add_ghost_end(self.tally, old, ghost.kind, 1)
+            add_ghost_end(self.tally, young, ghost.kind, -1)
+
+    cdef void tally_stem(self, Species* one, double reach, Moment old) noexcept nogil:
+        """Ghosts of a single class are summed out beyond `reach`, lest they hold the rates back."""
+        cdef double* births = self.tally.events
+        cdef Moment birth
+        if one.n_ghosts:
+            birth = locate(self.sky, one.birth)
+            add_ghost_end(self.tally, old, 0, 1)
+            add_ghost_end(self.tally, birth, 0, -1)
+            if reach == birth.age:
+                births[birth.cell.interval] += 1
+                add_handover(self.tally, birth, 0)
+        add_stem_end(self.tally, old, 1)
+        add_stem_end(self.tally, locate(self.sky, reach), -1)
+
     cdef void average_crowd(self) noexcept nogil:
-        cdef double gain = 8 / (8 + self.rates.n_updates[0]), width
+        cdef double gain = 8 / (8 + self.rates.n_updates[0]), width, lived
         cdef int c
         for c in range(self.sky.n_cells):
             width = self.sky.cells[c + 1].start - self.sky.cells[c].start
-            self.crowd[c] += gain * (self.tally.shelter[c] / width - self.crowd[c])
+            lived = self.tally.shelter[c] - self.tally.stems[c]
+            self.crowd[c] += gain * (lived / width - self.crowd[c])
 
     cdef double kappa_density(self, double kappa) noexcept nogil:
         cdef double entering = kappa * self.sky.sampled_chance(self.sky.top)
@@ -270,11 +317,12 @@ cdef class TreeSweeper(Sweeper):
     cdef void add_end(self, Moment moment, double n_lineages) noexcept nogil:
         add_lineage_end(self.tally, moment, n_lineages)
         add_watched_end(self.tally, moment, n_lineages)
+        # A tree does not say which side of a split continues the species.
+        add_stem_end(self.tally, moment, n_lineages)
 
     cdef int advance(self) except -1 nogil:
         cdef double* births = self.tally.events
         cdef double* fossils = births + 2 * self.sky.n_intervals
-        cdef double* shelter = self.tally.shelter
         cdef Moment moment
         cdef Py_ssize_t i
         self.update_origin()
@@ -295,9 +343,6 @@ cdef class TreeSweeper(Sweeper):
             fossils[moment.cell.interval] += 1
         self.tally.close()
         self.tally.close_watch()
-        # A tree does not say which side of a split continues the species.
-        for i in range(self.sky.n_cells):
-            shelter[i] *= 2
         self.rates.update()
         self.rates.slide()
         self.rates.refresh()

@@ -15,9 +15,11 @@ cdef class Tally:
     cdef double* n_handovers
     # By cell.
     cdef double* shelter  # lineage time along which unsampled clades may bud
+    cdef double* stems  # the part of it whose ghosts are summed out, which counts twice
     cdef double* handovers  # by class too: species that leave the tree with no more samples
     # Spans enter as their two ends; `close` sums the whole cells and intervals between.
     cdef double* shelter_ends
+    cdef double* stem_ends
     cdef double* watched_ends
     cdef double* ghost_ends
     # The start of the process.
@@ -38,6 +40,11 @@ cdef inline void add_lineage_end(Tally tally, Moment moment, double sign) noexce
     """`sign` is 1 at the old end of a span and −1 at the young."""
     tally.shelter[moment.cell.index] += sign * (moment.age - moment.cell.start)
     tally.shelter_ends[moment.cell.index] += sign
+
+
+cdef inline void add_stem_end(Tally tally, Moment moment, double sign) noexcept nogil:
+    tally.stems[moment.cell.index] += sign * (moment.age - moment.cell.start)
+    tally.stem_ends[moment.cell.index] += sign
 
 
 cdef inline void add_watched_end(Tally tally, Moment moment, double weight) noexcept nogil:

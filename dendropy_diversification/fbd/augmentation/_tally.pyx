@@ -23,7 +23,7 @@ cdef class Tally:
         cdef int n = sky.n_intervals, n_cells = sky.n_cells, n_classes = sky.n_classes
         self.memory = []
         self.sky, self.conditioned = sky, conditioned
-        self.block_size = (7 + 2 * n_classes) * n + (2 + n_classes) * n_cells
+        self.block_size = (7 + 2 * n_classes) * n + (4 + n_classes) * n_cells
         self.block = <double*> allocate(self.memory, 2 * self.block_size * sizeof(double))
         self.stored = self.block + self.block_size
         self.events = self.block
@@ -35,7 +35,9 @@ cdef class Tally:
         self.ghost_ends = self.ghost_exposure + n * n_classes
         self.shelter = self.ghost_ends + n * n_classes
         self.shelter_ends = self.shelter + n_cells
-        self.handovers = self.shelter_ends + n_cells
+        self.stems = self.shelter_ends + n_cells
+        self.stem_ends = self.stems + n_cells
+        self.handovers = self.stem_ends + n_cells
 
     cdef void clear(self) noexcept nogil:
         memset(self.block, 0, self.block_size * sizeof(double))
@@ -53,11 +55,15 @@ cdef class Tally:
     cdef void close(self) noexcept nogil:
         cdef Cell* cells = self.sky.cells
         cdef int c, k, n_classes = self.sky.n_classes
-        cdef double through = 0
+        cdef double width, through = 0, stems_through = 0
         for c in range(self.sky.n_cells - 1, -1, -1):
-            self.shelter[c] += through * (cells[c + 1].start - cells[c].start)
+            width = cells[c + 1].start - cells[c].start
+            self.shelter[c] += through * width
+            self.stems[c] += stems_through * width
             self.exposure[cells[c].interval] += self.shelter[c]
+            self.shelter[c] += self.stems[c]
             through += self.shelter_ends[c]
+            stems_through += self.stem_ends[c]
         for k in range(n_classes):
             add_whole_intervals(self.sky, self.ghost_exposure + k, self.ghost_ends + k, n_classes)
 

@@ -131,10 +131,10 @@ class RangeChain(_Chain):
         return draws
 
     def observe(self) -> Draws:
-        kappa = self._rates.state["kappa"][0]
-        table = self._history.table[self._place]
+        kappa, table = self._rates.state["kappa"][0], self._history.table
+        ages = {name: table[column][self._place] for name, column in self._ages.items()}
         return self.observe_parameters() | {
-            **{name: table[column].astype(self._age_type) for name, column in self._ages.items()},
+            **{name: values.astype(self._age_type) for name, values in ages.items()},
             "n_lineages": self._census.of_history(self._history, kappa),
         }
 

@@ -9,7 +9,12 @@ from dendropy_diversification.inference.estimator import Fitted
 from dendropy_diversification.inference.runtime.run import Run
 from dendropy_diversification.inference.samplers.chains import Chain, run_chains
 
-_FIRST_THINNING = {RangeModel: 12, TreeModel: 6}
+
+def _first_thinning(model: RangeModel | TreeModel) -> int:
+    """About the fewest sweeps in which the chain forgets its rates. Slower runs double it."""
+    if isinstance(model, TreeModel):
+        return 6
+    return 12 if "fossil_variation" in model.parameters else 3
 
 
 def sample(model: RangeModel | TreeModel, run: Run) -> Fitted | None:
@@ -24,7 +29,7 @@ def sample(model: RangeModel | TreeModel, run: Run) -> Fitted | None:
     else:
         chains = [TreeChain(model, run.seed, index) for index in range(run.n_chains)]
     monitored = [name for name in model.parameters if name in PRIOR_SETTINGS]
-    found = run_chains(chains, run, monitored, _FIRST_THINNING[type(model)])
+    found = run_chains(chains, run, monitored, _first_thinning(model))
     if found is None:
         return None
     posterior = as_posterior(model, found.draws)
