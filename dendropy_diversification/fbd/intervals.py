@@ -42,6 +42,7 @@ class Span(NamedTuple):
     """The time to divide. If `open_ended`, the oldest interval goes on back to the origin.
 
     Ages in an unknown `unit` meet the chart as Ma. Time after `last_find` holds no fossil.
+    `bases` are as from `editions.own_bases`, and take the place of the chart's.
     """
 
     oldest: float
@@ -49,6 +50,7 @@ class Span(NamedTuple):
     open_ended: bool
     unit: str | None
     last_find: float = 0.0
+    bases: pd.Series | None = None
 
 
 def boundary_ages(ages: object) -> np.ndarray:
@@ -107,7 +109,7 @@ def choose_intervals(
             "presence bins, which cannot tell the rates on their two sides apart. "
             "Use boundaries that the bins have, or intervals='auto'."
         )
-    return intervals, notes
+    return intervals, notes + _edition_notes(intervals, span)
 
 
 def _named_by_age(boundaries: np.ndarray, span: Span) -> Intervals:
@@ -158,19 +160,34 @@ def _renamed(intervals: Intervals, end: float, named: dict[str, tuple[float, flo
     return intervals._replace(names=names)
 
 
-def _chart(rank: str, unit: str | None) -> pd.DataFrame:
+def _chart(rank: str, span: Span) -> pd.DataFrame:
     units = ics_intervals(rank)
-    ages = {end: convert_ages(units[end], "Ma", unit or "Ma") for end in ("max_age", "min_age")}
-    return units.assign(**ages)
+    ages = units[["max_age", "min_age"]]
+    if span.bases is not None:
+        moved = dict(zip(ics_intervals("stages")["max_age"], span.bases, strict=True))
+        ages = ages.map(lambda age: moved.get(age, age))
+    return units.assign(**convert_ages(ages, "Ma", span.unit or "Ma"))
+
+
+def _edition_notes(intervals: Intervals, span: Span) -> list[str]:
+    if span.bases is None or not intervals.from_chart:
+        return []
+    own, usual = (_chart("stages", one) for one in (span, span._replace(bases=None)))
+    shifts = (own["max_age"] - usual["max_age"]).abs() * own["max_age"].isin(intervals.boundaries)
+    most = shifts.idxmax()
+    return [
+        f"The table is dated on {span.bases.name}, so the intervals are too: the "
+        f"{own['name'][most]} begins at {own['max_age'][most]:g}, not {usual['max_age'][most]:g}."
+    ] * bool(shifts.any())
 
 
 def _from_chart(rank: str, span: Span, fossils: pd.DataFrame) -> Intervals:
-    units = _chart(rank, span.unit)
+    units = _chart(rank, span)
     if rank != "periods":
         # The chart does not divide the Ediacaran, in which the records of many animals begin.
-        ediacaran = _chart("periods", span.unit).query("name == 'Ediacaran'")
+        ediacaran = _chart("periods", span).query("name == 'Ediacaran'")
         units = pd.concat([ediacaran, units], ignore_index=True)
-    holocene = _chart("epochs", span.unit).tail(1)
+    holocene = _chart("epochs", span).tail(1)
     base = holocene["max_age"].item()
     if rank == "stages" and not (fossils["max_age"] < 0.8 * base).any():
         # Few databases date fossils to its three stages, which nothing then tells apart.
@@ -186,7 +203,7 @@ def _from_chart(rank: str, span: Span, fossils: pd.DataFrame) -> Intervals:
     kept = units[covered > _SLIVER * whole]
     boundaries = kept["min_age"].to_numpy(float)[:-1]
     # Far more is collected of the recent past, and so many older taxa are first found in it.
-    late = _chart("stages", span.unit).query("name == 'Upper Pleistocene'")["max_age"].item()
+    late = _chart("stages", span).query("name == 'Upper Pleistocene'")["max_age"].item()
     brief = [base] + [late] * (span.oldest > _LONG_RECORD * late)
     borrowing_below = 1.01 * max((age for age in brief if age in boundaries), default=0.0)
     return Intervals(list(kept["name"]), boundaries, borrowing_below, from_chart=True)

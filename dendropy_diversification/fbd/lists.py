@@ -12,7 +12,6 @@ from dendropy_diversification.fossils.record import FossilRecord
 
 _BIN = ["min_age", "max_age"]
 _FEWEST_EXPECTED, _MOST_FOUND = 15, 0.1  # repeats: a number, and a share of those expected
-_UNLIKELY = 1e-4
 _MOST_BINS = 500  # among more, the finds have dates of their own
 
 
@@ -57,24 +56,6 @@ def without_looser_finds(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     return rows.drop(loose), [
         f"Finds whose bounds hold those of another of their taxon were left out: {len(loose):,}."
     ] * bool(len(loose))
-
-
-def focus_notes(taxa: pd.DataFrame) -> list[str]:
-    """Where the taxa seem to have been chosen for being found in one part of the time."""
-    found = taxa.query("n_finds > 0")
-    dead = found[~found["extant"]]
-    start, end = dead["last_max_age"].max(), found["first_min_age"].min()
-    n_before = ((found["first_min_age"] >= start) & (found["first_max_age"] > start)).sum()
-    n_after = ((dead["last_max_age"] <= end) & (dead["last_min_age"] < end)).sum()
-    brief_share = (dead["last_max_age"] >= dead["first_max_age"]).sum() / max(len(found), 1)
-    # The chance that none of so many taxa is confined to one bin or age.
-    if start <= end or (1 - brief_share) ** (n_before + n_after) > _UNLIKELY:
-        return []
-    return [
-        f"No taxon is last found before {start:g}, nor first found after {end:g}. If the table "
-        "holds only taxa that are found between those ages, the rates outside them mean nothing: "
-        f"give start_age={start:g} and end_age={end:g}."
-    ] * bool(n_before and n_after)
 
 
 def _expected_repeats(finds: pd.DataFrame, bins: np.ndarray, sizes: np.ndarray) -> float:

@@ -16,7 +16,8 @@ from dendropy_diversification.fbd.intervals import (
     with_time_after,
 )
 from dendropy_diversification.fbd.limits import Age, Limits, is_auto
-from dendropy_diversification.fbd.lists import focus_notes, scheme_for_lists, without_looser_finds
+from dendropy_diversification.fbd.lists import scheme_for_lists, without_looser_finds
+from dendropy_diversification.fbd.midpoints import with_midpoints_restored
 from dendropy_diversification.fbd.model import (
     RangeModel,
     TreeModel,
@@ -26,6 +27,7 @@ from dendropy_diversification.fbd.model import (
     top_of,
 )
 from dendropy_diversification.fbd.predictors import Predictors
+from dendropy_diversification.fbd.selections import check_singletons, focused
 from dendropy_diversification.fbd.shared_ages import with_bounds_restored
 from dendropy_diversification.fbd.terms import appearances
 from dendropy_diversification.fbd.window import (
@@ -35,6 +37,7 @@ from dendropy_diversification.fbd.window import (
     unknown_status,
     with_census,
 )
+from dendropy_diversification.fossils.editions import own_bases
 from dendropy_diversification.fossils.record import SAMPLING_SCHEMES, FossilRecord
 from dendropy_diversification.io.units import convert_ages
 from dendropy_diversification.trees.flat import FlatTree
@@ -64,22 +67,19 @@ def range_model(
 ) -> RangeModel:
     """`settings` are the estimator's."""
     predictors, n_unlisted = predictors or Predictors(), 0
-    given = asked = priors.FBDPrior.of(settings["prior"])
-    beyond = _beyond_published(settings, predictors.given + ["n_living"] * (n_living is not None))
-    notes = list(record.notes)
-    if settings["method"] == "augmentation":
-        if beyond:
-            raise InputError(
-                "method='augmentation' fits only the published model, which has no "
-                f"{name_some(beyond)}. Leave method out."
-            )
-        given = priors.without_remedies(asked)
-        notes += [_PUBLISHED_ONLY] * (asked.fossil is None)
-    sampling = settings["sampling"]
-    if priors.has_bin_effort(given):
-        record, bounds_notes = with_bounds_restored(record)
-        sampling, scheme_notes = scheme_for_lists(record, sampling, settings["intervals"])
-        notes += bounds_notes + scheme_notes
+    asked = priors.FBDPrior.of(settings["prior"])
+    given, notes = _for_method(settings, predictors.given + ["n_living"] * (n_living is not None))
+    notes, sampling, is_reread = (
+        [*record.notes, *notes],
+        settings["sampling"],
+        priors.has_bin_effort(given),
+    )
+    if is_reread:
+        record, sampling, reading_notes = _reread(record, settings)
+        notes += reading_notes
+    is_free = all(map(is_auto, (start_age, end_age, extant_sampling))) and n_living is None
+    start_age, end_age, focus_notes = focused(record, start_age, end_age, is_free and is_reread)
+    notes += focus_notes
     if n_living is not None:
         record, n_unlisted = with_census(record, n_living, extant_sampling)
         extant_sampling = 1.0
@@ -89,14 +89,16 @@ def range_model(
         record, extant_sampling, start_age, end_age, argument, n_unlisted
     )
     rows, sampling, cut_notes = sampled_rows(record, limits.rows, sampling, window)
-    if sampling == "ranges" != record.sampling and priors.has_bin_effort(given):
+    if sampling == "ranges" != record.sampling and is_reread:
         rows, loose_notes = without_looser_finds(rows)
         cut_notes += loose_notes
     taxa = appearances(rows)
     if len(taxa) > MAX_TAXA:
         raise InputError(f"The record has {len(taxa):,} taxa; the limit is {MAX_TAXA:,}.")
+    if is_reread:
+        check_singletons(taxa, sampling)
     unknown, status_notes = unknown_status(record, extant_sampling, window, taxa.index)
-    notes += limits.notes + status_notes + cut_notes + focus_notes(taxa)
+    notes += limits.notes + status_notes + cut_notes
     unit = unit_if_known(record)
     oldest = float(rows["max_age"].max()) if window.start is None else window.start
     if oldest <= window.end:
@@ -112,7 +114,7 @@ def range_model(
         oldest = min(oldest, top)
         rows = rows.assign(max_age=rows["max_age"].clip(upper=top))
     last_find = limits.last_find if limits.last_find < oldest else window.end
-    span = Span(oldest, window.end, window.start is None, unit, last_find)
+    span = Span(oldest, window.end, window.start is None, unit, last_find, _bases(record, unit))
     intervals, interval_notes = choose_intervals(
         settings["intervals"], span, top, rows, sampling == "presence", len(taxa)
     )
@@ -162,6 +164,34 @@ def range_model(
         hypotheses,
         is_searched,
     )
+
+
+def _for_method(
+    settings: dict[str, Any], arguments: list[str]
+) -> tuple[priors.FBDPrior, list[str]]:
+    """The prior as the chosen method takes it, with these `arguments` of ``fit``; and notes."""
+    prior, beyond = priors.FBDPrior.of(settings["prior"]), _beyond_published(settings, arguments)
+    if settings["method"] != "augmentation":
+        return prior, []
+    if beyond:
+        raise InputError(
+            "method='augmentation' fits only the published model, which has no "
+            f"{name_some(beyond)}. Leave method out."
+        )
+    return priors.without_remedies(prior), [_PUBLISHED_ONLY] * (prior.fossil is None)
+
+
+def _reread(record: FossilRecord, settings: dict[str, Any]) -> tuple[FossilRecord, str, list[str]]:
+    """The record and the `sampling` that the table's shortcuts stand for, and notes."""
+    record, bounds_notes = with_bounds_restored(record)
+    record, midpoint_notes = with_midpoints_restored(record)
+    sampling, scheme_notes = scheme_for_lists(record, settings["sampling"], settings["intervals"])
+    return record, sampling, bounds_notes + midpoint_notes + scheme_notes
+
+
+def _bases(record: FossilRecord, unit: str | None) -> pd.Series:
+    bounds = record.occurrences[["min_age", "max_age"]].to_numpy()
+    return own_bases(convert_ages(bounds[bounds > 0], unit or "Ma", "Ma"))
 
 
 def is_conditioned(condition: str) -> bool:

@@ -17,7 +17,6 @@ _NEAR = 0.004  # in usual ranges: a top may be written just short of the next ba
 _LEAST_SHARED = 0.6  # of the appearances: those at an age where some ranges begin and others end
 _MOST_SINGLE = 0.05  # of the ranges: those of no length, which intervals cannot give
 _FINEST = 0.05  # a step between ages, in usual ranges, below which it is only rounding
-_CROWD, _COARSE = 5, 0.25  # taxa at one age, and a step as above, that suggest midpoints
 _WIDEST = 5  # an interval, in usual ones. A longer way to the next age is a gap in the record
 
 
@@ -25,14 +24,13 @@ def with_bounds_restored(record: FossilRecord) -> tuple[FossilRecord, list[str]]
     """If the ranges' ages are plainly such bounds, each appearance within its interval."""
     rows = record.occurrences
     young, old = rows[["min_age", "max_age"]].to_numpy().T
-    if np.mean(is_exact := young == old) < _LEAST_SHARED:
+    if record.sampling != "ranges" or np.mean(is_exact := young == old) < _LEAST_SHARED:
         return record, []
     ranges = rows.groupby("taxon").agg(first=("max_age", "max"), last=("min_age", "min"))
     if "extant" in rows:
         ranges.loc[rows["taxon"][rows["extant"].fillna(False)].unique(), "last"] = 0.0
-    if record.sampling != "ranges" or not _are_bounds(*ranges.query("first > 0").to_numpy().T):
-        finds = rows[is_exact & (old > 0)]
-        return record, _midpoint_notes(finds, ranges.eval("first - last"))
+    if not _are_bounds(*ranges.query("first > 0").to_numpy().T):
+        return record, []
     first, last = ranges.query("first > last").to_numpy().T
     own_first, own_last = ranges.loc[rows["taxon"]].to_numpy().T
     is_first = is_exact & (old == own_first) & (old > own_last)
@@ -47,18 +45,6 @@ def with_bounds_restored(record: FossilRecord) -> tuple[FossilRecord, list[str]]
         "even a few finds were dated less finely, the ranges are too long, which lowers the rates "
         "and can feign pulses: fit the occurrences instead."
     ]
-
-
-def _midpoint_notes(finds: pd.DataFrame, lengths: pd.Series) -> list[str]:
-    """Midpoints of intervals cannot be told from the ages of a few rich samples."""
-    n_sharing = finds.groupby("max_age")["taxon"].transform("nunique")
-    ages = np.unique(finds["max_age"][n_sharing >= _CROWD])
-    if len(ages) < 3 or (n_sharing >= _CROWD).mean() < _LEAST_SHARED or not lengths.any():
-        return []
-    return [
-        f"Most finds share {len(ages):,} ages, which were taken as exact. If those are the "
-        "midpoints of intervals, give their bounds instead, or the rates will be too low."
-    ] * bool(np.median(np.diff(ages)) > _COARSE * lengths[lengths > 0].median())
 
 
 def _are_bounds(first: np.ndarray, last: np.ndarray) -> bool:
@@ -80,10 +66,14 @@ def _inner_ends(ages: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.nd
     """The end of the interval that begins at each age. Ranges fall from `starts` to `ends`.
 
     The shortest range from there shows that, unless it is unusually long. The next age would not
-    do: where time scales are mixed, it may be the same boundary on another chart.
+    do: where time scales are mixed, it may be the same boundary on another chart. But it must if no
+    range is so short, as when those within one interval were removed.
     """
     shortest = pd.Series(starts - ends).groupby(starts).min()
     usual, known = shortest[starts].median(), np.union1d(starts, ends)
     steps = shortest.clip(upper=usual).reindex(ages).to_numpy()
+    n_steps = np.searchsorted(known, starts) - np.searchsorted(known, ends)
+    if n_steps[starts * ends > 0].min(initial=3) == 2:
+        steps = np.full(len(ages), np.diff(known).min())
     found = known[np.searchsorted(known, ages - steps * (1 - 1e-9), "right") - 1]
     return np.where(ages - found > _WIDEST * usual, ages - usual, found)

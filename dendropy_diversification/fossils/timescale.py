@@ -99,13 +99,15 @@ _SPANS = {
 _PRESENT = ("Recent", "Present", "Extant", "Living", "Modern")
 
 
+def parse_bases(text: str) -> dict[str, float]:
+    """Return the age after each name in a list such as those above."""
+    entries = (entry.strip().rsplit(" ", 1) for entry in text.split(","))
+    return {name: float(base) for name, base in entries}
+
+
 def _units(rank: str) -> list[tuple[str, float, float]]:
-    units, top = [], 0.0
-    for entry in _BASES[rank].split(","):
-        name, base = entry.strip().rsplit(" ", 1)
-        units.append((name, float(base), top))
-        top = float(base)
-    return units[::-1]
+    bases = parse_bases(_BASES[rank])
+    return list(zip(bases, bases.values(), [0.0, *bases.values()], strict=False))[::-1]
 
 
 @suggests_keywords

@@ -8,6 +8,7 @@ import dendropy_diversification as dd
 from benchmarks import studies
 from dendropy_diversification.fbd.quadrature.guessing import first_guess
 from dendropy_diversification.fbd.quadrature.plan import Problem
+from dendropy_diversification.fossils.editions import editions, own_bases
 from dendropy_diversification.report import methods_fbd
 from tests.fbd.helpers import resolve
 
@@ -16,14 +17,14 @@ EDGES = [2.6, 5.3, 7.2, 11.6, 13.8, 16, 20.4, 23, 27.8]
 BOUNDS = ["first_max_age", "first_min_age", "last_max_age", "last_min_age"]
 
 
-def simulated(seed=3, fossil=1.2, bins=EDGES):
+def simulated(seed=3, fossil=1.2, bins=EDGES, kappa=40):
     record, _ = dd.simulate_fossils(
-        RATE, RATE, fossil, start_age=34, kappa=40, bins=bins, random_state=seed
+        RATE, RATE, fossil, start_age=34, kappa=kappa, bins=bins, random_state=seed
     )
     return record.occurrences.query("max_age > 0")
 
 
-FINDS = simulated()
+FINDS, RICH = simulated(), simulated(kappa=100)
 OLDER = FINDS.query("min_age >= 5.3")
 
 
@@ -33,6 +34,11 @@ def range_table(finds):
 
 def as_ranges(finds):
     return dd.read_fossils(range_table(finds))
+
+
+def at_midpoints(finds, factor=1):
+    middles = factor * finds.eval("(min_age + max_age) / 2")
+    return finds.assign(min_age=middles, max_age=middles)
 
 
 def test_ranges_from_base_to_top_get_their_bins_back():
@@ -79,11 +85,11 @@ def test_a_living_taxon_keeps_only_its_first_appearance():
 
 @pytest.mark.parametrize("kind", ["exact", "rounded", "midpoints", "published"])
 def test_other_ranges_keep_their_ages(kind):
-    exact, middles = simulated(bins=None), OLDER.eval("(min_age + max_age) / 2")
+    exact = simulated(bins=None)
     finds = {
         "exact": exact,
         "rounded": exact.round({"min_age": 1, "max_age": 1}),
-        "midpoints": OLDER.assign(min_age=middles, max_age=middles),
+        "midpoints": at_midpoints(OLDER, 1.1),
         "published": OLDER,
     }[kind]
     method = "augmentation" if kind == "published" else "auto"
@@ -116,10 +122,72 @@ def test_a_loose_find_does_not_blur_the_end_of_a_range():
     pd.testing.assert_frame_equal(ours, right)
 
 
-def test_taxa_that_were_chosen_for_one_interval_are_noted():
-    chosen = FINDS["taxon"].isin(FINDS.query("min_age >= 11.6 and max_age <= 23")["taxon"])
-    notes = resolve(dd.FossilRecord(FINDS[chosen])).notes
-    assert "give start_age=23 and end_age=11.6" in " ".join(notes)
+def chosen_for(old, young):
+    inside = RICH.query(f"min_age >= {young} and max_age <= {old}")
+    return dd.FossilRecord(RICH[RICH["taxon"].isin(inside["taxon"])])
+
+
+def test_taxa_that_were_chosen_for_one_period_have_it_as_their_window():
+    ours = resolve(chosen_for(23, 11.6))
+    right = resolve(dd.FossilRecord(RICH), {"start_age": 23, "end_age": 11.6})
+    assert ours.window == right.window
+    assert ours.observations() == right.observations()
+    assert "No taxon is last found" not in " ".join(right.notes)
+
+
+def test_a_window_that_cannot_be_set_for_the_chosen_taxa_is_advised():
+    stated = resolve(chosen_for(23, 11.6), {"start_age": 34})
+    assert stated.window.start == 34
+    assert "give start_age=23 and end_age=11.6." in " ".join(stated.notes)
+    assert "give start_age=11.6." in " ".join(resolve(chosen_for(11.6, 0)).notes)
+
+
+@pytest.mark.parametrize(("count", "kind"), [("nunique", "one bin"), ("size", "one find")])
+def test_a_table_without_its_singletons_is_refused(count, kind):
+    kept = RICH[RICH["extant"] | (RICH.groupby("taxon")["max_age"].transform(count) > 1)]
+    for record in [dd.FossilRecord(kept)] + [as_ranges(kept)] * (kind == "one bin"):
+        with pytest.raises(dd.InputError, match=f"{kind}.*put them back"):
+            resolve(record)
+        assert resolve(record, method="augmentation").is_published
+
+
+def by_stages(edition):
+    bases = editions()[edition]
+    record, _ = dd.simulate_fossils(
+        0.1, 0.1, 0.5, start_age=bases["Oxfordian"], end_age=bases["Cenomanian"], kappa=30,
+        bins=bases["Kimmeridgian":"Albian"].tolist(), random_state=1,
+    )  # fmt: skip
+    return record, bases["Oxfordian":"Cenomanian"]
+
+
+@pytest.mark.parametrize("edition", editions().columns)
+@pytest.mark.parametrize("unit", ["Ma", "ka"])
+def test_the_stages_are_those_of_the_edition_that_the_table_is_dated_on(edition, unit):
+    record, bases = by_stages(edition)
+    ages = (record.occurrences[["min_age", "max_age"]] * {"Ma": 1, "ka": 1000}[unit]).round(6)
+    model = resolve(
+        dd.FossilRecord(record.occurrences.assign(**ages), unit=unit), intervals="stages"
+    )
+    assert model.intervals.names == list(bases.index[:-1])
+    assert model.intervals.boundaries.tolist() == sorted(set(ages["min_age"]))[:0:-1]
+    assert ("is dated on" in " ".join(model.notes)) == (edition != editions().columns[0])
+
+
+def test_a_table_may_mix_editions_but_other_ages_follow_today_s():
+    bases = editions()["the chart of 2012"].mask(lambda ages: ages == 235, 237)
+    assert own_bases(bases.to_numpy()).equals(bases)
+    assert own_bases(np.arange(5.0, 500, 5)).equals(editions().iloc[:, 0])
+    assert (editions().diff().iloc[1:] < 0).all(axis=None)
+
+
+@pytest.mark.parametrize("edition", ["the chart 2024/12", "the chart of 2008"])
+def test_midpoints_of_stages_get_their_bounds_back(edition):
+    record, bases = by_stages(edition)
+    rows = record.occurrences.copy()
+    rows.loc[0, ["max_age", "min_age"]] = bases["Tithonian"], bases["Valanginian"]
+    rows.loc[1, ["max_age", "min_age"]] = bases["Berriasian"], bases["Cenomanian"]
+    model = resolve(dd.FossilRecord(at_midpoints(rows).round({"min_age": 1, "max_age": 1})))
+    pd.testing.assert_frame_equal(model.rows, resolve(dd.FossilRecord(rows)).rows)
 
 
 def test_finds_of_one_exact_age_can_be_fitted():
