@@ -135,14 +135,26 @@ def marine_mammals(options):
     yield verdict("highest Quaternary origination over the Neogene's mean", highest / usual, high=2)
 
 
-def beside_counts(fit, birth, death):
-    """Each rate as counted from true lives, and the draws of the fit's mean over those lives."""
-    old, young = (fit.rates()[[end]].to_numpy() for end in ("max_age", "min_age"))
+def beside_counts(fit, birth, death, since=np.inf, until=0):
+    """Each rate as counted from these lives, and the draws of the fit's mean over them."""
+    old, young = (
+        fit.rates()[[end]].to_numpy().clip(until, since) for end in ("max_age", "min_age")
+    )
     lived = (np.clip(birth, young, old) - np.clip(death, young, old)).sum(axis=1)
     start, end = min(old.max(), birth.max()), young.min()
     for rate, ages in zip(RATES, (birth, death), strict=True):
         counted = np.sum((end < ages) & (ages < start)) / lived.sum()
         yield rate, counted, mean_rate(fit, rate, weights=lived)
+
+
+def extended_ranges(record):
+    """Births and deaths by Strauss and Sadler's (1989) rule: a mean gap beyond each range."""
+    by_taxon = record.occurrences.groupby("taxon")
+    first, last, n_gaps = by_taxon["max_age"].max(), by_taxon["min_age"].min(), by_taxon.size() - 1
+    gaps = ((first - last) / n_gaps).fillna((first - last).sum() / n_gaps.sum())
+    return (first + gaps).to_numpy(), np.where(
+        by_taxon["extant"].any(), 0, (last - gaps).clip(1e-9)
+    )
 
 
 def foraminifera(options):
@@ -161,11 +173,14 @@ def outside_constant(shape, options):
 
 
 def outside_shifts(options):
-    fit = fitted(read(options, "truth/bdnnsim_shift_gamma.tsv"))
-    shifts = fit.shifts()
+    """Its true lives are not known. Its rich finds give a count of the rates that were realised."""
+    fit = fitted(record := read(options, "truth/bdnnsim_shift_gamma.tsv"))
+    shifts, lives = fit.shifts(), extended_ranges(record)
     for rate, (values, ages) in OUTSIDE_SHIFTS.items():
         for value, old, young in zip(values, [np.inf, *ages], [*ages, 0], strict=True):
-            yield holds(f"{rate} until {young}", mean_rate(fit, rate, old, young), value)
+            _, counted, draws = list(beside_counts(fit, *lives, old, young))[RATES.index(rate)]
+            yield holds(f"{rate} until {young}, as counted", draws, counted)
+            yield holds(f"{rate} until {young}, as given", mean_rate(fit, rate, old, young), value)
         for age, change in zip(ages, np.diff(values), strict=True):
             alike = shifts[(shifts["rate"] == rate) & (shifts["size"] * change > 0)]
             misses = np.maximum(alike["age_low"] - age, age - alike["age_high"]).clip(lower=0)

@@ -237,14 +237,17 @@ def test_replicates_draw_finds_as_the_simulator_does():
         assert np.all(np.abs(gaps.mean(axis=0)) < 4 * stats.sem(gaps))
 
 
-def test_replicates_have_faunas_and_the_last_bins_patchiness():
+@pytest.mark.parametrize("last", [0, 0.1])
+def test_replicates_have_faunas_and_the_last_bins_patchiness(last):
+    """A `last` above 0 leaves a sliver that was not searched."""
     rng, n, of_finds = np.random.default_rng(1), 20_000, np.array([0.9, 0.05])
     draw = xr.Dataset(
         {"patchiness": 0.5, "last_patchiness": 2, "fauna_share": 0.25}
-        | {"bin_effort": ("bin", [1.0, 1]), "bin_fauna_share": ("bin", of_finds)},
-        {"bin_min_age": ("bin", [0.0, 1]), "bin_max_age": ("bin", [2.0, 2])},
+        | {"bin_effort": ("bin", [1.0, 1, 0]), "bin_fauna_share": ("bin", [*of_finds, 0.5])},
+        {"bin_min_age": ("bin", [last, 1, 0]), "bin_max_age": ("bin", [2, 2, 0.1])},
     )
-    clusters = draw_clusters(draw, Lives(np.full(n, 2.0), *np.zeros((3, n))), np.ones(n), 99, rng)
+    lives = Lives(np.full(n, 2.0), *np.zeros((3, n)))
+    clusters = draw_clusters(draw, lives, np.ones(n), 99, rng, last)
     counts = np.bincount(2 * clusters.owner + clusters.bin, clusters.size, 2 * n).reshape(n, 2)
     shares, shapes = np.array([0.75, 0.25]), np.array([0.25, 4])
     means = np.array([1 - of_finds, of_finds]) / shares[:, None]

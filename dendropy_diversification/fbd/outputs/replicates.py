@@ -78,7 +78,8 @@ def _with_remedies(
         float(draw.get("lifetime_shape", 1)),
     )
     lives = mortality.lives(birth, before, frailty, rng)
-    clusters = draw_clusters(draw, lives, multiplier, 10 * len(model.rows) + 1000, rng)
+    most, last = 10 * len(model.rows) + 1000, model.extent[0]
+    clusters = draw_clusters(draw, lives, multiplier, most, rng, last)
     if model.sampling == "occurrences":
         counts = np.bincount(clusters.owner, clusters.size)
     elif dating is None:
@@ -113,16 +114,21 @@ class Clusters(NamedTuple):
 
 
 def draw_clusters(
-    draw: xr.Dataset, lives: Lives, multiplier: np.ndarray, most: int, rng: np.random.Generator
+    draw: xr.Dataset,
+    lives: Lives,
+    multiplier: np.ndarray,
+    most: int,
+    rng: np.random.Generator,
+    last: float = 0.0,
 ) -> Clusters:
     """The finds of these lives, at a cost that follows their number, not species times bins.
 
-    No species expects more than `most`.
+    No species expects more than `most`. The last bins are those that reach the age `last`.
     """
     shares, efforts = fauna_efforts(draw)
     faunas = rng.choice(len(shares), len(multiplier), p=shares)
     parts = [
-        _clusters(draw, own, lives, multiplier * (faunas == k), most, rng)
+        _clusters(draw, own, lives, multiplier * (faunas == k), most, rng, last)
         for k, own in enumerate(efforts)
     ]
     return Clusters(*map(np.concatenate, zip(*parts, strict=True)))
@@ -135,6 +141,7 @@ def _clusters(
     multiplier: np.ndarray,
     most: int,
     rng: np.random.Generator,
+    last: float,
 ) -> Clusters:
     """A negative binomial count is a Poisson number of clusters of logarithmic size, and the
     clusters are a thinning of the Poisson finds of the same mean."""
@@ -164,7 +171,8 @@ def _clusters(
     flat, hatted = exposures(lives.of(owner), young[which], old[which])
     mean = (1 - stray_share) * rates[which] * ((1 - hat) * flat + hat * hatted)
     mean += stray_share * shares[which] * (high - low)[owner]
-    by_bin = np.where(young > young.min(), patchiness, draw.get("last_patchiness", patchiness))
+    is_last = young <= max(last, young.min())
+    by_bin = np.where(is_last, draw.get("last_patchiness", patchiness), patchiness)
     odds = np.clip(multiplier[owner] * mean * by_bin[which] ** 2, 1e-12, 1e12)
     kept = rng.random(len(age)) * odds < np.log1p(odds)
     return Clusters(owner[kept], which[kept], age[kept], rng.logseries((odds / (1 + odds))[kept]))
