@@ -121,8 +121,21 @@ def coral_pulse(options):
     yield verdict("probable pulses", len(fit.pulses()))
 
 
+def counted_extinction(record, old, young, fewest):
+    """Per capita, among the taxa that enter a time with so many earlier finds."""
+    rows = record.occurrences.assign(is_earlier=record.occurrences["min_age"] >= old)
+    taxa = rows.groupby("taxon").agg({"is_earlier": "sum", "max_age": "min", "extant": "any"})
+    last = taxa["max_age"].mask(taxa["extant"], 0)[taxa["is_earlier"] >= fewest]
+    # Charts differ a little.
+    return np.log((last < 1.01 * old).sum() / (last < 1.01 * young).sum()) / (old - young)
+
+
 def marine_mammals(options):
-    fit = fitted(read(options, "pyrate/marine_mammal_genera.tsv"))
+    fit = fitted(record := read(options, "pyrate/marine_mammal_genera.tsv"))
+    for fewest in (1, 10):
+        rates = [counted_extinction(record, *epoch, fewest) for epoch in (PLIOCENE, PLEISTOCENE)]
+        claim = f"counted Pliocene over Pleistocene extinction, from {fewest} earlier finds"
+        yield verdict(claim, rates[0] / rates[1])
     before, peak, after = (
         mean_rate(fit, "extinction", *epoch) for epoch in (MIOCENE, PLIOCENE, PLEISTOCENE)
     )

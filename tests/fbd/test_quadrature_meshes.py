@@ -1,5 +1,7 @@
 """The classes and terms that a mesh keeps, and the placing of ages within its cells."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -12,8 +14,10 @@ from dendropy_diversification.fbd.quadrature.lives.cells import Cells, make_cell
 from dendropy_diversification.fbd.quadrature.lives.classes import Classes, fossil_scores
 from dendropy_diversification.fbd.quadrature.lives.preservation import Preservation
 from dendropy_diversification.fbd.quadrature.plan import Problem
+from dendropy_diversification.fbd.quadrature.planning import Planner
 from dendropy_diversification.fbd.quadrature.surface import Surface, Tilts
 from dendropy_diversification.fbd.quadrature.values import PATCHINESS
+from dendropy_diversification.inference.runtime.run import Run
 from tests.fbd.helpers import record, resolve
 
 
@@ -48,6 +52,18 @@ def test_ruling_out_terms_on_whole_spans_loses_none_that_matter(monkeypatch):
     trimmed, _ = surveyed(fossils, intervals=4)
     assert calls == [1]
     assert trimmed.evaluate(values).value == pytest.approx(whole.evaluate(values).value, abs=0.02)
+
+
+def test_a_pulse_that_every_surveyed_point_has_can_go_off():
+    """This victim is commonest at its end, so that under a hat its other deaths weigh nothing."""
+    victim = [(3, 4)] * 100 + [(2.2, 3)] * 400 + [(2, 2.2)] * 100
+    finds = record(a=victim, b=[(3, 4), (1, 2), (0, 1)] * 400)
+    prior = dd.FBDPrior(hat=1, patchiness=0, stray_share=0)
+    problem = Problem(resolve(finds, intervals=[2], prior=prior))
+    plan = Planner(problem, Run(1, n_chains=2, min_ess=50)).first_plan()
+    off = plan.surveyed[0]
+    on = np.r_[off[:-1], 0.9]
+    assert np.isfinite(problem.surface(replace(plan, surveyed=np.tile(on, (16, 1))))(off).value)
 
 
 def test_a_rich_taxon_is_weighed_once_whatever_the_patchiness(monkeypatch):

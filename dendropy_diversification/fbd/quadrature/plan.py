@@ -118,9 +118,9 @@ class Problem:
 
     def _survey(self, plan: Plan, pause: Callable[[], None]) -> Survey:
         cells = Cells(plan.edges, plan.orders, plan.before, plan.after)
-        # Any pulse may come on, so its terms must be there.
+        # Any pulse may come on or go off, so the terms of both states must be there.
         n, points = self.coordinates.size, plan.surveyed.copy()
-        points[::2, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE)
+        points[::2, n:], points[3::8, n:] = np.maximum(points[::2, n:], _SURVEYED_PULSE), 0
         values, pulsed = list(map(self.coordinates.values, points)), self.layout.pulsed
         # In a brief piece one may dwarf the usual toll.
         lengths = self.layout.prior.lengths
