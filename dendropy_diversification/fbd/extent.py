@@ -13,6 +13,7 @@ _NEAREST = 10  # finds, whose spacing says how long a gap beside them may be
 _LEAST_GAP = 0.02  # of the record's length
 _LEAST_GAP_OF_RANGES = 0.25  # first and last appearances are sparse at the ends by nature
 _FEWEST_TO_TELL_LOOSE = 5
+_SLIVER = 0.05  # of a bin: it may overlap the next by so much through rounding alone
 
 
 class Edge(NamedTuple):
@@ -60,7 +61,7 @@ def _edge(inner: np.ndarray, outer: np.ndarray, least_gap: float) -> Edge:
 
 def _limit(inner: np.ndarray, outer: np.ndarray, few: int, floor: float) -> float:
     """The middle outer bound of the finds that could be the outermost."""
-    bounds = np.sort(outer[(outer > inner[0]) | (inner == inner[0])])
+    bounds = np.sort(outer[(outer - inner[0] > _SLIVER * (outer - inner)) | (inner == inner[0])])
     age = float(bounds[(len(bounds) - 1) // 2])
     width = max(_usual_width(inner, outer), floor)
     is_loose = age - inner[0] > 2 * width > 0 and np.sum(bounds >= age) <= few

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from dendropy_diversification.errors import InputError, check_choice, check_number, name_some
-from dendropy_diversification.fossils.timescale import ICS_VERSION, RANKS, ics_intervals
+from dendropy_diversification.fossils.editions import TODAY, editions, redated
+from dendropy_diversification.fossils.timescale import RANKS
 from dendropy_diversification.io.units import convert_ages
 
 IntervalTable: TypeAlias = pd.DataFrame | Mapping[str, Sequence[float] | Sequence[str]]
@@ -29,13 +30,14 @@ class Intervals(NamedTuple):
     """Oldest first: the names, and the ages at which one interval gives way to the next.
 
     At boundaries younger than `borrowing_below`, default speciation and extinction do not change.
-    `from_chart` says that they are units of the ICS chart.
+    `from_chart` says that they are units of the ICS chart, and `edition` which one dates the data.
     """
 
     names: list[str]
     boundaries: np.ndarray
     borrowing_below: float = 0.0
     from_chart: bool = False
+    edition: str = TODAY
 
 
 class Span(NamedTuple):
@@ -51,6 +53,10 @@ class Span(NamedTuple):
     unit: str | None
     last_find: float = 0.0
     bases: pd.Series | None = None
+
+    @property
+    def edition(self) -> str:
+        return TODAY if self.bases is None else str(self.bases.name)
 
 
 def boundary_ages(ages: object) -> np.ndarray:
@@ -109,7 +115,7 @@ def choose_intervals(
             "presence bins, which cannot tell the rates on their two sides apart. "
             "Use boundaries that the bins have, or intervals='auto'."
         )
-    return intervals, notes + _edition_notes(intervals, span)
+    return intervals._replace(edition=span.edition), notes + _edition_notes(intervals, span)
 
 
 def _named_by_age(boundaries: np.ndarray, span: Span) -> Intervals:
@@ -161,22 +167,18 @@ def _renamed(intervals: Intervals, end: float, named: dict[str, tuple[float, flo
 
 
 def _chart(rank: str, span: Span) -> pd.DataFrame:
-    units = ics_intervals(rank)
-    ages = units[["max_age", "min_age"]]
-    if span.bases is not None:
-        moved = dict(zip(ics_intervals("stages")["max_age"], span.bases, strict=True))
-        ages = ages.map(lambda age: moved.get(age, age))
-    return units.assign(**convert_ages(ages, "Ma", span.unit or "Ma"))
+    units = redated(rank, editions()[TODAY] if span.bases is None else span.bases)
+    return units.assign(**convert_ages(units[["max_age", "min_age"]], "Ma", span.unit or "Ma"))
 
 
 def _edition_notes(intervals: Intervals, span: Span) -> list[str]:
-    if span.bases is None or not intervals.from_chart:
+    if not intervals.from_chart:
         return []
     own, usual = (_chart("stages", one) for one in (span, span._replace(bases=None)))
     shifts = (own["max_age"] - usual["max_age"]).abs() * own["max_age"].isin(intervals.boundaries)
     most = shifts.idxmax()
     return [
-        f"The table is dated on {span.bases.name}, so the intervals are too: the "
+        f"The table is dated on {span.edition}, so the intervals are too: the "
         f"{own['name'][most]} begins at {own['max_age'][most]:g}, not {usual['max_age'][most]:g}."
     ] * bool(shifts.any())
 
@@ -274,7 +276,7 @@ def _supported(
             break
         if count > 1 and is_affordable and resolution <= 2 * length / count:
             ages = "taking ages for Ma" if span.unit in ("Ma", None) else f"in {span.unit}"
-            return intervals, f"{count} {rank} of the ICS chart {ICS_VERSION}, {ages}"
+            return intervals, f"{count} {rank} of {span.edition}, {ages}"
     wanted = max(length / n_even_intervals(n_taxa), resolution)
     intervals = _even(width := round_width(wanted), span, sliver=0.45)
     if 2 * wanted > length or not len(intervals.boundaries):

@@ -4,6 +4,8 @@ Some list each taxon once in a bin, or only its first and last finds. Read as co
 the record is poor, and so that lives are long.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -17,33 +19,35 @@ _MOST_BINS = 500  # among more, the finds have dates of their own
 
 def scheme_for_lists(
     record: FossilRecord, sampling: str, intervals: object
-) -> tuple[str, list[str]]:
-    """The `sampling` to use, which for such a table ignores the counts."""
+) -> tuple[FossilRecord, str, list[str]]:
+    """The record as what it is, and the `sampling` to use, which then ignores the counts."""
     if not is_auto(sampling) or record.sampling != "occurrences":
-        return sampling, []
+        return record, sampling, []
     rows = record.occurrences.query("max_age > 0")
     n_with = np.bincount(rows["taxon"].value_counts(), minlength=3)
     # In any mixture of Poisson counts, so many taxa with two finds imply some with three.
     if len(n_with) == 3 and 2 / 3 * n_with[2] ** 2 > _FEWEST_EXPECTED * max(n_with[1], n_with[2]):
-        return "ranges", [
+        note = (
             "No taxon has more than two finds, so they were taken for its first and last, and "
             "fitted with sampling='ranges'."
-        ]
+        )
+        return replace(record, sampling="ranges"), "ranges", [note]
     finds = rows.query("min_age < max_age")
     sizes = finds.groupby(_BIN).size()
     bins, found = np.array(sizes.index.to_list()), finds.duplicated(["taxon", *_BIN]).sum()
     if not 0 < len(bins) <= _MOST_BINS or found > _MOST_FOUND * len(finds):
-        return sampling, []
+        return record, sampling, []
     expected = _expected_repeats(finds, bins, sizes.to_numpy())
     if expected < _FEWEST_EXPECTED or found > _MOST_FOUND * expected:
-        return sampling, []
+        return record, sampling, []
     # Presences need bins that do not overlap, and that no boundary of the intervals cuts.
     is_tiled = len(finds) == len(rows) and (bins[1:, 0] >= bins[:-1, 1]).all()
     scheme = "presence" if is_tiled and (intervals is None or is_auto(intervals)) else "ranges"
-    return scheme, [
+    note = (
         f"The table repeats a taxon within a bin {found:,} times, where counts of fossils would do "
         f"so about {expected:,.0f} times. So it was fitted with sampling={scheme!r}."
-    ]
+    )
+    return record, scheme, [note]
 
 
 def without_looser_finds(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

@@ -28,7 +28,9 @@ def with_midpoints_restored(record: FossilRecord) -> tuple[FossilRecord, list[st
     edges, (units, pairs) = editions().reset_index(drop=True), _spans()
     edges.loc[len(edges)] = 0.0
     counts = uses((edges.iloc[units[0]] + edges.to_numpy()[units[1]]) / 2, ages).iloc[:, 0]
-    if counts.sum() < least or np.count_nonzero(counts) < _FEWEST_AGES:
+    # A rich site or two may lie at midpoints by chance, so the others must bear them out.
+    n_others = np.sort(counts)[: 1 - _FEWEST_AGES].sum()
+    if counts.sum() < least or n_others <= len(ages) - counts.sum():
         return record, _doubts(rows, rows[is_exact])
     bounds = np.array([ages, ages])
     for old, young in (edges[counts.name].to_numpy()[spans] for spans in (pairs, units)):
@@ -36,10 +38,10 @@ def with_midpoints_restored(record: FossilRecord) -> tuple[FossilRecord, list[st
         bounds = np.where(found < 0, bounds, [young[found], old[found]])
     rows = rows.copy()
     rows.loc[is_exact, ["min_age", "max_age"]] = convert_ages(bounds.T, "Ma", record.unit)
-    return replace(record, occurrences=rows), [
-        f"Most ages are the midpoints of units of {counts.name}, so {np.sum(np.less(*bounds)):,} "
-        "finds were given the bounds of their units."
-    ]
+    note = f"Most ages are the midpoints of units of {counts.name}, and were given their bounds."
+    if n_left := np.sum(np.equal(*bounds)):
+        note += f" The other {n_left:,} stay exact: if they are midpoints too, give their bounds."
+    return replace(record, occurrences=rows), [note]
 
 
 def _spans() -> tuple[np.ndarray, np.ndarray]:

@@ -185,7 +185,9 @@ def _reread(record: FossilRecord, settings: dict[str, Any]) -> tuple[FossilRecor
     """The record and the `sampling` that the table's shortcuts stand for, and notes."""
     record, bounds_notes = with_bounds_restored(record)
     record, midpoint_notes = with_midpoints_restored(record)
-    sampling, scheme_notes = scheme_for_lists(record, settings["sampling"], settings["intervals"])
+    record, sampling, scheme_notes = scheme_for_lists(
+        record, settings["sampling"], settings["intervals"]
+    )
     return record, sampling, bounds_notes + midpoint_notes + scheme_notes
 
 

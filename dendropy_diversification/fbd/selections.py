@@ -31,27 +31,34 @@ def focused(
     brief_share = (dead["last_max_age"] >= dead["first_max_age"]).sum() / len(found)
     # The chances that none of so many taxa is confined to one bin or age.
     before, after = (1 - brief_share) ** np.array([n_before, n_after])
-    is_outside = not isinstance(start, Real) or float(start) > first
-    if not (first > last and before < _DOUBTFUL and before * after < _UNLIKELY and is_outside):
+    if not (first > last and before < _DOUBTFUL and before * after < _UNLIKELY):
         return start, end, []
-    signs = f"No taxon is last found before {first:g}"
-    limits = f"start_age={first:g}"
+    signs, limits = f"No taxon is last found before {first:g}", {"start_age": float(first)}
     if after < _DOUBTFUL:
-        signs, limits = f"{signs}, nor first found after {last:g}", f"{limits} and end_age={last:g}"
-        if may_cut and record.sampling != "ranges":
+        signs, limits["end_age"] = f"{signs}, nor first found after {last:g}", float(last)
+        if may_cut and record.sampling != "ranges" and record.start_age is None:
             note = (
                 f"{signs}, so the taxa were taken to be those of that time, and it is the window."
             )
             return float(first), float(last), [f"{note} Otherwise give start_age and end_age."]
+    old, young = (float(age) if isinstance(age, Real) else np.nan for age in (start, end))
+    if young >= first or (old <= first and (after >= _DOUBTFUL or young >= last)):
+        return start, end, []
+    remedy = "give " + " and ".join(f"{name}={age:g}" for name, age in limits.items())
+    if record.sampling == "ranges":
+        remedy = "read only those within it"
     note = f"{signs}. If the table holds only the taxa of that time, the rates outside it mean"
-    return start, end, [f"{note} nothing: give {limits}."]
+    return start, end, [f"{note} nothing: {remedy}."]
 
 
 def check_singletons(taxa: pd.DataFrame, sampling: str) -> None:
     """Refuse `terms.appearances` from which the taxa of one bin, or of one find, were removed."""
     dead = taxa.query("n_finds > 0 and not extant")
     is_brief = dead.eval("first_min_age < last_max_age or first_max_age == last_min_age")
-    n_in_two = dead.eval("last_max_age == first_min_age < first_max_age").sum()
+    is_cut = (dead["first_max_age"] == taxa["first_max_age"].max()) & (
+        dead["last_min_age"] == dead["last_min_age"].min()
+    )
+    n_in_two = dead[~is_cut].eval("last_max_age == first_min_age < first_max_age").sum()
     # However long lives are, at least half as many fall within one bin as within two.
     counts = [("is confined to one bin", is_brief.sum(), n_in_two / 2)]
     if sampling == "occurrences":

@@ -72,8 +72,9 @@ def _inner_ends(ages: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.nd
     shortest = pd.Series(starts - ends).groupby(starts).min()
     usual, known = shortest[starts].median(), np.union1d(starts, ends)
     steps = shortest.clip(upper=usual).reindex(ages).to_numpy()
-    n_steps = np.searchsorted(known, starts) - np.searchsorted(known, ends)
+    places = np.cumsum(np.diff(known, prepend=-np.inf) > _FINEST * usual)
+    n_steps = places[np.searchsorted(known, starts)] - places[np.searchsorted(known, ends)]
     if n_steps[starts * ends > 0].min(initial=3) == 2:
-        steps = np.full(len(ages), np.diff(known).min())
+        steps = np.full(len(ages), _FINEST * usual)
     found = known[np.searchsorted(known, ages - steps * (1 - 1e-9), "right") - 1]
     return np.where(ages - found > _WIDEST * usual, ages - usual, found)

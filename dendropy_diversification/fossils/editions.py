@@ -13,6 +13,8 @@ import pandas as pd
 
 from dendropy_diversification.fossils.timescale import ICS_VERSION, ics_intervals, parse_bases
 
+TODAY = f"the ICS chart {ICS_VERSION}"
+
 _GTS_2020 = """
     Coniacian 89.39, Barremian 126.5, Valanginian 137.7, Rhaetian 209.51, Changhsingian 254.24,
     Wordian 269.21, Artinskian 290.51, Tournaisian 359.3, Famennian 371.1, Frasnian 378.9,
@@ -67,18 +69,26 @@ _EARLIER = {
     """,
 }
 _ROUNDING, _YOUNG_ROUNDING = 0.06, 0.025  # in Myr, but at most this share of an age
-_LEAST_SHARE = 1 / 3  # of a table's ages: those that lie on the edition's boundaries
+# Of a table's ages, those that lie on the edition's boundaries; and those boundaries. Round ages
+# often meet two by chance.
+_LEAST_SHARE, _FEWEST_BOUNDARIES = 1 / 3, 3
 
 
 @cache
 def editions() -> pd.DataFrame:
     """The base of each stage (row, oldest first) in each edition, today's first."""
     bases = ics_intervals("stages").set_index("name")["max_age"].to_dict()
-    columns = {f"the chart {ICS_VERSION}": bases}
+    columns = {TODAY: bases}
     columns["the Geologic Time Scale 2020"] = bases | parse_bases(_GTS_2020)
     for year, changes in _EARLIER.items():
-        bases = columns[f"the chart of {year}"] = bases | parse_bases(changes)
+        bases = columns[f"the ICS chart of {year}"] = bases | parse_bases(changes)
     return pd.DataFrame(columns)
+
+
+def redated(rank: str, bases: pd.Series) -> pd.DataFrame:
+    """As `timescale.ics_intervals`, where the stages have these bases."""
+    units, moved = ics_intervals(rank), dict(zip(editions()[TODAY], bases, strict=True))
+    return units.assign(**units[["max_age", "min_age"]].map(lambda age: moved.get(age, age)))
 
 
 def places_among(known: np.ndarray, ages: np.ndarray) -> np.ndarray:
@@ -103,9 +113,9 @@ def own_bases(ages: np.ndarray) -> pd.Series:
     """The stages' bases for a table with these bounds in Ma, named for their edition."""
     known = editions()
     counts = uses(known, ages)
-    if counts.iloc[:, 0].sum() < _LEAST_SHARE * len(ages):
-        return known.iloc[:, 0]
-    bases, is_used = known[counts.columns[0]].copy(), counts.iloc[:, 0] > 0
+    bases, is_used = known[counts.columns[0]], counts.iloc[:, 0] > 0
+    if counts[bases.name].sum() < _LEAST_SHARE * len(ages) or is_used.sum() < _FEWEST_BOUNDARIES:
+        return known[TODAY]
     # Databases take up a new edition piecemeal.
     for other in counts.columns[1:]:
         is_between = known[other].between(bases.shift(-1), bases.shift(), inclusive="neither")

@@ -130,6 +130,6 @@ def shifts(
     ax.set(yscale="log", ylabel=style.rate_label("Median rate", unit))
     ax.margins(y=0.12)
     style.plain_log_ticks(ax.yaxis)
-    age_axis(ax, edges[0], edges[-1], unit)
+    age_axis(ax, edges[0], edges[-1], unit, fit.intervals_.edition)
     style.legend_above(ax, 3)
     return ax

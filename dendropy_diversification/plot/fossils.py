@@ -12,6 +12,7 @@ from dendropy_diversification.errors import InputError, check_choice, name_some,
 from dendropy_diversification.fbd.estimator import FBDRangeEstimator
 from dendropy_diversification.fbd.parameters import INTERVAL_VARIABLES
 from dendropy_diversification.fbd.terms import appearances
+from dendropy_diversification.fossils.editions import TODAY
 from dendropy_diversification.fossils.record import FossilRecord
 from dendropy_diversification.plot import style
 from dendropy_diversification.plot.timescale import age_axis
@@ -108,7 +109,7 @@ def skyline(
 
     _scale_to(ax, np.concatenate(heights), log, is_signed)
     ax.set_ylabel(style.label_of(rate, unit).replace(" (", "\n("))
-    age_axis(ax, edges[0], edges[-1], unit)
+    age_axis(ax, edges[0], edges[-1], unit, fit.intervals_.edition)
     if legend:
         style.legend_above(ax, 6)
     return ax
@@ -190,7 +191,8 @@ def ranges(
     ax.plot(first[single], rows[single], "s", color=style.INK, ms=max(width, 1), mew=0)
 
     old, young = ax.dataLim.x1, ax.dataLim.x0
-    age_axis(ax, old + 0.01 * (old - young or old), young, unit)
+    edition = TODAY if isinstance(subject, FossilRecord) else subject.intervals_.edition
+    age_axis(ax, old + 0.01 * (old - young or old), young, unit, edition)
     margin = 0.5 + 0.01 * len(table)
     ax.set_ylim(-margin, len(table) - 1 + margin)
     if room >= _SMALLEST_FONT:

@@ -12,7 +12,7 @@ from matplotlib.text import Text
 from matplotlib.transforms import IdentityTransform
 
 from dendropy_diversification.errors import suggests_keywords
-from dendropy_diversification.fossils.timescale import ics_intervals
+from dendropy_diversification.fossils.editions import TODAY, editions, redated
 from dendropy_diversification.io.units import YEARS, check_unit, convert_ages
 from dendropy_diversification.plot.style import INK, age_label, size_in_points
 
@@ -49,8 +49,8 @@ def _spellings(name: str) -> list[str]:
     return [name, *shortened, _SYMBOLS.get(name, name[:3])]
 
 
-def _within(rank: str, young: float, old: float) -> pd.DataFrame:
-    units = ics_intervals(rank)
+def _within(rank: str, young: float, old: float, edition: str = TODAY) -> pd.DataFrame:
+    units = redated(rank, editions()[edition])
     return units[(units["min_age"] < old) & (units["max_age"] > young)]
 
 
@@ -66,6 +66,7 @@ class _Strip(Artist):
     def __init__(self, ranks: Sequence[str], unit: str) -> None:
         super().__init__()
         self.ranks, self._per_ma = ranks, convert_ages(1.0, "Ma", unit)
+        self.edition = TODAY
         self.set_in_layout(False)
 
     def parts(self, renderer: RendererBase) -> list[Artist]:
@@ -75,7 +76,7 @@ class _Strip(Artist):
         parts: list[Artist] = []
         for row, rank in enumerate(self.ranks, 1):
             bottom = ax.bbox.y0 - row * height
-            for index, name, base, top in _within(rank, young, old).itertuples():
+            for index, name, base, top in _within(rank, young, old, self.edition).itertuples():
                 ends = [(age * self._per_ma, 0) for age in (min(base, old), max(top, young))]
                 left, right = sorted(ax.get_xaxis_transform().transform(ends)[:, 0])
                 box = Rectangle((left, bottom), right - left, height, linewidth=0.4)
@@ -131,16 +132,18 @@ def geological_axis(
     elif isinstance(ranks, str):
         ranks = [ranks]
     ranks = [rank for rank in ranks if len(_within(rank, young, old))]
+    strip = _Strip(ranks, unit)
     for earlier in ax.findobj(_Strip):
+        strip.edition = cast(_Strip, earlier).edition
         earlier.remove()
-    ax.add_artist(_Strip(ranks, unit))
+    ax.add_artist(strip)
     ax.spines["bottom"].set_position(("outward", _ROW_POINTS * len(ranks)))
     return ax
 
 
-def age_axis(ax: Axes, old: float, young: float, unit: str | None) -> None:
+def age_axis(ax: Axes, old: float, young: float, unit: str | None, edition: str = TODAY) -> None:
     """Let time run from left to right, over the geological scale if ages are in Ma."""
     ax.set_xlim(old, young)
     ax.set_xlabel(age_label(unit))
     if unit == "Myr":
-        geological_axis(ax)
+        cast(_Strip, geological_axis(ax).findobj(_Strip)[0]).edition = edition

@@ -81,8 +81,10 @@ def _plural(unit: str | None) -> str:
 
 
 def _exceptions(fit: FBDRangeEstimator) -> Iterator[str]:
-    """Where the rates do not simply follow the intervals."""
+    """The intervals' source, and where the rates do not simply follow them."""
     sizes = fit.posterior_.sizes
+    if fit.intervals_.from_chart and sizes["interval"] > 1:
+        yield f"The intervals were those of {fit.intervals_.edition}."
     if n_splits := sizes.get("subinterval", sizes["interval"]) - sizes["interval"]:
         yield (
             f"The fossilisation rate could also change at {n_splits} further ages, chosen where "

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.patches import Rectangle
 
 import dendropy_diversification as dd
 from benchmarks import studies
 from dendropy_diversification.fbd.quadrature.guessing import first_guess
 from dendropy_diversification.fbd.quadrature.plan import Problem
-from dendropy_diversification.fossils.editions import editions, own_bases
+from dendropy_diversification.fossils.editions import TODAY, editions, own_bases
 from dendropy_diversification.report import methods_fbd
 from tests.fbd.helpers import resolve
 
@@ -53,13 +54,13 @@ def test_the_same_boundary_on_another_chart_makes_no_sliver():
     assert resolve(as_ranges(finds)).rows.eval("max_age - min_age").min() > 1.8
 
 
-@pytest.mark.parametrize("flaw", ["points", "short tops"])
+@pytest.mark.parametrize("flaw", ["points", "short tops", "long tops"])
 def test_a_few_flaws_do_not_hide_the_bounds(flaw):
     table = range_table(OLDER)
     if flaw == "points":
         table.loc[:5, "LAD"] = table["FAD"]
     else:
-        table["LAD"] += 0.01
+        table["LAD"] += 0.01 if flaw == "short tops" else -0.01
     assert resolve(dd.read_fossils(table)).rows.eval("max_age - min_age > 1.8").mean() > 0.98
 
 
@@ -140,6 +141,23 @@ def test_a_window_that_cannot_be_set_for_the_chosen_taxa_is_advised():
     assert stated.window.start == 34
     assert "give start_age=23 and end_age=11.6." in " ".join(stated.notes)
     assert "give start_age=11.6." in " ".join(resolve(chosen_for(11.6, 0)).notes)
+    assert "end_age=11.6." in " ".join(resolve(chosen_for(23, 11.6), {"start_age": 23}).notes)
+    assert resolve(dd.FossilRecord(stated.rows, start_age=34)).window.start == 34
+
+
+def test_first_and_last_finds_are_never_cut():
+    by_taxon = chosen_for(23, 11.6).occurrences.sort_values("max_age").groupby("taxon")
+    ends = pd.concat([by_taxon.head(1), by_taxon.tail(1)]).groupby(level=0).first()
+    model = resolve(dd.FossilRecord(ends))
+    assert len(model.rows) == len(ends)
+    assert "read only those within it" in " ".join(model.notes)
+    with pytest.raises(dd.InputError, match="run out of the window"):
+        resolve(dd.FossilRecord(ends), {"start_age": 23, "end_age": 11.6})
+
+
+def test_two_bins_that_all_taxa_outlast_need_no_singletons():
+    finds = pd.DataFrame({"taxon": np.arange(360) // 6, "min_age": [2.0, 3.0] * 180})
+    assert len(resolve(dd.FossilRecord(finds.assign(max_age=finds["min_age"] + 1))).taxa) == 60
 
 
 @pytest.mark.parametrize(("count", "kind"), [("nunique", "one bin"), ("size", "one find")])
@@ -170,17 +188,18 @@ def test_the_stages_are_those_of_the_edition_that_the_table_is_dated_on(edition,
     )
     assert model.intervals.names == list(bases.index[:-1])
     assert model.intervals.boundaries.tolist() == sorted(set(ages["min_age"]))[:0:-1]
-    assert ("is dated on" in " ".join(model.notes)) == (edition != editions().columns[0])
+    assert ("is dated on" in " ".join(model.notes)) == (edition != TODAY)
 
 
 def test_a_table_may_mix_editions_but_other_ages_follow_today_s():
-    bases = editions()["the chart of 2012"].mask(lambda ages: ages == 235, 237)
+    bases = editions()["the ICS chart of 2012"].mask(lambda ages: ages == 235, 237)
     assert own_bases(bases.to_numpy()).equals(bases)
-    assert own_bases(np.arange(5.0, 500, 5)).equals(editions().iloc[:, 0])
+    for round_ages in (np.arange(5.0, 500, 5), np.arange(120.0, 146, 5)):
+        assert own_bases(round_ages).equals(editions()[TODAY])
     assert (editions().diff().iloc[1:] < 0).all(axis=None)
 
 
-@pytest.mark.parametrize("edition", ["the chart 2024/12", "the chart of 2008"])
+@pytest.mark.parametrize("edition", [TODAY, "the ICS chart of 2008"])
 def test_midpoints_of_stages_get_their_bounds_back(edition):
     record, bases = by_stages(edition)
     rows = record.occurrences.copy()
@@ -188,6 +207,24 @@ def test_midpoints_of_stages_get_their_bounds_back(edition):
     rows.loc[1, ["max_age", "min_age"]] = bases["Berriasian"], bases["Cenomanian"]
     model = resolve(dd.FossilRecord(at_midpoints(rows).round({"min_age": 1, "max_age": 1})))
     pd.testing.assert_frame_equal(model.rows, resolve(dd.FossilRecord(rows)).rows)
+
+
+def test_a_rich_site_at_a_midpoint_stays_exact():
+    ages = np.r_[np.linspace(140.05, 199.05, 60), np.full(200, 151.99), 158.15, 163.4]
+    finds = pd.DataFrame({"taxon": np.arange(len(ages)) % 150, "min_age": ages, "max_age": ages})
+    assert resolve(dd.FossilRecord(finds)).rows.eval("min_age == max_age").all()
+
+
+def test_figures_and_methods_have_the_table_s_edition():
+    record, _ = by_stages(edition := "the ICS chart of 2008")
+    fit = studies.rough(intervals="stages", method="augmentation").fit(record)
+    assert edition in methods_fbd.fbd(fit, "Myr")
+    ax = dd.plot.geological_axis(dd.plot.skyline(fit), ["stages"])
+    ax.figure.draw_without_rendering()
+    parts = ax.artists[-1].parts(ax.figure.canvas.get_renderer())
+    lefts = [(part.get_x(), 0) for part in parts if isinstance(part, Rectangle)]
+    drawn = ax.transData.inverted().transform(lefts)[1:, 0]
+    assert drawn == pytest.approx(fit.intervals_.boundaries)
 
 
 def test_finds_of_one_exact_age_can_be_fitted():

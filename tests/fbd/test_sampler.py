@@ -223,11 +223,14 @@ def test_ranks_are_uniform_and_a_wrong_model_is_caught():
     assert not is_calibrated(fbd_calibration.calibrate(wrong, 40, 1, n_draws=19, thin=10))
 
 
-def test_extra_rounds_for_poor_intervals_leave_the_posterior_alone(monkeypatch):
+@pytest.mark.parametrize("variation", [None, 0])
+def test_extra_rounds_for_poor_intervals_leave_the_posterior_alone(variation, monkeypatch):
     fossils, _ = dd.simulate_fossils(
         0.9, 0.5, 1, start_age=5, bins=range(7), fossil_variation=1, min_taxa=30, random_state=4
     )
-    settings = by_chain(intervals=[1, 2, 3]).get_params()
+    settings = by_chain(
+        intervals=[1, 2, 3], prior=dd.FBDPrior(fossil_variation=variation)
+    ).get_params()
     results = []
     for fewest in (10**6, 1):
         monkeypatch.setattr(
