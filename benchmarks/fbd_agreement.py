@@ -34,6 +34,8 @@ RECORDS = {
 }
 # At the usual length, the chain's error in the bears' diversity is more than its ESS says.
 LONGER = {"bears": 2500}
+# For both engines. At the usual length, chance alone would often part two means by 0.1 sd.
+PRECISE = {"canids": 3000, "pterosaurs": 2000}
 THIN = Path(__file__).parents[1] / "tests/fbd/data/fbd_thin_posterior.tsv"
 
 
@@ -77,6 +79,7 @@ def described(fit, seconds):
         "n_intervals": fit.posterior_.sizes["interval"],
         "converged": fit.converged_,
         "quadrature_seconds": seconds,
+        "quadrature_ess": fit.min_ess,
         "grid_error": round(fit.info_.get("grid_error", np.nan), 3),
         "log_evidence_error": round(fit.log_evidence_error_, 2),
     }
@@ -85,8 +88,11 @@ def described(fit, seconds):
 def against_chain(data, name):
     file, settings, facts = RECORDS[name]
     settings = settings | {"prior": PUBLISHED}
-    fit, seconds = timed(data / "fossils" / file, facts, method="quadrature", **settings)
-    ess = LONGER.get(name, 400)
+    ess = PRECISE.get(name, 400)
+    fit, seconds = timed(
+        data / "fossils" / file, facts, method="quadrature", min_ess=ess, **settings
+    )
+    ess = LONGER.get(name, ess)
     chain, its_seconds = timed(
         data / "fossils" / file, facts, method="augmentation", min_ess=ess, **settings
     )
@@ -105,6 +111,7 @@ def against_reference(data):
         data / "fossils/truth/pterosaurs_227_66.csv",
         {"extant_sampling": 0, "start_age": 227, "end_age": 66},
         method="quadrature",
+        min_ess=PRECISE["pterosaurs"],
         intervals=None,
         condition="none",
         prior=dd.FBDPrior(rate, rate, fossil, fossil_variation=variation),
