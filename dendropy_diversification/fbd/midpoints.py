@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from dendropy_diversification.fossils.editions import editions, places_among, uses
+from dendropy_diversification.fossils.editions import TODAY, editions, places_among, uses
 from dendropy_diversification.fossils.record import FossilRecord
 from dendropy_diversification.fossils.timescale import ics_intervals
 from dendropy_diversification.io.units import convert_ages
@@ -46,7 +46,7 @@ def with_midpoints_restored(record: FossilRecord) -> tuple[FossilRecord, list[st
 
 def _spans() -> tuple[np.ndarray, np.ndarray]:
     """Rows of the first stage and the one after the last: of stages and epochs, and of pairs."""
-    bases, first = editions().iloc[:, 0].to_numpy(), np.arange(len(editions()))
+    bases, first = editions()[TODAY].to_numpy(), np.arange(len(editions()))
     epochs = np.searchsorted(-bases, -ics_intervals("epochs")[["max_age", "min_age"]].to_numpy().T)
     return np.unique(np.c_[[first, first + 1], epochs], axis=1), np.array([first, first + 2])[
         :, :-1

@@ -68,12 +68,10 @@ def range_model(
     """`settings` are the estimator's."""
     predictors, n_unlisted = predictors or Predictors(), 0
     asked = priors.FBDPrior.of(settings["prior"])
-    given, notes = _for_method(settings, predictors.given + ["n_living"] * (n_living is not None))
-    notes, sampling, is_reread = (
-        [*record.notes, *notes],
-        settings["sampling"],
-        priors.has_bin_effort(given),
-    )
+    arguments = predictors.given + ["n_living"] * (n_living is not None)
+    given, method_notes = _for_method(asked, settings, arguments)
+    notes = [*record.notes, *method_notes]
+    sampling, is_reread = settings["sampling"], priors.has_bin_effort(given)
     if is_reread:
         record, sampling, reading_notes = _reread(record, settings)
         notes += reading_notes
@@ -167,10 +165,10 @@ def range_model(
 
 
 def _for_method(
-    settings: dict[str, Any], arguments: list[str]
+    prior: priors.FBDPrior, settings: dict[str, Any], arguments: list[str]
 ) -> tuple[priors.FBDPrior, list[str]]:
     """The prior as the chosen method takes it, with these `arguments` of ``fit``; and notes."""
-    prior, beyond = priors.FBDPrior.of(settings["prior"]), _beyond_published(settings, arguments)
+    beyond = _beyond_published(settings, arguments)
     if settings["method"] != "augmentation":
         return prior, []
     if beyond:

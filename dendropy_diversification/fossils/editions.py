@@ -1,6 +1,6 @@
 """Which edition of the time scale a table was dated on.
 
-A stage's age can move by more than its length: the Barremian of 2020 lies wholly within the
+A stage's age can move by nearly its length: the Barremian of 2020 lies mostly within the
 Hauterivian of 2024. The ages are the International Commission on Stratigraphy's, and those of
 Gradstein, Ogg, Schmitz and Ogg (2020), as the R packages geoscale, palaeoverse, deeptime and divDyn
 tabulate them.
