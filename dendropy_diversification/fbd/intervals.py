@@ -22,6 +22,7 @@ _USUAL_EVEN, _MOST_EVEN, _MOST_BINS = 25, 30, 100
 _ROUND_WIDTHS = np.array([1, 2, 2.5, 5, 10])
 # Older charts differ by a little, which would leave slivers of a unit at a record's ends.
 _SLIVER = 0.15
+_FEWEST_BOUNDS = 0.1  # near a boundary, for each find that is dated right across it
 _LONG_RECORD = 10  # in Late Pleistocenes
 MAX_INTERVALS = 1000
 
@@ -216,6 +217,17 @@ def _inside_bins(boundaries: np.ndarray, fossils: pd.DataFrame) -> np.ndarray:
     return boundaries[((young < boundaries) & (boundaries < old)).any(axis=0)]
 
 
+def is_dated(boundaries: np.ndarray, span: Span, fossils: pd.DataFrame) -> np.ndarray:
+    """Whether the dating tells each boundary from its neighbours. Deep within a bin, a change of
+    rate or a pulse would only stand in for taxa that are rarer than others."""
+    edges = np.r_[span.oldest, boundaries, span.end]
+    middles = (edges[1:] + edges[:-1]) / 2
+    young, old = (np.searchsorted(-middles, -fossils[end]) for end in ("min_age", "max_age"))
+    ending, beginning = (np.bincount(one, minlength=len(edges)) for one in (young, old))
+    across = np.cumsum(beginning - ending) - beginning + np.bincount(old, young == old, len(edges))
+    return (ending + beginning >= _FEWEST_BOUNDS * across)[1:-1]
+
+
 def _even(width: float, span: Span, sliver: float = _SLIVER) -> Intervals:
     """Boundaries at the multiples of `width`, counted from the present."""
     if (span.oldest - span.end) / width >= MAX_INTERVALS:
@@ -281,7 +293,10 @@ def _supported(
     intervals = _even(width := round_width(wanted), span, sliver=0.45)
     if 2 * wanted > length or not len(intervals.boundaries):
         return constant
-    return intervals, f"{len(intervals.names)} intervals of width {width:g}"
+    kept = is_dated(intervals.boundaries, span, fossils)
+    what = f"{kept.sum() + 1} intervals of width {width:g}"
+    what += ", or wider where the dating is coarser" * (not kept.all())
+    return (_named_by_age(intervals.boundaries[kept], span), what) if kept.any() else constant
 
 
 def n_even_intervals(n_taxa: int) -> int:

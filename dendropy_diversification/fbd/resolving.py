@@ -13,6 +13,7 @@ from dendropy_diversification.fbd.intervals import (
     IntervalSetting,
     Span,
     choose_intervals,
+    is_dated,
     with_time_after,
 )
 from dendropy_diversification.fbd.limits import Age, Limits, is_auto
@@ -130,7 +131,7 @@ def range_model(
     last_age = last_dated(rows, extent, is_searched, window, prior)
     intervals, borrowing_notes = _with_borrowing(intervals, last_age)
     notes += borrowing_notes * (prior.speciation is None or prior.extinction is None)
-    pulse_ages = _pulse_ages(intervals.boundaries, span) if prior.pulse_chance else np.empty(0)
+    pulse_ages = _pulse_ages(intervals.boundaries, span, rows) if prior.pulse_chance else np.empty(0)
     if asked.pulse_chance and not len(pulse_ages) and not priors.is_complete(asked):
         raise InputError(
             "The prior's pulse_chance would have no effect: a pulse needs a boundary between "
@@ -276,8 +277,9 @@ def _with_borrowing(intervals: Intervals, last_age: float) -> tuple[Intervals, l
     ] * bool(intervals.borrowing_below)
 
 
-def _pulse_ages(boundaries: np.ndarray, span: Span) -> np.ndarray:
-    """The boundaries. Where the finds stop takes the place of the next one."""
+def _pulse_ages(boundaries: np.ndarray, span: Span, rows: pd.DataFrame) -> np.ndarray:
+    """The boundaries that are dated. Where the finds stop takes the place of the next one."""
+    boundaries = boundaries[is_dated(boundaries, span, rows) | (boundaries <= span.last_find)]
     if span.last_find <= span.end:
         return boundaries
     older, younger = (
