@@ -131,7 +131,9 @@ def range_model(
     last_age = last_dated(rows, extent, is_searched, window, prior)
     intervals, borrowing_notes = _with_borrowing(intervals, last_age)
     notes += borrowing_notes * (prior.speciation is None or prior.extinction is None)
-    pulse_ages = _pulse_ages(intervals.boundaries, span, rows) if prior.pulse_chance else np.empty(0)
+    pulse_ages = (
+        _pulse_ages(intervals.boundaries, span, rows) if prior.pulse_chance else np.empty(0)
+    )
     if asked.pulse_chance and not len(pulse_ages) and not priors.is_complete(asked):
         raise InputError(
             "The prior's pulse_chance would have no effect: a pulse needs a boundary between "

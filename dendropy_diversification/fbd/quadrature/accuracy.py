@@ -28,8 +28,8 @@ _REACH = 2.5  # posterior sds either side of the mean, between which a slope is 
 
 
 def tolerance(run: Run) -> float:
-    """The shift that matters, in posterior sds: 0.1, or twice the sampling error of a rough fit."""
-    return max(0.1, 2 / math.sqrt(run.min_ess))
+    """The shift that matters, in posterior sds: twice the sampling error, down to 0.05."""
+    return max(0.05, 2 / math.sqrt(run.min_ess))
 
 
 class GridError(NamedTuple):

@@ -19,6 +19,8 @@ MOST_CELLS = 600
 _EVENTS_A_CELL = 1.15  # births and deaths of a lineage
 _RARE_RATES = 0.005
 _FEWEST_CELLS = 24
+# A lineage's births, at a rare low rate, that no clade goes unseen for. Far more would overflow.
+_LONGEST_STEM = 40
 # If no rate is walked, sweeps are cheap and posteriors narrow: a factor on that, and events a cell.
 _STEADY_FINENESS, _STEADY_EVENTS = 3, 0.8
 _MOST_GROWTH = 1.4  # of the cells in one refinement. Work and memory grow as their cube
@@ -42,7 +44,11 @@ def _cells(problem: Problem, plan: Plan) -> Cells:
         density = np.maximum(
             density, rates.sum(axis=0) / _STEADY_EVENTS * (n_cells < MOST_CELLS / 2)
         )
-    return make_cells(model, problem.bins, density, plan.cell_fineness, rates[[0, 1], [0, -1]])
+    outside, reach = (
+        rates[[0, 1], [0, -1]],
+        _LONGEST_STEM / np.quantile(drawn[:, 0, 0], _RARE_RATES),
+    )
+    return make_cells(model, problem.bins, density, plan.cell_fineness, outside, reach)
 
 
 def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:

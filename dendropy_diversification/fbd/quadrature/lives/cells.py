@@ -104,18 +104,25 @@ class Cells(NamedTuple):
 
 
 def make_cells(
-    model: RangeModel, bins: Bins, density: np.ndarray, fineness: np.ndarray, rates: np.ndarray
+    model: RangeModel,
+    bins: Bins,
+    density: np.ndarray,
+    fineness: np.ndarray,
+    rates: np.ndarray,
+    reach: float = np.inf,
 ) -> Cells:
     """At least `density` cells a unit of time, times `fineness`, in each piece from the oldest.
 
-    `rates` are a speciation rate at the start, and an extinction rate at the end.
+    `rates` are a speciation rate at the start, and an extinction rate at the end. The oldest
+    piece has no cells that lie farther than `reach` before the fossils and the other pieces.
     """
 
     def piece_at(ages: np.ndarray) -> np.ndarray:
         return np.searchsorted(-model.pieces[-2:0:-1], -ages)
 
-    ends = np.unique(np.r_[model.pieces, model.oldest, model.pulse_ages])
-    offered, place = np.unique([bins.young, bins.old], return_inverse=True)
+    top = min(model.top, max(model.pieces[-2], model.oldest) + reach)
+    ends = np.unique(np.r_[model.pieces[:-1], top, model.oldest, model.pulse_ages])
+    offered, place = np.unique(np.minimum([bins.young, bins.old], top), return_inverse=True)
     finds = np.bincount(place.ravel(), np.tile(bins.n_finds, 2))
     claims = np.maximum(finds / bins.n_finds.sum() / _SLIGHT_SHARE, np.sqrt(finds / _FEW_FINDS))
     for k in np.argsort(-finds, kind="stable"):
