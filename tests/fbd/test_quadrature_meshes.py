@@ -41,6 +41,29 @@ def test_uneven_classes_have_the_moments_of_a_normal():
     assert [weights @ scores, weights @ scores**2] == pytest.approx([0, 1], abs=2e-3)
 
 
+def test_the_classes_reach_a_taxon_that_is_far_richer_than_the_rest():
+    rest = {f"t{k}": [(k % 20, k % 20 + 1)] for k in range(60)}
+    prior = dd.FBDPrior(0.5, 0.5, 0.1, fossil_variation=1.0)
+    problem = Problem(resolve(record(rich=[(9, 10)] * 50, **rest), intervals=None, prior=prior))
+    plan = Planner(problem, Run(1, n_chains=2, min_ess=50)).first_plan()
+    ours, wide = (
+        problem.surface(replace(plan, scores=scores))(plan.draws[0]).value
+        for scores in (plan.scores, np.linspace(-4, 10, 160))
+    )
+    assert ours == pytest.approx(wide, abs=0.05)
+
+
+def test_an_origin_that_may_be_very_old_adds_no_cells_beyond_its_reach():
+    finds, prior = record(a=[(2, 3), (1, 2)], b=[(0, 1)]), dd.FBDPrior(1.0, 0.9, 0.5)
+    values = []
+    for top in (30, 5000):
+        own = replace(prior, max_origin=top)
+        problem = Problem(resolve(finds, {"start_age": None}, intervals=None, prior=own))
+        plan = Planner(problem, Run(1, n_chains=2, min_ess=50)).first_plan()
+        values.append(problem.surface(plan)(plan.draws[0]).value + np.log(top))
+    assert values[0] == pytest.approx(values[1], abs=0.05)
+
+
 def test_ruling_out_terms_on_whole_spans_loses_none_that_matter(monkeypatch):
     fossils = dd.simulate_fossils(
         0.3, 0.25, 1, start_age=20, kappa=15, bins=range(0, 21, 2), random_state=1

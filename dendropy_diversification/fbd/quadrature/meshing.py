@@ -10,7 +10,11 @@ import scipy.ndimage
 from dendropy_diversification.fbd.quadrature.accuracy import GridError
 from dendropy_diversification.fbd.quadrature.errors import UnsuitableError
 from dendropy_diversification.fbd.quadrature.lives.cells import BIRTHS_A_CELL, Cells, make_cells
-from dendropy_diversification.fbd.quadrature.lives.classes import Classes, fossil_scores
+from dendropy_diversification.fbd.quadrature.lives.classes import (
+    Classes,
+    fossil_scores,
+    highest_score,
+)
 from dendropy_diversification.fbd.quadrature.particles import first_stretches
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.values import PATCHINESS, VARIATION
@@ -51,10 +55,8 @@ def _cells(problem: Problem, plan: Plan) -> Cells:
     return make_cells(model, problem.bins, density, plan.cell_fineness, outside, reach)
 
 
-def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
-    """Raises `UnsuitableError` if it would be too large."""
+def _scores(problem: Problem, plan: Plan) -> np.ndarray:
     values = list(map(problem.coordinates.values, plan.draws))
-    cells = _cells(problem, plan)
     classes, n_traits = Classes(np.zeros(1), problem.traits), problem.traits.shape[1]
     spreads = [
         classes.spread(one.scalars[VARIATION], one.trait_effects[n_traits:]) for one in values
@@ -65,10 +67,23 @@ def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
     information.data /= 1 + patchiness**2 * information.data
     most = (information.sum(axis=1) + patterns.n_exact[patterns.readings.pattern]).max()
     usual = problem.bins.n_finds.sum() / patterns.counts.sum()
-    scores = fossil_scores(
-        float(spread), usual, max(most, 1), n_traits > 0, float(plan.class_fineness)
+    model, taxa = problem.model, problem.model.taxa.query("n_finds > 0")
+    # For each taxon, the finds that the whole window would hold at its pace.
+    shares = (taxa["first_max_age"] - taxa["last_min_age"]) / (model.top - model.window.end)
+    paces, finds = (taxa["n_finds"] / shares.clip(1e-9)).to_numpy(), taxa["n_finds"].to_numpy()
+    highests = [
+        highest_score(spreads[k], paces / np.exp(values[k].efforts).sum(), finds.clip(0, most))
+        for k in spaced(np.arange(len(values)), _N_SURVEYED)
+    ]
+    highest = np.quantile(highests, 1 - _RARE_SPREADS)
+    return fossil_scores(
+        float(spread), usual, max(most, 1), n_traits > 0, float(plan.class_fineness), float(highest)
     )
 
+
+def with_mesh(problem: Problem, plan: Plan, pause: Callable[[], None]) -> Plan:
+    """Raises `UnsuitableError` if it would be too large."""
+    cells, scores = _cells(problem, plan), _scores(problem, plan)
     plan = replace(plan, **cells._asdict(), scores=scores, surveyed=spaced(plan.draws, _N_SURVEYED))
     return replace(plan, stretches=first_stretches(problem, problem.survey(plan, pause).pulls))
 

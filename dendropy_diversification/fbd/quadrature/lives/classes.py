@@ -14,7 +14,7 @@ from dendropy_diversification.fbd.quadrature.lives._lifetimes import N_MIXED
 from dendropy_diversification.fbd.quadrature.lives._preservation import N_IN_BLOCK
 
 TRAIT_SCORES = np.linspace(-3, 3, N_MIXED)  # for extinction
-_REACH = 3.9
+_REACH, _MARGIN, _FARTHEST = 3.9, 2.0, 10.0
 _SPACING = 1.2, 1.7  # in sds of the prior, and of what a species' finds say
 _DENSEST_BLOCKS = 16
 _TRAIT_DENSITY = 2.0
@@ -23,15 +23,29 @@ _LEAST_SPREAD = 0.03  # at none, the scores would have no direction
 _STEP = 1e-20  # along the imaginary axis, for derivatives
 
 
+def highest_score(spread: float, excesses: np.ndarray, information: np.ndarray) -> float:
+    """That which any taxon may have, if within its bounds it has `excesses` times the usual finds.
+
+    The prior holds back a taxon of little `information`. A life may be shorter than its bounds.
+    """
+    needed = np.log(excesses) / max(spread, _LEAST_SPREAD) + spread / 2
+    return min(float(np.minimum(needed, spread * information).max()) + _MARGIN, _FARTHEST)
+
+
 def fossil_scores(
-    spread: float, usual_finds: float, most_information: float, has_traits: bool, fineness: float
+    spread: float,
+    usual_finds: float,
+    most_information: float,
+    has_traits: bool,
+    fineness: float,
+    highest: float = 0,
 ) -> np.ndarray:
-    """Whole blocks of scores, for log factors of this standard deviation.
+    """Whole blocks of scores, for log factors of this standard deviation, at least to the `highest`.
 
     They reach farther up than down because in a sparse record the finds come from the upper tail,
     and lie closer there because many finds place a species' factor closely.
     """
-    z = np.linspace(-_REACH, _REACH + min(spread, 1.5), 2001)
+    z = np.linspace(-_REACH, max(_REACH + min(spread, 1.5), highest), 2001)
     finds = 3 * usual_finds * np.exp(spread * (z - spread / 2))
     information = 0.7 + 1 / (1 / finds + 1 / most_information)
     density = np.hypot(
