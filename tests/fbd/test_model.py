@@ -1,12 +1,15 @@
 """What the settings and a record resolve to, and what is refused."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 
 import dendropy_diversification as dd
+from dendropy_diversification.fbd.intervals import is_dated
 from dendropy_diversification.fbd.priors import remedies_on
 from tests.fbd.helpers import estimator, record, resolve
 
@@ -28,10 +31,13 @@ def test_rates_cannot_change_within_the_youngest_bin_unless_the_end_is_seen():
         assert not model.fields[2].tied.any()
         assert model.pulse_ages.tolist() == [18, 14]
         assert "surely younger than 14," in model.notes[-1]
-    for facts, prior in (({"end_age": 8.5}, "default"), ({}, dd.FBDPrior(bin_effort=False))):
+    for facts, prior, pulse_ages in (
+        ({"end_age": 8.5}, "default", [18, 14, 12]),
+        ({}, dd.FBDPrior(bin_effort=False), [18, 14]),  # no bound lies near 12
+    ):
         model = resolve(finds, facts, intervals=[18, 14, 12], prior=prior)
         assert not model.fields[1].tied.any()
-        assert model.pulse_ages.tolist() == [18, 14, 12]
+        assert model.pulse_ages.tolist() == pulse_ages
 
 
 @pytest.mark.parametrize(("oldest", "n_tied"), [(2.58, 2), (0.774, 1)])
@@ -227,3 +233,35 @@ def test_simulation_refuses_what_cannot_finish():
         dd.simulate_fossils(5, 0, 1, start_age=100, max_species=1000, random_state=1)
     with pytest.raises(dd.InputError, match="None of 5 clades"):
         dd.simulate_fossils(0, 1, 0, start_age=1, max_tries=5)
+
+
+def finer_after_20(n_taxa):
+    """Finds in one bin from 40 to 20, and exactly dated ones since."""
+    ages = np.random.default_rng(1).uniform(0, 20, (n_taxa, 2))
+    return record(**{f"t{k}": [(20, 40), *own] for k, own in enumerate(ages)})
+
+
+def test_no_pulse_lies_deep_within_a_bin():
+    model = resolve(finer_after_20(30), intervals=[35, 30, 20, 10])
+    assert model.pulse_ages.tolist() == [20, 10]
+
+
+def test_auto_puts_no_boundary_deep_within_a_bin():
+    boundaries = resolve(finer_after_20(100)).intervals.boundaries
+    assert boundaries.max() == 20
+    assert len(boundaries) > 3
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_boundary_is_dated_if_it_has_a_bound_near_it_for_every_ten_finds_across_it(seed):
+    rng, boundaries = np.random.default_rng(seed), np.arange(38.0, 0, -2)
+    young, old = np.sort(rng.uniform(0, 40, (2, 12)), axis=0)
+    expected = [
+        np.sum(abs(np.r_[young, old] - age) < 1)
+        >= 0.1 * np.sum((young < age - 1) & (old > age + 1))
+        for age in boundaries
+    ]
+    span = SimpleNamespace(oldest=40, end=0)
+    rows = pd.DataFrame({"min_age": young, "max_age": old})
+    assert is_dated(boundaries, span, rows).tolist() == expected
+    assert 0 < sum(expected) < len(expected)
