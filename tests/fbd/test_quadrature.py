@@ -12,6 +12,7 @@ from dendropy_diversification.fbd.quadrature import (
     appraising,
     engine,
     meshing,
+    pilots,
     planning,
     reweighing,
     sharpening,
@@ -278,6 +279,12 @@ def test_a_likelihood_full_of_holes_is_refused_after_the_first_pilots(fossils, m
     monkeypatch.setattr(Mover, "sweep", with_holes)
     with pytest.raises(dd.InputError, match="pilot runs can hardly move"):
         estimator(**QUICK | {"n_jobs": 1}).fit(fossils)
+
+
+def test_too_much_work_is_refused_after_the_first_pilots(fossils, monkeypatch):
+    monkeypatch.setattr(pilots, "_MOST_WORK", 10)
+    with pytest.raises(dd.InputError, match="too slowly for so large"):
+        estimator(**QUICK).fit(fossils)
 
 
 @pytest.mark.parametrize("start_age", [5, None])

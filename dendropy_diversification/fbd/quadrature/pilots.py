@@ -16,6 +16,19 @@ _FEWEST_SWEEPS = 10
 # Pilots are hopeless if more than this share of sweeps meet rates that give no likelihood, though
 # their turns have shrunk to steps of under so many radians.
 _MOST_FAILING, _LEAST_STEP = 0.5, 0.12
+# Slots over the square of that step: four times the work of 5,000 mammal genera, which take hours.
+_MOST_WORK = 1e7
+
+
+def _step(tunings: np.ndarray) -> float:
+    return float(np.median(tunings[:, 0, 0]))
+
+
+def check_work(problem: Problem, plan: Plan) -> None:
+    """Raises `UnsuitableError` if the first pilots show that the fit would be impractical."""
+    step = max(_step(plan.tunings), _LEAST_STEP)  # a small record has time to mend a short one
+    if len(problem.survey(plan).mesh.pattern) / step**2 > _MOST_WORK:
+        raise UnsuitableError("its pilot runs move too slowly for so large a record")
 
 
 def piloted(
@@ -50,10 +63,10 @@ def piloted(
         return hyper, mover.tunings * [1, 0.5], visited[len(visited) // 4 :], tried
 
     hypers, tunings, visited, tried = zip(*run.map(work, range(len(rngs))), strict=True)
-    if has_failed.mean() > _MOST_FAILING and np.median(np.array(tunings)[:, 0, 0]) < _LEAST_STEP:
+    if has_failed.mean() > _MOST_FAILING and _step(np.array(tunings)) < _LEAST_STEP:
         raise UnsuitableError(
-            "its pilot runs can hardly move, as when a vast record is dated less finely than its "
-            "table says, and coarser intervals may then help"
+            "its pilot runs can hardly move, as when a record is dated less finely than its "
+            "table says"
         )
     scales, jumps = map(np.array, zip(*hypers, strict=True))
     chains = np.array(visited)

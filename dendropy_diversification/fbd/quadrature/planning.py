@@ -20,7 +20,7 @@ from dendropy_diversification.fbd.quadrature.guessing import first_guess
 from dendropy_diversification.fbd.quadrature.guiding import refocused, with_guides
 from dendropy_diversification.fbd.quadrature.meshing import finer, with_mesh
 from dendropy_diversification.fbd.quadrature.particles import fitted_slope, settle_filter
-from dendropy_diversification.fbd.quadrature.pilots import piloted
+from dendropy_diversification.fbd.quadrature.pilots import check_work, piloted
 from dendropy_diversification.fbd.quadrature.plan import Plan, Problem, spaced
 from dendropy_diversification.fbd.quadrature.skylines import moves
 from dendropy_diversification.fbd.quadrature.skylines.sketch import logs
@@ -147,7 +147,10 @@ class Planner:
         n_in_all = np.clip(self._run.min_ess * 0.3 * (not is_first), *_PILOT_SWEEPS)
         rngs = [self._rng(plan, index) for index in range(self._run.n_chains)]
         plan, visited = piloted(self._problem, plan, n_in_all, rngs, self._run, self.pause)
-        return plan if is_first else refocused(self._problem, plan, visited)
+        if not is_first:
+            return refocused(self._problem, plan, visited)
+        check_work(self._problem, plan)
+        return plan
 
     def _explore_further(self, plan: Plan) -> Plan:
         """If the walks' windows stayed narrow, as they do under poor guides. Those are the cheaper
