@@ -41,10 +41,12 @@ def test_uneven_classes_have_the_moments_of_a_normal():
     assert [weights @ scores, weights @ scores**2] == pytest.approx([0, 1], abs=2e-3)
 
 
-def test_the_classes_reach_a_taxon_that_is_far_richer_than_the_rest():
+@pytest.mark.parametrize("loose", [[], [(5, 15)], [(0, 20)]])
+def test_the_classes_reach_a_taxon_that_is_far_richer_than_the_rest(loose):
     rest = {f"t{k}": [(k % 20, k % 20 + 1)] for k in range(60)}
+    rest["rich"] = [(9, 10)] * 50 + loose
     prior = dd.FBDPrior(0.5, 0.5, 0.1, fossil_variation=1.0)
-    problem = Problem(resolve(record(rich=[(9, 10)] * 50, **rest), intervals=None, prior=prior))
+    problem = Problem(resolve(record(**rest), intervals=None, prior=prior))
     plan = Planner(problem, Run(1, n_chains=2, min_ess=50)).first_plan()
     ours, wide = (
         problem.surface(replace(plan, scores=scores))(plan.draws[0]).value

@@ -48,11 +48,23 @@ def _cells(problem: Problem, plan: Plan) -> Cells:
         density = np.maximum(
             density, rates.sum(axis=0) / _STEADY_EVENTS * (n_cells < MOST_CELLS / 2)
         )
-    outside, reach = (
-        rates[[0, 1], [0, -1]],
-        _LONGEST_STEM / np.quantile(drawn[:, 0, 0], _RARE_RATES),
-    )
+    outside, slowest = rates[[0, 1], [0, -1]], np.quantile(drawn[:, 0, 0], _RARE_RATES)
+    # A given effort may hide a stem of any length.
+    reach = _LONGEST_STEM / slowest if model.effort is None else np.inf
     return make_cells(model, problem.bins, density, plan.cell_fineness, outside, reach)
+
+
+def _richness(problem: Problem, efforts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each taxon's finds, and those over what each row of `efforts` expects within its range."""
+    rows, taxa, bins = problem.model.rows, problem.model.taxa.query("n_finds > 0"), problem.bins
+    finds, first, last = taxa[["n_finds", "first_min_age", "last_max_age"]].to_numpy().T
+    # A loose date must not lengthen a range.
+    widths = (rows["max_age"] - rows["min_age"]).groupby(rows["taxon"]).median()[taxa.index]
+    ends = (first + last + np.outer([1, -1], np.maximum(first - last, widths))) / 2
+    edges = np.unique([bins.young, bins.old])
+    below = np.clip((edges[:, None] - bins.young) / (bins.old - bins.young), 0, 1)
+    clocks = np.array([np.interp(ends, edges, clock) for clock in efforts @ below.T])
+    return finds, finds / np.maximum(clocks[:, 0] - clocks[:, 1], 1e-9)
 
 
 def _scores(problem: Problem, plan: Plan) -> np.ndarray:
@@ -67,13 +79,11 @@ def _scores(problem: Problem, plan: Plan) -> np.ndarray:
     information.data /= 1 + patchiness**2 * information.data
     most = (information.sum(axis=1) + patterns.n_exact[patterns.readings.pattern]).max()
     usual = problem.bins.n_finds.sum() / patterns.counts.sum()
-    model, taxa = problem.model, problem.model.taxa.query("n_finds > 0")
-    # For each taxon, the finds that the whole window would hold at its pace.
-    shares = (taxa["first_max_age"] - taxa["last_min_age"]) / (model.top - model.window.end)
-    paces, finds = (taxa["n_finds"] / shares.clip(1e-9)).to_numpy(), taxa["n_finds"].to_numpy()
+    chosen = spaced(np.arange(len(values)), _N_SURVEYED)
+    finds, excesses = _richness(problem, np.exp([values[k].efforts for k in chosen]))
     highests = [
-        highest_score(spreads[k], paces / np.exp(values[k].efforts).sum(), finds.clip(0, most))
-        for k in spaced(np.arange(len(values)), _N_SURVEYED)
+        highest_score(spreads[k], own, finds.clip(0, most))
+        for k, own in zip(chosen, excesses, strict=True)
     ]
     highest = np.quantile(highests, 1 - _RARE_SPREADS)
     return fossil_scores(

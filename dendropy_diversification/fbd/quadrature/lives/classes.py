@@ -14,7 +14,7 @@ from dendropy_diversification.fbd.quadrature.lives._lifetimes import N_MIXED
 from dendropy_diversification.fbd.quadrature.lives._preservation import N_IN_BLOCK
 
 TRAIT_SCORES = np.linspace(-3, 3, N_MIXED)  # for extinction
-_REACH, _MARGIN, _FARTHEST = 3.9, 2.0, 10.0
+_REACH, _MARGIN, _FARTHEST = 3.9, 1.0, 10.0
 _SPACING = 1.2, 1.7  # in sds of the prior, and of what a species' finds say
 _DENSEST_BLOCKS = 16
 _TRAIT_DENSITY = 2.0
@@ -24,9 +24,9 @@ _STEP = 1e-20  # along the imaginary axis, for derivatives
 
 
 def highest_score(spread: float, excesses: np.ndarray, information: np.ndarray) -> float:
-    """That which any taxon may have, if within its bounds it has `excesses` times the usual finds.
+    """That which any taxon may have, if within its range it has `excesses` times the usual finds.
 
-    The prior holds back a taxon of little `information`. A life may be shorter than its bounds.
+    The prior holds back a taxon of little `information`. A life may be shorter than its range.
     """
     needed = np.log(excesses) / max(spread, _LEAST_SPREAD) + spread / 2
     return min(float(np.minimum(needed, spread * information).max()) + _MARGIN, _FARTHEST)
@@ -40,7 +40,7 @@ def fossil_scores(
     fineness: float,
     highest: float = 0,
 ) -> np.ndarray:
-    """Whole blocks of scores, for log factors of this standard deviation, at least to the `highest`.
+    """Whole blocks of scores up to the `highest` or beyond, for log factors of this sd.
 
     They reach farther up than down because in a sparse record the finds come from the upper tail,
     and lie closer there because many finds place a species' factor closely.
