@@ -23,6 +23,7 @@ _ROUND_WIDTHS = np.array([1, 2, 2.5, 5, 10])
 # Older charts differ by a little, which would leave slivers of a unit at a record's ends.
 _SLIVER = 0.15
 _FEWEST_BOUNDS = 0.1  # near a boundary, for each find that is dated right across it
+_ENOUGH_TAXA = 10  # with a bound on a boundary, to make it a bin's edge whatever lies across it
 _LONG_RECORD = 10  # in Late Pleistocenes
 MAX_INTERVALS = 1000
 
@@ -225,7 +226,10 @@ def is_dated(boundaries: np.ndarray, span: Span, fossils: pd.DataFrame) -> np.nd
     young, old = (np.searchsorted(-middles, -fossils[end]) for end in ("min_age", "max_age"))
     ending, beginning = (np.bincount(one, minlength=len(edges)) for one in (young, old))
     across = np.cumsum(beginning - ending) - beginning + np.bincount(old, young == old, len(edges))
-    return (ending + beginning >= _FEWEST_BOUNDS * across)[1:-1]
+    bounds = fossils.melt("taxon", ["min_age", "max_age"], value_name="bound")
+    n_taxa = bounds.groupby(bounds["bound"].round(6))["taxon"].nunique()
+    is_edge = n_taxa.reindex(boundaries.round(6), fill_value=0).to_numpy() >= _ENOUGH_TAXA
+    return is_edge | (ending + beginning >= _FEWEST_BOUNDS * across)[1:-1]
 
 
 def _even(width: float, span: Span, sliver: float = _SLIVER) -> Intervals:

@@ -78,8 +78,8 @@ class FBDPrior(PriorChoices):
         The share of finds whose name or age is wrong; at most 0.5. By default it is Beta(1, 60),
         but 0 for ranges.
     pulse_chance : float, optional
-        The chance of a pulse of extinction at each interval boundary. By default it is 0.05, but
-        0 if `extinction` is given.
+        The chance of a pulse of extinction at each interval boundary that is not deep within a
+        dating bin. By default it is 0.05, but 0 if `extinction` is given.
     bin_effort : bool, optional
         Whether each dating bin has its own effort of collecting, as it does by default. Bins
         may then also collect from two faunas, if the record shows that they do.

@@ -130,14 +130,15 @@ def range_model(
         notes += search_notes
     last_age = last_dated(rows, extent, is_searched, window, prior)
     intervals, borrowing_notes = _with_borrowing(intervals, last_age)
+    pulse_ages = np.empty(0)
+    if prior.pulse_chance:
+        pulse_ages, pulse_notes = _pulse_ages(intervals.boundaries, span, rows)
+        notes += pulse_notes
     notes += borrowing_notes * (prior.speciation is None or prior.extinction is None)
-    pulse_ages = (
-        _pulse_ages(intervals.boundaries, span, rows) if prior.pulse_chance else np.empty(0)
-    )
     if asked.pulse_chance and not len(pulse_ages) and not priors.is_complete(asked):
         raise InputError(
             "The prior's pulse_chance would have no effect: a pulse needs a boundary between "
-            "intervals. Give intervals, or leave it out."
+            "intervals that is not deep within a dating bin. Give such intervals, or leave it out."
         )
     pulse_ages = pulse_ages[pulse_ages >= last_age]
     # The user chose no time after an extinct clade's last find, so no curve need cover it.
@@ -279,16 +280,20 @@ def _with_borrowing(intervals: Intervals, last_age: float) -> tuple[Intervals, l
     ] * bool(intervals.borrowing_below)
 
 
-def _pulse_ages(boundaries: np.ndarray, span: Span, rows: pd.DataFrame) -> np.ndarray:
+def _pulse_ages(
+    boundaries: np.ndarray, span: Span, rows: pd.DataFrame
+) -> tuple[np.ndarray, list[str]]:
     """The boundaries that are dated. Where the finds stop takes the place of the next one."""
-    boundaries = boundaries[is_dated(boundaries, span, rows) | (boundaries <= span.last_find)]
-    if span.last_find <= span.end:
-        return boundaries
-    older, younger = (
-        boundaries[boundaries > span.last_find],
-        boundaries[boundaries <= span.last_find],
-    )
-    return np.r_[older, span.last_find, younger[1:]]
+    is_older = boundaries > span.last_find
+    is_blurred = is_older & ~is_dated(boundaries, span, rows)
+    ages = boundaries[is_older & ~is_blurred]
+    if span.last_find > span.end:
+        ages = np.r_[ages, span.last_find, boundaries[~is_older][1:]]
+    listed = ", ".join(f"{age:g}" for age in boundaries[is_blurred])
+    return ages, [
+        f"No pulse of extinction was looked for at {listed}: nearly all finds there are dated "
+        "across the boundary."
+    ] * bool(listed)
 
 
 def unit_if_known(record: FossilRecord) -> str | None:

@@ -244,6 +244,13 @@ def finer_after_20(n_taxa):
 def test_no_pulse_lies_deep_within_a_bin():
     model = resolve(finer_after_20(30), intervals=[35, 30, 20, 10])
     assert model.pulse_ages.tolist() == [20, 10]
+    assert "looked for at 35, 30:" in model.notes[-1]
+
+
+def test_loose_finds_do_not_take_a_pulse_from_the_edge_of_a_bin():
+    faunas = {"a": [(66, 72), (66, 66.5)], "b": [(61, 62), (56, 57)]}
+    taxa = {f"{name}{k}": own + [(56, 100)] * 25 for name, own in faunas.items() for k in range(20)}
+    assert 66 in resolve(record(**taxa), intervals=[72, 66, 61.6]).pulse_ages
 
 
 def test_auto_puts_no_boundary_deep_within_a_bin():
@@ -262,6 +269,6 @@ def test_a_boundary_is_dated_if_it_has_a_bound_near_it_for_every_ten_finds_acros
         for age in boundaries
     ]
     span = SimpleNamespace(oldest=40, end=0)
-    rows = pd.DataFrame({"min_age": young, "max_age": old})
+    rows = pd.DataFrame({"taxon": "a", "min_age": young, "max_age": old})
     assert is_dated(boundaries, span, rows).tolist() == expected
     assert 0 < sum(expected) < len(expected)
