@@ -53,7 +53,7 @@ def stop_after(monkeypatch, n_looks):
 @pytest.mark.parametrize("start_age", [5, None])
 def test_histories_and_rates_agree_with_the_chain(fossils, start_age):
     ours, chain = (
-        estimator(method=method, intervals=[2.5], prior=PUBLISHED, min_ess=600, max_rhat=1.05)
+        estimator(method=method, intervals=[2.5], prior=PUBLISHED, min_ess=1000, max_rhat=1.05)
         .fit(fossils, start_age=start_age)
         .posterior_
         for method in ("quadrature", "augmentation")

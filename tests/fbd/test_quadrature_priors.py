@@ -146,7 +146,8 @@ def test_the_moves_match_weighted_draws_of_the_prior(extinction, n_sweeps, heat)
 
 def test_toggles_alone_give_pulses_their_prior():
     prior = dd.FBDPrior(extinction=0.2, pulse_chance=0.3, bin_effort=False)
-    problem = Problem(resolve(record(a=BINS[:3], b=BINS[2:]), intervals=[8, 2, 0.1], prior=prior))
+    finds = record(a=[(0, 0.1), *BINS[:3]], b=BINS[2:])
+    problem = Problem(resolve(finds, intervals=[8, 2, 0.1], prior=prior))
     coordinates, rng = problem.coordinates, np.random.default_rng(1)
 
     def flat(x):
