@@ -61,8 +61,7 @@ def _richness(problem: Problem, efforts: np.ndarray) -> tuple[np.ndarray, np.nda
     # A loose date must not lengthen a range.
     widths = (rows["max_age"] - rows["min_age"]).groupby(rows["taxon"]).median()[taxa.index]
     ends = (first + last + np.outer([1, -1], np.maximum(first - last, widths))) / 2
-    edges = np.unique([bins.young, bins.old])
-    below = np.clip((edges[:, None] - bins.young) / (bins.old - bins.young), 0, 1)
+    edges, below = bins.shares_below()
     clocks = np.array([np.interp(ends, edges, clock) for clock in efforts @ below.T])
     return finds, finds / np.maximum(clocks[:, 0] - clocks[:, 1], 1e-9)
 

@@ -22,8 +22,8 @@ def stray_chances(model: RangeModel, bins: Bins, draws: Draws) -> np.ndarray:
     keys = np.c_[pd.factorize(model.rows["taxon"])[0], [own.get(pair, -1) for pair in pairs], ages]
     keys, place = np.unique(keys, axis=0, return_inverse=True)
     (taxon, which), (young, old) = keys[:, :2].T.astype(int), keys[:, 2:].T
-    edges, lengths = np.unique([bins.young, bins.old]), bins.old - bins.young
-    below = np.clip((edges[:, None] - bins.young) / lengths, 0, 1)
+    edges, below = bins.shares_below()
+    lengths = bins.old - bins.young
     n_chains, n_draws = draws["stray_share"].shape
     total, chosen = (
         np.zeros(len(keys)),

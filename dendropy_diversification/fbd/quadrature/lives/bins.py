@@ -62,6 +62,11 @@ class Bins(NamedTuple):
         """The time that each bin (row) shares with each span between descending `edges`."""
         return -np.diff(np.clip(edges, self.young[:, None], self.old[:, None]), axis=1)
 
+    def shares_below(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every bound, ascending, and the share of each bin (column) that is younger than it."""
+        edges = np.unique([self.young, self.old])
+        return edges, np.clip((edges[:, None] - self.young) / (self.old - self.young), 0, 1)
+
 
 def find_bins(model: RangeModel) -> Bins:
     bins = _bins(model)
